@@ -14,7 +14,7 @@ from functools import partial
 import psutil
 
 from benchmarks.checks import megabytes, memory_of, run, simulated
-from benchmarks.loads import CORE, WIDE, Load, agent, image, prose, small
+from benchmarks.loads import CORE, WIDE, Load, agent, image, prose, small, with_tools
 from benchmarks.measure import percentiles, staged
 from benchmarks.targets import gateway, tensorzero
 from benchmarks.traffic import UPSTREAM_MODEL, Caller, Provider, Run, drive, requests_for, verify
@@ -152,16 +152,28 @@ def _saying(text, times=1):
     return lambda api: {**small(api), "messages": [{"role": "user", "content": text}] * times}
 
 
+def _with(**fields):
+    return lambda api: small(api) | fields
+
+
 async def large():
     """how long a 20 MB request delays other callers"""
-    history = partial(agent, turns=LARGE // 5500)
+    history, part = partial(agent, turns=LARGE // 5500), {"type": "text", "text": "Go on."}
     cases = {
-        "one string": ("chat", _saying(prose(LARGE)), False),
-        "small messages": ("chat", _saying("Go on, please.", LARGE // 43), False),
-        "an agent's history": ("chat", history, False),
-        "an image": ("chat", partial(image, size=LARGE), False),
-        "gzipped": ("chat", history, True),
-        "translated": ("messages", history, False),
+        "one string": ("chat", _saying(prose(LARGE))),
+        "one string, ending in half an emoji": ("chat", _saying(prose(LARGE) + "\ud83d")),
+        "small messages": ("chat", _saying("Go on, please.", LARGE // 43)),
+        "one message of small parts": ("chat", _saying([part] * (LARGE // 32))),
+        "an agent's history": ("chat", history),
+        "an agent's history, gzipped": ("chat", history),
+        "an image": ("chat", partial(image, size=LARGE)),
+        "tools": ("chat", partial(with_tools, count=LARGE // 1050)),
+        "lists of numbers": ("chat", _with(numbers=[[12345] * 2000] * (LARGE // 12_000))),
+        "one list of numbers": ("chat", _with(numbers=[12345] * (LARGE // 6))),
+        "one object of many keys": ("chat", _with(keys=dict.fromkeys(map(str, range(LARGE // 100)), "x" * 88))),
+        "a history, translated from Messages": ("messages", history),
+        "a history, translated from Responses": ("responses", history),
+        "one string, translated from Responses": ("responses", _with(input=prose(LARGE))),
     }
     async with staged(gateway, Provider(SMALL)) as (endpoint, _):
         for name, api in {
@@ -170,9 +182,9 @@ async def large():
         }.items():
             first = drive(endpoint.port, requests_for(SMALL, endpoint, api), 1, 0.5)
             print(f"  {name}: {await _beside(endpoint, first)}")
-        for name, (api, body, gzipped) in cases.items():
-            requests = requests_for(replace(SMALL, body=body), endpoint, api, gzipped)
-            print(f"  {name}: {await _beside(endpoint, drive(endpoint.port, requests, 1, 0))}", flush=True)
+        for name, (api, body) in cases.items():
+            request = next(requests_for(replace(SMALL, body=body), endpoint, api, gzipped="gzipped" in name))
+            print(f"  {name}: {await _beside(endpoint, drive(endpoint.port, iter([request]), 1, 0))}", flush=True)
 
 
 async def tenants():

@@ -50,6 +50,7 @@ def refusals():
         "a gzip bomb of 1 GiB": (413, post(lambda: zeros, GZIP)),
         "20 million empty lists": (413, post(lambda: _body(b"[%b[]]" % (b"[]," * 20_000_000)))),
         "10 million lists, 100 deep": (413, post(lambda: _body(b"[%b[]]" % (nest * 100_000)))),
+        "1.5 million keys": (413, post(lambda: _body(json.dumps(dict.fromkeys(range(1_500_000))).encode()))),
         "201 levels": (400, post(lambda: _body(b"[" * 200 + b"]" * 200))),
         "10 million levels": (400, post(lambda: _body(b"[" * 10_000_000 + b"]" * 10_000_000))),
         "60 MB of JSON, cut short": (400, post(lambda: _body(b'"' + b"x" * 60_000_000))),
@@ -98,6 +99,7 @@ def _arguments(count):
 # For each: the smallest size, and the call and the provider's reply for a size.
 GROWING = {
     "bytes of one message": (200_000, lambda n: ({"messages": [{"role": "user", "content": prose(n)}]}, SHORT)),
+    "short messages": (500, lambda n: ({"messages": [{"role": "user", "content": prose(100)}] * n}, SHORT)),
     "turns of history": (30, lambda n: (agent("chat", turns=n), SHORT)),
     "turns of history, translated": (30, lambda n: ({"api": "messages", **agent("messages", turns=n)}, SHORT)),
     "tools": (50, lambda n: (with_tools("chat", n), SHORT)),
@@ -132,7 +134,10 @@ def growth():
                 sim.script(UPSTREAM_MODEL, step)
                 costs.append(_cpu_ms(partial(endpoint.gateway.call, **options), endpoint.pid))
             figures = ", ".join(f"{cost:.1f}" for cost in costs)
-            print(f"  {size:,} {name}: {figures} ms; the last step costs {costs[2] / costs[1]:.1f}x", flush=True)
+            print(
+                f"  {size:,} {name}: {figures} ms; {costs[1] / costs[0]:.1f}x, then {costs[2] / costs[1]:.1f}x",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

@@ -126,7 +126,7 @@ class Run:
 def requests_for(load, endpoint, api, gzipped=False):
     """The load's request as bytes, endlessly, from each of the endpoint's keys in turn."""
     body = {"model": endpoint.model, **load.body(api), **({"stream": True} if load.stream else {})}
-    raw = json.dumps(body, separators=(",", ":"), ensure_ascii=False).encode()
+    raw = json.dumps(body, separators=(",", ":"), ensure_ascii=False).encode(errors="backslashreplace")
     raw, encoding = (gzip.compress(raw, 1), "Content-Encoding: gzip\r\n") if gzipped else (raw, "")
     head = (
         f"POST {endpoint.prefix}{APIS[api].path} HTTP/1.1\r\nHost: 127.0.0.1:{endpoint.port}\r\n"

@@ -1,6 +1,6 @@
 """A call, in terms that hold for every API."""
 
-from collections.abc import Callable
+from typing import Any, Protocol
 
 from msgspec import Struct
 
@@ -30,8 +30,19 @@ class Ask(Struct):
     system_digest: str | None = None
     tools_digest: str | None = None
     previous: str | None = None  # a reply, held at a provider, that this call continues
-    items: tuple[str, ...] = ()  # output items that it names by id
+    items: tuple[tuple[int, dict[str, Any]], ...] = ()  # input items that a provider may have issued, by index
+    points_at_items: bool = False  # some of them are nothing but an id
     stores: bool = False  # the reply may be referred to later
+
+
+class Content(Protocol):
+    """Both read the whole body, so they are asked only when the answer decides something."""
+
+    def lost_in(self, api: str) -> str | None:
+        """What translation to that API would lose."""
+
+    def padding(self) -> int:
+        """The bytes that escapes and spacing add."""
 
 
 class Call(Struct):
@@ -47,6 +58,4 @@ class Call(Struct):
     conversation: str = ""  # a digest, unique within tenant and agent
     category: str = ""
     requires: Constraints = UNCONSTRAINED
-    # These two read the whole body, so they are asked only when the answer decides something.
-    lost_in: Callable[[str], str | None] | None = None  # what translation to that API would lose
-    plain_bytes: Callable[[], int] | None = None  # `ask.text_bytes` without escapes and padding
+    content: Content | None = None  # a call that is only being explained has none

@@ -1,6 +1,7 @@
 """JSON as callers and providers write it, half an emoji included."""
 
 import re
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
@@ -13,27 +14,43 @@ _MASKABLE = rb"d[89a-f][0-9a-f]{2}|fdd0"  # the noncharacter masks itself too, s
 _ESCAPES = re.compile(rb"\\(?:\\|ud[89ab]\w\w\\ud[c-f]\w\w|u(%s))" % _MASKABLE, re.IGNORECASE)
 # Two patterns, since one that starts with a fixed byte is searched for many times faster.
 _MASKED = [re.compile(form % _MASKABLE, re.IGNORECASE) for form in (rb"\\(?:\\|ufdd0(%s))", _MASK + b"(%s)")]
+_WINDOW = 256 * 1024
+# Before an escape that cannot be the second of a pair, before what may be a mask, or well clear of both.
+_SEAM = re.compile(rb"(?<!\\)\\(?=[^u]|u[^d]|ud[^c-f])|\xef|(?<=[^\\\xef]{12})", re.IGNORECASE)
 
 MALFORMED = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
+Pieces = list[bytes | memoryview]  # of one document, which are never joined if it is large
+
 dumps = msgspec.json.Encoder().encode
-_decode = msgspec.json.Decoder().decode
+decode = msgspec.json.Decoder().decode  # refuses half an emoji, which `loads` takes
+
+
+def windows(text: bytes) -> Iterator[bytes]:
+    """For searching a long text without holding the GIL throughout. No escape, pair of them or mask is split."""
+    start = 0
+    while start < len(text):
+        seam = _SEAM.search(text, start + _WINDOW, start + 2 * _WINDOW)
+        yield text[start : (start := seam.start() if seam else len(text))]
 
 
 def mask_surrogates(text: bytes) -> bytes:
-    text = text.replace(_MASK, _MASK_ESCAPED)
-    return _ESCAPES.sub(lambda escape: _MASK_ESCAPED + escape[1] if escape[1] else escape[0], text)
+    def mask(escape: re.Match[bytes]) -> bytes:
+        return _MASK_ESCAPED + escape[1] if escape[1] else escape[0]
+
+    return b"".join([_ESCAPES.sub(mask, window.replace(_MASK, _MASK_ESCAPED)) for window in windows(text)])
 
 
 def unmask_surrogates(text: bytes) -> bytes:
-    for form in _MASKED:
-        text = form.sub(lambda masked: b"\\u" + masked[1] if masked[1] else masked[0], text)
-    return text
+    def unmask(masked: re.Match[bytes]) -> bytes:
+        return b"\\u" + masked[1] if masked[1] else masked[0]
+
+    return b"".join([_MASKED[1].sub(unmask, _MASKED[0].sub(unmask, window)) for window in windows(text)])
 
 
 def loads(text: bytes) -> Any:
     """Raises one of MALFORMED."""
     try:
-        return _decode(text)
+        return decode(text)
     except msgspec.DecodeError:
-        return _decode(mask_surrogates(text))
+        return decode(mask_surrogates(text))

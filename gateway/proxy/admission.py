@@ -3,7 +3,7 @@
 import asyncio
 import re
 from collections.abc import Mapping
-from functools import lru_cache, partial
+from functools import lru_cache
 from hashlib import blake2b
 from time import perf_counter
 from typing import get_args
@@ -11,15 +11,15 @@ from typing import get_args
 from gateway.core.call import Ask, Call
 from gateway.core.constraints import Constraints
 from gateway.core.failure import Refusal
-from gateway.core.jsontext import dumps
 from gateway.core.model import Capability
 from gateway.policy.compile import DEFAULT_TENANT
 from gateway.policy.plan import plan_for
 from gateway.policy.snapshot import Agent, Snapshot, key_digest
 from gateway.proxy.exchange import Exchange
 from gateway.wire.base import Wire
-from gateway.wire.body import LARGE, Body, parse_body
-from gateway.wire.portability import lost
+from gateway.wire.body import Body, parse_body
+from gateway.wire.content import BodyContent
+from gateway.wire.outline import LARGE
 
 MAX_LABEL = 256
 _LOOPBACK = re.compile(r"(localhost|127(\.\d{1,3}){3}|\[::1\])(:\d+)?", re.IGNORECASE)
@@ -65,9 +65,7 @@ async def admit(exchange: Exchange) -> None:
     text = await exchange.caller.read()
     exchange.waited += perf_counter()
     body, ask = await asyncio.to_thread(_read, wire, text) if len(text) > LARGE else _read(wire, text)
-    call = Call(wire.api, agent.tenant, agent.name, "", ask, lost_in=_Losses(wire.api, body).__getitem__)
-    if ask.text_bytes > 1000:
-        call.plain_bytes = partial(_plain_bytes, body, ask)
+    call = Call(wire.api, agent.tenant, agent.name, "", ask, content=BodyContent(wire.api, body))
     exchange.body, exchange.call, trace.streamed = body, call, ask.streamed
 
     if stage := headers.get("x-gateway-stage"):
@@ -139,20 +137,3 @@ def parse_requires(text: str) -> Constraints:
                 400, "invalid_header", f"X-Gateway-Requires has the unknown term {term[:60]!r}. Use: {known}."
             )
     return constraints
-
-
-class _Losses(dict[str, str | None]):
-    """What translation to each API would lose, worked out when first asked."""
-
-    def __init__(self, api: str, body: Body) -> None:
-        self._api, self._body = api, body
-
-    def __missing__(self, target: str) -> str | None:
-        self[target] = found = lost(self._api, target, self._body.data)
-        return found
-
-
-def _plain_bytes(body: Body, ask: Ask) -> int:
-    """Each `\\u` escape is six bytes for a character of two or so."""
-    compact = body.encode({}) if body.size > LARGE else dumps(body.data)
-    return len(compact) - 4 * compact.count(b"\\u") - (body.size - ask.text_bytes)

@@ -12,7 +12,8 @@ from gateway.proxy.exchange import Exchange
 from gateway.proxy.leg import Leg
 from gateway.proxy.services import Services
 from gateway.wire.answers import expectation, read_answers
-from gateway.wire.body import LARGE, patched
+from gateway.wire.body import patched
+from gateway.wire.outline import LARGE
 
 
 class Contract:

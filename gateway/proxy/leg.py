@@ -18,7 +18,7 @@ from gateway.proxy.timing import TimeLimits
 from gateway.routing.classify import classify
 from gateway.routing.route import Link, Route
 from gateway.upstream.interface import Broken, Dispatch, Reply
-from gateway.wire.body import LARGE
+from gateway.wire.outline import LARGE
 from gateway.wire.scanner import TooLarge
 
 MAX_ERROR_BYTES = 256 * 1024
@@ -150,7 +150,7 @@ class Leg:
             self.reply = reply = await upstream.send(dispatch)
         finally:
             self._billable = not dispatch.connecting
-        sending.body = b""
+        sending.body = []
         if upstream is services.litellm and (left_out := reply.headers.get("x-gateway-adjusted")):
             sending.adjusted += left_out.replace(" ", "").split(",")
         self.attempt.status = reply.status

@@ -7,6 +7,7 @@ from msgspec import UNSET, Struct
 
 from gateway.core.constraints import Constraints
 from gateway.core.failure import Failure, FailureClass
+from gateway.core.jsontext import Pieces
 from gateway.core.model import Key, Model
 from gateway.proxy.conversations import own_from
 from gateway.proxy.exchange import Exchange
@@ -28,7 +29,7 @@ class Outbound(Struct):
     wire: Wire  # the provider's
     url: str
     headers: dict[str, str]
-    body: bytes
+    body: Pieces
     adjusted: list[str]
     hide_usage: bool  # we asked for a usage chunk, and the caller did not
     translation: "translated.Translation | None"

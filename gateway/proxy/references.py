@@ -1,7 +1,6 @@
 """State that lives at a provider: who holds it, and copies of output items for when another model must answer."""
 
 from contextlib import suppress
-from functools import cache, partial
 from hashlib import blake2b
 from pathlib import Path
 from typing import Any
@@ -14,16 +13,15 @@ from gateway.core.jsontext import dumps, loads
 from gateway.proxy.bindings import ANYONE, Binding, Bindings, filed
 from gateway.routing.route import Stint
 from gateway.state import State
+from gateway.wire.body import Body
+from gateway.wire.content import BodyContent
 from gateway.wire.history import read_parts
-from gateway.wire.portability import lost
-from gateway.wire.responses import reference_id
+from gateway.wire.responses import COMPACTIONS, reference_id
 
 Json = dict[str, Any]
 
 ITEM_SECONDS = 30 * 60
 MAX_ITEM_BYTES = 64 * 1024 * 1024
-MAX_IDS = 20_000  # in one call
-_COMPACTIONS = ("compaction", "compaction_summary")
 
 
 class References(Struct):
@@ -56,15 +54,11 @@ class ProviderState:
         self._bindings = Bindings(state, data_dir)
         self._copies = state.table("items", ttl=ITEM_SECONDS, max_bytes=MAX_ITEM_BYTES)
 
-    async def look_up(self, call: Call, data: Json) -> References | None:
+    async def look_up(self, call: Call, body: Body) -> References:
         """Also adds what the references stand for to the call, so that models are judged on its whole history."""
-        turns, previous = data.get("input") if call.api == "responses" else None, call.ask.previous
-        items = _identified(turns) if type(turns) is list else []
-        if previous is None and not items:
-            return None
-        found = References(call.conversation)
+        found, previous = References(call.conversation), call.ask.previous
         needed: list[Binding] = []
-        for index, item in items:
+        for index, item in call.ask.items:
             if binding := await self._read_item(call, found, index, item):
                 needed.append(binding)
         if previous is not None:
@@ -76,7 +70,7 @@ class ProviderState:
         if needed:
             found.issuer, found.conversation = Stint(*issuers.pop()), needed[-1].conversation
         if found.copies:
-            _count_in(call, data, found)
+            _count_in(call, body, found)
         return found
 
     async def _read_item(self, call: Call, found: References, index: int, item: Json) -> Binding | None:
@@ -88,11 +82,11 @@ class ProviderState:
                 return _held(call, binding)
             self._copies.put_soon(name, copy)  # kept while its conversation lasts
             found.copies[index] = item = loads(copy)
-            return binding if item.get("type") in _COMPACTIONS else None
+            return binding if item.get("type") in COMPACTIONS else None
         for name in _names(item):
-            if author := await self._author(call, name, essential=item.get("type") in _COMPACTIONS):
+            if author := await self._author(call, name, essential=item.get("type") in COMPACTIONS):
                 found.authors[index] = author
-        if item.get("type") in _COMPACTIONS:
+        if item.get("type") in COMPACTIONS:
             return found.authors.get(index)
         bare = item.get("type") == "reasoning" and not item.get("encrypted_content")
         if index not in found.authors and (bare or found.unclaimed >= 0):
@@ -120,7 +114,7 @@ class ProviderState:
         for item in items:
             for name in _names(item):
                 # Servers that hold nothing may repeat their ids, and those open nothing.
-                if binding.held or item.get("type") in _COMPACTIONS:
+                if binding.held or item.get("type") in COMPACTIONS:
                     names.append(filed(ANYONE, name))
                 names.append(filed(tenant, name))  # second, so that it is not evicted first
             if copies and type(item.get("id")) is str:
@@ -128,33 +122,21 @@ class ProviderState:
         self._bindings.add(binding, names)
 
 
-def _identified(turns: list[Any]) -> list[tuple[int, Json]]:
-    items = [
-        (index, item)
-        for index, item in enumerate(turns)
-        if type(item) is dict and ("id" in item or item.get("type") in _COMPACTIONS)
-    ]
-    if len(items) > MAX_IDS:
-        raise Refusal(400, "invalid_request", f"A call may have at most {MAX_IDS:,} items with ids.")
-    return items
-
-
 def _names(item: Json) -> list[str]:
     """A compaction is also known by its content, since clients may leave its id out."""
     names = [item["id"]] if type(item.get("id")) is str and item["id"] else []
-    if item.get("type") in _COMPACTIONS:
+    if item.get("type") in COMPACTIONS:
         names.append(f"compaction:{blake2b(dumps(item.get('encrypted_content')), digest_size=16).hexdigest()}")
     return names
 
 
-def _count_in(call: Call, data: Json, found: References) -> None:
+def _count_in(call: Call, body: Body, found: References) -> None:
     ask, copies = call.ask, list(found.copies.values())
     needs = set(ask.needs)
-    ask.text_bytes += len(dumps(copies))
+    ask.text_bytes += (added := len(dumps(copies)))
     read_parts(copies, ask, needs)
-    ask.needs, call.plain_bytes = frozenset(needs), None
-    whole = data | {"input": found.expanded(data["input"], "", "", always=True)}
-    call.lost_in = cache(partial(lost, call.api, data=whole))
+    whole = body.data | {"input": found.expanded(body.data["input"], "", "", always=True)}
+    ask.needs, call.content = frozenset(needs), BodyContent(call.api, Body(whole, whole, body.size + added))
 
 
 def _held(call: Call, binding: Binding) -> Binding:

@@ -1,5 +1,6 @@
 """An admitted call, from its route to the last bytes of its answer."""
 
+import asyncio
 from time import time
 
 from msgspec.structs import replace
@@ -21,11 +22,13 @@ from gateway.proxy.references import binds
 from gateway.proxy.services import Services
 from gateway.proxy.walk import Walk
 from gateway.routing.canary import on_canary
+from gateway.routing.eligibility import read_ahead
 from gateway.routing.resolver import escalate, resolve
 from gateway.routing.route import Route
 from gateway.routing.sizing import Sizing
 from gateway.routing.table import falls_back
 from gateway.wire.answers import output_items
+from gateway.wire.outline import LARGE
 
 
 class Serving:
@@ -60,9 +63,8 @@ class Serving:
         self.signals = signals = services.signals(now)
         if exchange.evaluation:  # or a capability that failed its probe could never pass again
             signals.disproved, signals.sizing = {}, Sizing()
-        if (ask.previous is not None or call.api == "responses") and (
-            references := await services.provider_state.look_up(call, exchange.body.data)
-        ):
+        if ask.previous is not None or ask.items:
+            references = await services.provider_state.look_up(call, exchange.body)
             exchange.references, signals.issuer = references, references.issuer
             call.conversation = call.conversation if exchange.named else references.conversation
         if exchange.named or ask.continued:
@@ -71,6 +73,8 @@ class Serving:
         signals.tight = services.budgets.tight(exchange.agent.accounts, now)
         if not exchange.wire.billed:  # a count is how a caller finds out that its prompt is too long
             call = replace(call, ask=replace(ask, text_bytes=0))
+        if exchange.body.size > LARGE:
+            await asyncio.to_thread(read_ahead, call, exchange.snapshot.models.values(), signals.sizing)
         route = resolve(call, exchange.snapshot, signals)
 
         plan = route.plan

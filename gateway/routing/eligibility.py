@@ -1,10 +1,13 @@
 """Whether one model may be given one call."""
 
+from collections.abc import Iterable
+
 from gateway.core.call import GENERATIVE_APIS, Call
 from gateway.core.constraints import UNCONSTRAINED
 from gateway.core.model import Model
 from gateway.policy.plan import Plan
 from gateway.routing.route import Signals
+from gateway.routing.sizing import Sizing
 from gateway.wire.portability import INLINE
 
 Verdict = tuple[str, str] | None  # a reason and a few words on it, or None for eligible
@@ -23,8 +26,7 @@ def unfit(call: Call, plan: Plan, model: Model, signals: Signals) -> Verdict:
     needs = call.ask.needs
     if needs and model.capabilities is not None and not needs <= model.capabilities:
         return "capability", f"lacks {', '.join(sorted(needs - model.capabilities))}"
-    inline = model.provider.quirks.inline_media if call.ask.media_tokens else None
-    if inline and inline.search(model.id) and call.lost_in and (lost := call.lost_in(INLINE)):
+    if call.ask.media_tokens and (lost := _unfetchable(call, model)):
         return "capability", f"cannot fetch an {lost}; send it as data"
     if disproved := signals.disproved.get(model.name):
         asked = needs | plan.constraints.requires | plan.constraints.implied | call.requires.requires
@@ -37,6 +39,20 @@ def unfit(call: Call, plan: Plan, model: Model, signals: Signals) -> Verdict:
     return None
 
 
+def _unfetchable(call: Call, model: Model) -> str | None:
+    inline = model.provider.quirks.inline_media
+    return call.content.lost_in(INLINE) if call.content and inline and inline.search(model.id) else None
+
+
+def read_ahead(call: Call, models: Iterable[Model], sizing: Sizing) -> None:
+    """Asks a large call's content all that the resolver might, so that a thread can do the reading."""
+    for model in models:
+        api_for(call, model)
+        sizing.overflow(call, model)
+        if call.ask.media_tokens:
+            _unfetchable(call, model)
+
+
 def api_for(call: Call, model: Model) -> tuple[str, Verdict]:
     """The caller's own API if the model speaks it, else the first that it translates to without loss."""
     if call.api in model.apis or not call.api:
@@ -44,7 +60,7 @@ def api_for(call: Call, model: Model) -> tuple[str, Verdict]:
     problem = f"does not serve {call.api}"
     for api in model.apis if call.api in GENERATIVE_APIS else ():
         if api in GENERATIVE_APIS:
-            lost = call.lost_in(api) if call.lost_in else None
+            lost = call.content.lost_in(api) if call.content else None
             if lost is None:
                 return api, None
             problem = f"translation to {api} would lose {lost}"

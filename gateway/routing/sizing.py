@@ -26,18 +26,13 @@ class Sizing:
         capacity = model.context * (ratio or DEFAULT_BYTES_PER_TOKEN) / DOUBT[ratio is not None]
         if call.ask.text_bytes <= capacity:
             return None
-        size = min(call.ask.text_bytes, call.plain_bytes()) if call.plain_bytes else call.ask.text_bytes
+        size = call.ask.text_bytes - (max(call.content.padding(), 0) if call.content else 0)
         return int(size / (ratio or DEFAULT_BYTES_PER_TOKEN)) if size > capacity else None
 
     def learn(self, tenant: str, model: Model, ask: Ask, reported: int) -> None:
-        if (
-            ask.text_bytes < MIN_SAMPLE_BYTES
-            or ask.media_tokens
-            or ask.batched
-            or ask.previous
-            or ask.items
-            or not reported
-        ):
+        if ask.text_bytes < MIN_SAMPLE_BYTES or not reported:
+            return
+        if ask.media_tokens or ask.batched or ask.previous or ask.points_at_items:  # the count is not of its bytes
             return
         sample = min(max(ask.text_bytes / reported, 1.0), 12.0)
         before = self._bytes_per_token.get((tenant, model.name), sample)

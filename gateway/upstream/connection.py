@@ -6,15 +6,19 @@ stream costs so little.
 
 import asyncio
 import zlib
+from collections import deque
 from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import cast
 
 import httptools
 
+from gateway.core.jsontext import Pieces
 from gateway.upstream.interface import Broken
 
 READ_AHEAD = 256 * 1024  # what may wait for a slow caller before the provider is slowed too; it bounds headers as well
+SENT_AT_ONCE = 1024 * 1024  # in one turn of the loop, since encrypting more would hold up other calls
+_GZIP = 16 + zlib.MAX_WBITS
 
 
 class Connection(asyncio.Protocol):
@@ -24,17 +28,29 @@ class Connection(asyncio.Protocol):
         self.loop = asyncio.get_running_loop()
         self.reply: HttpReply | None = None
         self.idle_since = 0.0
+        self.unsent: deque[bytes | memoryview] = deque()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
 
-    def send_soon(self, *pieces: bytes) -> None:
+    def send_soon(self, pieces: Pieces) -> None:
         """A turn's writes then go out together, and wake a receiver on this machine once, not each time."""
-        self.loop.call_soon(self._send, pieces)
+        self.unsent += pieces
+        self.loop.call_soon(self._send)
 
-    def _send(self, pieces: tuple[bytes, ...]) -> None:
-        if not self.transport.is_closing():
-            self.transport.writelines(pieces)
+    def _send(self) -> None:
+        if self.transport.is_closing():
+            return
+        unsent, part, room = self.unsent, [], SENT_AT_ONCE
+        while unsent and room:
+            if len(piece := unsent.popleft()) > room:
+                unsent.appendleft(memoryview(piece)[room:])
+                piece = memoryview(piece)[:room]
+            part.append(piece)
+            room -= len(piece)
+        self.transport.writelines(part)
+        if unsent:
+            self.loop.call_soon(self._send)
 
     def data_received(self, data: bytes) -> None:
         if self.reply is None:
@@ -96,7 +112,8 @@ class HttpReply:
         connection = self._connection
         if connection.reply is self:
             connection.reply = self._parser = None
-            if self._reusable and not self._paused and not connection.transport.get_write_buffer_size():
+            sending = connection.unsent or connection.transport.get_write_buffer_size()
+            if self._reusable and not (self._paused or sending):
                 self._release(connection)
             else:
                 connection.transport.abort()
@@ -135,7 +152,7 @@ class HttpReply:
             self.status, fields = status, self._fields
             self._framed = b"content-length" in fields or b"transfer-encoding" in fields
             if fields.get(b"content-encoding") == b"gzip":
-                self._inflater = zlib.decompressobj(16 + zlib.MAX_WBITS)
+                self._inflater = zlib.decompressobj(_GZIP)
 
     def on_message_complete(self) -> None:
         assert self._parser is not None
@@ -176,7 +193,13 @@ class HttpReply:
         return self._waiter
 
     def _inflate(self, inflater: "zlib._Decompress", data: bytes) -> bytes:
-        try:
-            return inflater.decompress(inflater.unconsumed_tail + data, READ_AHEAD)
-        except zlib.error:
-            raise Broken("bad_gzip") from None
+        while True:
+            if inflater.eof:  # some servers start a new member at each flush
+                data, inflater = inflater.unused_data + data, zlib.decompressobj(_GZIP)
+            try:
+                self._inflater, plain = inflater, inflater.decompress(inflater.unconsumed_tail + data, READ_AHEAD)
+            except zlib.error:
+                raise Broken("bad_gzip") from None
+            if plain or not inflater.unused_data:
+                return plain
+            data = b""

@@ -12,6 +12,7 @@ from aiohappyeyeballs import start_connection
 from msgspec import Struct
 from yarl import URL
 
+from gateway.core.jsontext import Pieces
 from gateway.upstream.connection import Connection, HttpReply
 from gateway.upstream.interface import Broken, Dispatch
 
@@ -60,9 +61,8 @@ class DirectUpstream:
             dispatch.connecting = True
             connection = await _connect(origin, dispatch.connect_timeout)
             dispatch.connecting = False
-        head = (
-            f"{start}{'' if 'host' in dispatch.headers else host}{fields}content-length: {len(dispatch.body)}\r\n\r\n"
-        )
+        length = sum(map(len, dispatch.body))
+        head = f"{start}{'' if 'host' in dispatch.headers else host}{fields}content-length: {length}\r\n\r\n"
         return await _ask(connection, head, dispatch.body, partial(self._put, origin))
 
     async def close(self) -> None:
@@ -93,12 +93,12 @@ class DirectUpstream:
         self._sweep = loop.call_later(0.5, self._close_stale, loop) if any(self._idle.values()) else None
 
 
-async def _ask(connection: Connection, head: str, body: bytes, release: Callable[[Connection], None]) -> HttpReply:
+async def _ask(connection: Connection, head: str, body: Pieces, release: Callable[[Connection], None]) -> HttpReply:
     reply = HttpReply(connection, release)
     try:
         if connection.transport.is_closing():
             raise Broken("reset", sent=False)
-        connection.send_soon(head.encode(), body)
+        connection.send_soon([head.encode(), *body])
         await reply.begun()
     except BaseException:
         reply.close()
@@ -118,7 +118,7 @@ async def _connect(origin: _Origin, timeout: float) -> Connection:
                 head = (
                     f"CONNECT {authority} HTTP/1.1\r\nhost: {authority}\r\n{_basic('proxy-authorization', proxy)}\r\n"
                 )
-                if (await _ask(connection, head, b"", lambda _: None)).status != 200:
+                if (await _ask(connection, head, [], lambda _: None)).status != 200:
                     raise Broken("proxy")
                 connection.reply = None
                 tunnel = await loop.start_tls(connection.transport, connection, _tls(), server_hostname=origin.host)

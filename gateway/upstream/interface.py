@@ -5,6 +5,7 @@ from typing import Protocol
 
 from msgspec import Struct
 
+from gateway.core.jsontext import Pieces
 from gateway.core.model import Key, Model
 
 
@@ -16,7 +17,7 @@ class Dispatch(Struct, gc=False):
     api: str  # the one that `body` is written in
     url: str
     headers: dict[str, str]
-    body: bytes
+    body: Pieces
     streamed: bool
     connect_timeout: float
     connecting: bool = False  # the upstream sets it for as long as the provider cannot have seen anything

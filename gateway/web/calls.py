@@ -17,6 +17,7 @@ from gateway.routing.eligibility import unmet
 from gateway.wire import WIRES
 from gateway.wire.base import Wire
 from gateway.wire.body import MAX_BYTES
+from gateway.wire.outline import LARGE
 
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 
@@ -61,7 +62,7 @@ class HttpCaller:
                     raise _too_large()
                 if not self._request.content.is_eof():
                     timer.reschedule(began + self._patience + size / MIN_UPLOAD_RATE)
-        return b"".join(pieces)
+        return await asyncio.to_thread(b"".join, pieces) if size > LARGE else b"".join(pieces)
 
     async def open(self, headers: Mapping[str, str], status: int = 200) -> None:
         self.opened = True

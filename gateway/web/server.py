@@ -7,7 +7,6 @@ from aiohttp import web
 
 import gateway.web.admin  # noqa: F401
 from gateway.core.failure import Refusal
-from gateway.policy.document import MAX_BYTES
 from gateway.proxy.services import Services
 from gateway.web.api import ENDPOINTS, admin_handler
 from gateway.web.calls import PATHS, call_handler, error_response, models_handler
@@ -18,7 +17,7 @@ from gateway.wire import WIRES
 
 
 def application(services: Services) -> web.Application:
-    app = web.Application(client_max_size=MAX_BYTES)
+    app = web.Application()
     router, probes = app.router, Probes(services)
     for path, name in PATHS.items():
         router.add_post(path, call_handler(services, WIRES[name]))

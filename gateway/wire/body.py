@@ -1,7 +1,5 @@
 """A request's JSON: parsed for reading, and kept as bytes for sending on."""
 
-import gc
-import time
 from codecs import BOM_UTF8
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
@@ -12,30 +10,22 @@ import msgspec
 from msgspec import UNSET, Raw
 
 from gateway.core.failure import Refusal
-from gateway.core.jsontext import MALFORMED, dumps, mask_surrogates, unmask_surrogates
+from gateway.core.jsontext import MALFORMED, Pieces, decode, dumps, mask_surrogates, unmask_surrogates, windows
+from gateway.wire.outline import LARGE, MAX_DEPTH, check_depth, in_full, is_list, opened, outline, top_level
 
 T = TypeVar("T")
 
 MAX_BYTES = 64 * 1024 * 1024
-MAX_DEPTH = 200
 MAX_VALUES = 4_000_000  # counted by commas and brackets; each takes far more memory parsed than written
-LARGE = 1024 * 1024  # past this, a body is parsed on a thread, in pieces, so that other callers get their turn
-OUTLINED = 16 * 1024  # past this, the long texts of a history are not parsed at all
-_LONG_TEXT = 200
+OUTLINED = 16 * 1024  # past this, the long texts of a history are not parsed
+SYSTEM_ROLES = ("system", "developer")
 _TOO_SHORT_TO_NEST = 2 * (MAX_DEPTH - 3)  # bytes, for a member of a turn
 _KEPT_TOOLS = 128 * 1024
-_ASSISTANT = Raw(b'"assistant"')
-_LIST, _STRING = b'["'
+_WRITTEN_AT_ONCE = 1000  # elements of a list
 _HISTORIES = ("messages", "input")
-_TEXTS = ("content", "output", "text")
+_TEXTS = frozenset({"content", "output", "text"})
 
-_Scalar = str | int | float | bool | None
-_Turns = list[dict[str, Raw] | list[Raw] | _Scalar]
 _members = msgspec.json.Decoder(dict[str, Raw]).decode
-_elements = msgspec.json.Decoder(list[Raw]).decode
-_turns = msgspec.json.Decoder(_Turns).decode
-_members_and_turns = msgspec.json.Decoder(dict[str, _Turns | dict[str, Raw] | _Scalar]).decode
-_decode = msgspec.json.Decoder().decode
 
 
 class Body:
@@ -48,14 +38,15 @@ class Body:
     - `data` has every turn. In both, a turn's long text may stand as `Raw` until `in_full`. Neither is ever mutated.
     """
 
+    omitted = 0
+    masked = False
+    tools_digest = ""  # if that came with parsing them
+    _data: dict[str, Any] | None = None
+
     def __init__(self, raw: dict[str, Any], excerpt: dict[str, Any], size: int) -> None:
         self.raw = raw
         self.excerpt = excerpt
         self.size = size
-        self.omitted = 0
-        self.masked = False
-        self.tools_digest = ""  # if that came with parsing them
-        self._data: dict[str, Any] | None = None
 
     @property
     def data(self) -> dict[str, Any]:
@@ -63,23 +54,24 @@ class Body:
             return self.excerpt
         if self._data is None:
             try:
-                self._data = self.excerpt | {"messages": _outline(self.raw["messages"])}
+                self._data = self.excerpt | {"messages": outline(opened(self.raw["messages"]), 2, _TEXTS)}
             except MALFORMED as error:
                 raise _malformed(error) from None
         return self._data
 
-    def encode(self, changes: Mapping[str, Any]) -> bytes:
+    def encode(self, changes: Mapping[str, Any]) -> Pieces:
         """With top-level fields replaced, or removed by UNSET."""
         return self.encode_other(patched(self.raw, changes))
 
-    def encode_other(self, document: Mapping[str, Any]) -> bytes:
+    def encode_other(self, document: Mapping[str, Any]) -> Pieces:
         """Encodes something made from parts of this body."""
-        return unmask_surrogates(dumps(document)) if self.masked else dumps(document)
+        pieces: Pieces = list(_written(document)) if self.size > LARGE else [dumps(document)]
+        return [unmask_surrogates(bytes(piece)) for piece in pieces] if self.masked else pieces
 
     def in_full(self, part: T) -> T:
         """Some part of `data`, with every text parsed."""
         try:
-            return cast(T, _decode(dumps(part))) if self.size > OUTLINED else part
+            return cast(T, in_full(part)) if self.size > OUTLINED else part
         except MALFORMED as error:
             raise _malformed(error) from None
 
@@ -92,149 +84,99 @@ def patched(fields: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, 
     return merged
 
 
+def digest(part: Any) -> str:
+    return sha256(dumps(part)).hexdigest()[:16]
+
+
 def parse_body(text: bytes) -> Body:
     text = text.removeprefix(BOM_UTF8)
     try:
         try:
             return _parse(text)
         except msgspec.DecodeError:
-            if b"\\ud" not in text and b"\\uD" not in text:
+            if not any(b"\\ud" in window or b"\\uD" in window for window in windows(text)):
                 raise
             body = _parse(mask_surrogates(text))
             body.masked = True
             return body
-    except RecursionError:
-        raise _too_deep() from None
     except MALFORMED as error:
         raise _malformed(error) from None
 
 
 def _parse(text: bytes) -> Body:
-    if len(text) > LARGE:
-        _check_count(text)
-        raw = _members(text)
-        return Body(raw, {name: _parse_in_pieces(name, value) for name, value in raw.items()}, len(text))
-    if len(text) > OUTLINED:
-        return _parse_lightly(text)
-    data = _decode(text)
-    return Body(_members(text), _check_depth(data, MAX_DEPTH) if len(text) > 2 * MAX_DEPTH else data, len(text))
-
-
-def _parse_lightly(text: bytes) -> Body:
-    body = Body(_members_and_turns(text), {}, len(text))
+    if len(text) <= OUTLINED:
+        data = decode(text)
+        return Body(_members(text), check_depth(data, 1) if len(text) > 2 * MAX_DEPTH else data, len(text))
+    _check_count(text)
+    body = Body(top_level(text), {}, len(text))
     for name, value in body.raw.items():
-        if name in _HISTORIES and type(value) is list:
-            turns = _telling(value) if name == "messages" else value
-            body.omitted += len(value) - len(turns)
-            body.excerpt[name] = _check_depth(_outline(turns), MAX_DEPTH - 1)
-        elif name == "tools" and len(written := dumps(value)) <= _KEPT_TOOLS:
+        if name == "tools" and len(written := dumps(value)) <= _KEPT_TOOLS:
             body.excerpt[name], body.tools_digest = _tools(written)
+        elif name == "messages" and (abridged := _abridged(opened(value))):
+            body.excerpt[name], body.omitted = outline(abridged[0], 2, _TEXTS), abridged[1]
         else:
-            body.excerpt[name] = _check_depth(_decode(dumps(value)), MAX_DEPTH - 1)
+            body.excerpt[name] = outline(opened(value), 2, _TEXTS if name in _HISTORIES else ())
     return body
 
 
 @lru_cache(maxsize=64)
 def _tools(written: bytes) -> tuple[Any, str]:
     """An agent sends the same ones with every call."""
-    tools = _check_depth(_decode(written), MAX_DEPTH - 1)
+    tools = check_depth(decode(written), 2)
     return tools, digest(tools)
 
 
-def digest(part: Any) -> str:
-    return sha256(dumps(part)).hexdigest()[:16]
-
-
-def _telling(turns: list[Any]) -> list[Any]:
-    """The turns up to the first answer, and then those that have parts or could be nested too deeply."""
-    kept, answered = [], False
+def _abridged(history: Any) -> tuple[list[Any], int] | None:
+    """Its opening and first answer, and how many turns that omits. None if a later one has parts or may be too deep."""
+    if not is_list(history):
+        return None
+    turns, kept, omitted, answered = iter(history), [], 0, False
     for turn in turns:
-        if answered and type(turn) is dict and "type" not in turn:
-            for name, value in turn.items():
-                if (name == "content" or len(value) > _TOO_SHORT_TO_NEST) and memoryview(value)[0] in b"[{":
-                    break
-            else:
-                continue
         kept.append(turn)
-        answered = answered or (type(turn) is dict and turn.get("role") == _ASSISTANT)
-    return kept
+        if _role(turn) not in SYSTEM_ROLES:
+            break
+    for turn in turns:
+        if type(turn) is not dict or "type" in turn:
+            return None
+        for name, value in turn.items():
+            if (name == "content" or len(value) > _TOO_SHORT_TO_NEST) and memoryview(value)[0] in b"[{":
+                return None
+        if answered or not (answered := _role(turn) == "assistant"):
+            omitted += 1
+        else:
+            kept.append(turn)
+    return kept, omitted
 
 
-def _outline(turns: list[Any], levels: int = 2) -> list[Any]:
-    """Parses turns, or a turn's parts, but for their long texts. Those are most of a history, and are not read."""
-    light, aside = turns.copy(), []
-    for index, turn in enumerate(turns):
-        if type(turn) is dict:
-            for field in _TEXTS:
-                if field in turn:
-                    if len(value := turn[field]) > _LONG_TEXT:
-                        light[index] = turn | {field: None}
-                        aside.append((index, field, value))
-                    break
-    parsed: list[Any] = _decode(dumps(light))
-    for index, field, value in aside:
-        opener = memoryview(value)[0]
-        if opener == _LIST and levels:
-            value = [part for piece in _pieces(value) for part in _outline(_turns(piece), levels - 1)]
-        elif opener != _STRING:
-            value = _decode(value)
-        parsed[index][field] = value
-    return parsed
+def _role(turn: Any) -> Any:
+    return decode(turn.get("role", b'"assistant"')) if type(turn) is dict else None
 
 
-def _parse_in_pieces(name: str, value: Raw) -> Any:
-    if memoryview(value)[0] != _LIST:
-        return _check_depth(_decode(value), MAX_DEPTH - 1)
-    parsed = []
-    for piece in _pieces(value):
-        parsed += _check_depth(_outline(_turns(piece)) if name in _HISTORIES else _decode(piece), MAX_DEPTH - 1)
-    return parsed
-
-
-def _pieces(value: Raw) -> Iterator[bytes | Raw]:
-    """A long list as several short ones."""
-    if len(value) <= LARGE:
-        yield value
-        return
-    _give_way()
-    elements = _elements(value)
-    step = len(elements) * LARGE // 4 // len(value) or 1
-    for start in range(0, len(elements), step):
-        if step == 1 and len(elements[start]) > LARGE:
-            _give_way()
-        piece = dumps(elements[start : start + step])
-        if len(piece) > LARGE:
-            _give_way()
-        yield piece
-
-
-def _give_way() -> None:
-    """A long parse holds the GIL throughout. Between two of them, the calls that waited get time to finish."""
-    time.sleep(0.002)
+def _written(document: Mapping[str, Any]) -> Iterator[bytes | memoryview]:
+    """With no copy of what the caller wrote, and no long call for the rest."""
+    yield b"{"
+    for number, (name, value) in enumerate(document.items()):
+        yield b"%b%b:" % (b"," if number else b"", dumps(name))
+        if type(value) is list and len(value) > _WRITTEN_AT_ONCE:
+            for start in range(0, len(value), _WRITTEN_AT_ONCE):
+                yield b"," if start else b"["
+                yield memoryview(dumps(value[start : start + _WRITTEN_AT_ONCE]))[1:-1]
+            yield b"]"
+        else:
+            yield memoryview(value) if type(value) is Raw else dumps(value)
+    yield b"}"
 
 
 def _check_count(text: bytes) -> None:
-    pieces = (text[start : start + LARGE] for start in range(0, len(text), LARGE))
-    if len(text) > MAX_VALUES and len(text) - sum(len(piece.translate(None, b",[{")) for piece in pieces) > MAX_VALUES:
+    if len(text) <= 2 * MAX_VALUES:  # a value and its comma take two bytes at least
+        return
+    if len(text) - sum(len(window.translate(None, b",[{")) for window in windows(text)) > MAX_VALUES:
         msgspec.json.decode(text, type=Raw)  # builds nothing, and raises if the real fault is nesting
         raise Refusal(413, "request_too_large", f"The body has more than {MAX_VALUES:,} values. Send less.")
 
 
-def _check_depth(value: Any, limit: int) -> Any:
-    level = [value]
-    for _ in range(limit):
-        level = gc.get_referents(*level)  # every member of every list and dict, without a Python loop
-        if not level:
-            return value
-    if any(isinstance(member, list | dict) for member in level):
-        raise _too_deep()
-    return value
-
-
 def _malformed(error: Exception) -> Refusal:
+    if isinstance(error, RecursionError):
+        return Refusal(400, "invalid_json", f"The body is nested more than {MAX_DEPTH} levels deep. Flatten it.")
     cause = "it is not UTF-8" if isinstance(error, UnicodeDecodeError) else error
     return Refusal(400, "invalid_json", f"The body must be a JSON object: {cause}.")
-
-
-def _too_deep() -> Refusal:
-    return Refusal(400, "invalid_json", f"The body is nested more than {MAX_DEPTH} levels deep. Flatten it.")

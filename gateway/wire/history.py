@@ -9,7 +9,8 @@ from msgspec import Raw
 from gateway.core.call import Ask
 from gateway.core.jsontext import dumps
 from gateway.wire.base import invalid, member, text_at, tool_name
-from gateway.wire.body import LARGE, Body, digest
+from gateway.wire.body import SYSTEM_ROLES, Body, digest
+from gateway.wire.outline import LARGE
 
 IMAGE_TOKENS = 1000
 _GIST_PARTS = 100
@@ -41,7 +42,7 @@ def read_history(body: Body, ask: Ask, turns: Any, *, system: Any = None, schema
             ask.tools += tuple(map(tool_name, tools))
             ask.tools_digest = body.tools_digest or digest(tools)
     first = 0
-    while first < len(turns) and type(turns[first]) is dict and turns[first].get("role") in ("system", "developer"):
+    while first < len(turns) and type(turns[first]) is dict and turns[first].get("role") in SYSTEM_ROLES:
         first += 1
     # In full, or the digests would change as the history grows.
     if system or first:

@@ -12,6 +12,8 @@ from gateway.wire.body import Body
 from gateway.wire.history import read_history
 from gateway.wire.usage import openai_usage
 
+MAX_IDS = 20_000  # in one call
+COMPACTIONS = ("compaction", "compaction_summary")
 _ENDINGS = ("response.completed", "response.incomplete", "response.done")
 _NO_CONTENT = frozenset(
     {"response.created", "response.queued", "response.in_progress", "keepalive", "ping", "rate_limits.updated"}
@@ -23,6 +25,17 @@ def reference_id(item: Any) -> str | None:
     if type(item) is dict and (item.get("type") == "item_reference" or item.keys() <= {"id", "type"}):
         return text_at(item, "id")
     return None
+
+
+def _issued(turns: list[Any]) -> tuple[tuple[int, dict[str, Any]], ...]:
+    items = [
+        (index, item)
+        for index, item in enumerate(turns)
+        if type(item) is dict and ("id" in item or item.get("type") in COMPACTIONS)
+    ]
+    if len(items) > MAX_IDS:
+        raise invalid(f"A call may have at most {MAX_IDS:,} items with ids")
+    return tuple(items)
 
 
 def _tool_carriers(turns: Any) -> list[dict[str, Any]]:
@@ -57,11 +70,9 @@ class Responses(Wire):
         ask.stores = data.get("store") is not False
         if data.get("previous_response_id") is not None:
             ask.previous = str(data["previous_response_id"])
-        if type(turns) is list:
-            ask.items = tuple(
-                found for item in turns if type(item) is dict and len(item) < 3 and (found := reference_id(item))
-            )
-        ask.continued |= bool(ask.previous or ask.items)
+        if type(turns) is list and (items := _issued(turns)):
+            ask.items, ask.points_at_items = items, any(len(item) < 3 and reference_id(item) for _, item in items)
+        ask.continued |= bool(ask.previous) or ask.points_at_items
         if loaded := [tool_name(tool) for item in _tool_carriers(turns) for tool in item["tools"]]:
             ask.tools, ask.needs = (*ask.tools, *loaded), ask.needs | {"tools"}
 

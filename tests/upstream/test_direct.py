@@ -3,6 +3,8 @@
 import asyncio
 import contextlib
 import gzip
+import random
+import re
 import ssl
 
 import pytest
@@ -20,8 +22,8 @@ CHUNKED = OK + b"Transfer-Encoding: chunked\r\n\r\n2\r\nhe\r\n3\r\nllo\r\n"
 LONG = b"x" * 3_000_000
 
 
-def gzipped(body):
-    packed = gzip.compress(body)
+def gzipped(*members):
+    packed = b"".join(map(gzip.compress, members))
     return OK + b"Content-Encoding: gzip\r\nContent-Length: %d\r\n\r\n%s" % (len(packed), packed)
 
 
@@ -49,10 +51,10 @@ def replying(reply, heads, times=1):
 async def fetch():
     upstream = DirectUpstream()
 
-    async def fetch(url, proxy=None, connect=5):
+    async def fetch(url, proxy=None, connect=5, sent=(b"{}",)):
         provider = compile_provider("p", ProviderSettings(base_url=url, proxy=proxy))
         model = compile_model("m", ModelSettings(provider="p"), {"p": provider}, ())
-        reply = await upstream.send(Dispatch(model, provider.keys[0], "chat", url, {"a": "b"}, b"{}", False, connect))
+        reply = await upstream.send(Dispatch(model, provider.keys[0], "chat", url, {"a": "b"}, sent, False, connect))
         with contextlib.closing(reply):
             body = b""
             while piece := await reply.read():
@@ -72,6 +74,7 @@ WHOLE = {
     "followed by a second reply": (HELLO + HELLO, b"hello"),
     "long": (OK + b"Content-Length: %d\r\n\r\n" % len(LONG) + LONG, LONG),
     "gzip": (gzipped(LONG), LONG),
+    "gzip in several members": (gzipped(b"he", b"", LONG, b"llo"), b"he" + LONG + b"llo"),
 }
 
 
@@ -140,6 +143,19 @@ async def test_tls_checks_the_name(fetch, tls):
         assert await fetch(f"https://localhost:{port}/v1") == b"hello"
         with pytest.raises(Broken, match="tls"):
             await fetch(f"https://127.0.0.1:{port}/v1")
+
+
+@pytest.mark.parametrize("scheme", ["http", "https"])
+async def test_a_long_body_arrives_whole_and_in_order(fetch, tls, scheme):
+    pieces = [b"{", memoryview(random.Random(0).randbytes(5_000_000)), b"", *[b"," * 999] * 3000, b"}"]
+
+    async def echo(reader, writer):
+        length = int(re.search(rb"content-length: (\d+)", await reader.readuntil(b"\r\n\r\n"))[1])
+        writer.write(OK + b"Content-Length: %d\r\n\r\n" % length + await reader.readexactly(length))
+        await writer.drain()
+
+    async with listening(echo, tls if scheme == "https" else None) as port:
+        assert await fetch(f"{scheme}://localhost:{port}/v1", sent=pieces) == b"".join(pieces)
 
 
 async def test_tls_is_tunnelled_through_a_proxy_that_alone_sees_its_password(fetch, tls):

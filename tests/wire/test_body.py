@@ -1,6 +1,8 @@
 """Reading and patching requests, against the standard library's parser."""
 
+import contextlib
 import json
+import re
 from unittest.mock import patch
 
 import pytest
@@ -8,8 +10,9 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from msgspec import UNSET
 
+from gateway.core import jsontext
 from gateway.core.failure import Refusal
-from gateway.wire import WIRES, body
+from gateway.wire import WIRES, body, outline
 from gateway.wire.body import parse_body
 
 strings = st.lists(
@@ -23,12 +26,41 @@ values = st.recursive(
 objects = st.dictionaries(st.sampled_from(["model", "stream", "x"]) | strings, values, max_size=4)
 
 
-@given(objects, st.sampled_from([None, 2]))
-@example({"x": "\ud83d", "y": "\ufdd0d83d"}, None)
-def test_patching_changes_only_what_was_asked(document, indent):
+SIZES = ["small", "outlined", "large"]
+
+
+@contextlib.contextmanager
+def treated_as(size):
+    """Shrinks the thresholds, so that short documents take the ways of long ones."""
+    outlined, large = {"small": (1 << 30, 1 << 30), "outlined": (0, 1 << 30), "large": (0, 10)}[size]
+    with (
+        patch.multiple(body, OUTLINED=outlined, LARGE=large, _WRITTEN_AT_ONCE=2),
+        patch.multiple(outline, LONG_TEXT=3, LARGE=large),
+    ):
+        yield
+
+
+@given(objects, st.sampled_from([None, 2]), st.sampled_from(SIZES))
+@example({"x": "\ud83d", "y": "\ufdd0d83d"}, None, "small")
+def test_patching_changes_only_what_was_asked(document, indent, size):
     text = json.dumps(document, indent=indent).encode()
     expected = {name: value for name, value in json.loads(text).items() if name != "stream"} | {"model": "m"}
-    assert json.loads(parse_body(text).encode({"model": "m", "stream": UNSET})) == expected
+    with treated_as(size):
+        assert json.loads(b"".join(parse_body(text).encode({"model": "m", "stream": UNSET}))) == expected
+
+
+@given(st.lists(strings | st.just("plain words, long enough to cut"), min_size=3).map("".join), st.integers(1, 40))
+def test_half_an_emoji_is_masked_alike_wherever_a_window_ends(said, window):
+    def unescaped(text):
+        return re.sub(rb"(\\\\)|\\ufdd0", lambda found: found[1] or "\ufdd0".encode(), text)
+
+    for text in json.dumps(said).encode(), unescaped(json.dumps(said).encode()):
+        whole = jsontext.mask_surrogates(text)
+        rewritten = unescaped(whole)
+        expected = whole, jsontext.unmask_surrogates(whole), jsontext.unmask_surrogates(rewritten)
+        with patch.object(jsontext, "_WINDOW", window):
+            masked = jsontext.mask_surrogates(text)
+            assert (masked, jsontext.unmask_surrogates(whole), jsontext.unmask_surrogates(rewritten)) == expected
 
 
 turns = st.recursive(
@@ -40,13 +72,14 @@ turns = st.recursive(
 )
 
 
+@pytest.mark.parametrize("size", SIZES)
 @given(st.fixed_dictionaries({"messages": turns, "input": turns, "tools": turns}), st.sampled_from([None, 2]))
-def test_an_outline_holds_all_of_the_request(document, indent):
+def test_an_outline_holds_all_of_the_request(size, document, indent):
     text = json.dumps(document, indent=indent).encode()
-    with patch.multiple(body, OUTLINED=0, _LONG_TEXT=3):
+    with treated_as(size):
         parsed = parse_body(text)
         for sent in parsed.encode({}), parsed.encode(parsed.data), parsed.encode_other(parsed.in_full(parsed.data)):
-            assert json.loads(sent) == json.loads(text)
+            assert json.loads(b"".join(sent)) == json.loads(text)
 
 
 plain_turns = st.sampled_from(
@@ -61,11 +94,12 @@ plain_turns = st.sampled_from(
 )
 
 
+@pytest.mark.parametrize("size", SIZES[1:])
 @given(st.lists(plain_turns, max_size=10))
-def test_an_excerpt_is_routed_like_the_whole_history(history):
+def test_an_excerpt_is_routed_like_the_whole_history(size, history):
     text = json.dumps({"messages": history, "tools": [{"function": {"name": "act"}}]}).encode()
     whole = WIRES["chat"].read(parse_body(text))
-    with patch.object(body, "OUTLINED", 0):
+    with treated_as(size):
         parsed = parse_body(text)
         assert WIRES["chat"].read(parsed) == whole
         assert parsed.in_full(parsed.data) == json.loads(text)
@@ -85,13 +119,15 @@ def test_what_is_not_a_json_object_is_refused(text):
         parse_body(text + b",")
 
 
-def test_a_repeated_or_escaped_key_reaches_the_provider_once_as_we_read_it():
+@pytest.mark.parametrize("size", SIZES)
+def test_a_repeated_or_escaped_key_reaches_the_provider_once_as_we_read_it(size):
     text = rb'{"model":"a","mod\u0065l":"b","stream":true,"stream":false,'
     text += rb'"max_tokens":9999,"max_\u0074okens":5,"messages":[]}'
-    parsed = parse_body(text)
-    ask = WIRES["chat"].read(parsed)
+    with treated_as(size):
+        parsed = parse_body(text)
+        ask, sent = WIRES["chat"].read(parsed), b"".join(parsed.encode({"model": "m"}))
     assert (ask.model, ask.streamed, ask.max_output) == ("b", False, 5)
-    assert parsed.encode({"model": "m"}) == b'{"model":"m","stream":false,"max_tokens":5,"messages":[]}'
+    assert sent == b'{"model":"m","stream":false,"max_tokens":5,"messages":[]}'
 
 
 @pytest.mark.parametrize(
@@ -104,18 +140,33 @@ def test_a_field_that_a_provider_could_read_differently_is_refused(field):
     assert refused.value.status == 400
 
 
-@pytest.mark.parametrize("size", [None, "OUTLINED", "LARGE"])
-def test_nesting_is_refused_from_level_201(size, monkeypatch):
-    if size:
-        monkeypatch.setattr(body, size, 10)
-
+@pytest.mark.parametrize("size", SIZES)
+@pytest.mark.parametrize("inner", [(b"[", b"]"), (b'{"content":', b"}")])
+@pytest.mark.parametrize(
+    "outer",
+    [b'{"messages":[{"role":"assistant"},{"x":%b}]}', b'{"input":[{"content":%b}]}', b'{"tools":%b}', b'{"x":%b}'],
+)
+def test_nesting_is_refused_from_level_201(size, inner, outer):
     def nested(levels):
-        return b'{"messages":[{"role":"assistant"},{"x":' + b"[" * (levels - 3) + b"]" * (levels - 3) + b"}]}"
+        levels -= 3 if b"[" in outer else 1
+        return outer % (inner[0] * levels + b"1" + inner[1] * levels)
 
-    assert parse_body(nested(200)).size == len(nested(200))
-    for levels in (201, 100_000):
-        with pytest.raises(Refusal, match="nested"):
-            parse_body(nested(levels))
+    with treated_as(size):
+        assert parse_body(nested(200)).size == len(nested(200))
+        for levels in (201, 100_000):
+            with pytest.raises(Refusal, match="nested"):
+                parse_body(nested(levels))
+
+
+@pytest.mark.parametrize("outer", [b"%b", b'{"x":%b}', b'{"messages":[{},%b]}'])
+def test_a_large_object_is_refused_past_its_limit_of_keys(outer):
+    def keys(count):
+        return outer % json.dumps(dict.fromkeys(range(count))).encode()
+
+    with treated_as("large"), patch.object(outline, "MAX_KEYS", 50):
+        assert parse_body(keys(50)).data == json.loads(keys(50))
+        with pytest.raises(Refusal, match="keys"):
+            parse_body(keys(51))
 
 
 IMAGE = "data:image/png;base64," + "A" * 400_000

@@ -88,7 +88,7 @@ class LitellmReply:
         await self._pieces.put(exchange.broken or b"")
 
     async def _call(self) -> AsyncIterator[bytes]:
-        api, data = self._dispatch.api, loads(self._dispatch.body)
+        api, data = self._dispatch.api, loads(b"".join(self._dispatch.body))
         result = await getattr(litellm, _FUNCTIONS[api])(**arguments(self._dispatch, data, self._dropped))
         if self._dispatch.streamed:
             async for event in self._events(result):

@@ -55,7 +55,7 @@ async def send():
         model = Model("name", provider, id or IDS.get(name, "m"))
         headers = {"Idempotency-Key": "attempt-1", "Authorization": "not for litellm"}
         raw = json.dumps(body).encode()
-        return await upstream.send(Dispatch(model, Key("k", secret), api, "", headers, raw, "stream" in body, 5))
+        return await upstream.send(Dispatch(model, Key("k", secret), api, "", headers, [raw], "stream" in body, 5))
 
     yield send
     await upstream.close()
