@@ -7,6 +7,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gateway.app.data_dir import DataDir
+from gateway.policy.access import beside
+from gateway.policy.file import check_workers
 from gateway.policy.problems import SettingsError
 from gateway.policy.schema import ServerSettings, Settings
 from gateway.policy.snapshot import Snapshot
@@ -21,12 +23,10 @@ class Launch(Struct, frozen=True):
     stays_open: bool = False  # the demo has agent keys, yet serves visitors too
 
     def server(self, settings: Settings) -> ServerSettings:
-        """A relative `data_dir` is beside the settings file, so that starting from elsewhere finds the same ledger."""
-        data_dir = self.data_dir or self.config.parent / Path(settings.server.data_dir).expanduser()
+        data_dir = self.data_dir or beside(self.config, settings.server.data_dir)
         flags = {"host": self.host, "port": self.port, "workers": self.workers, "data_dir": str(data_dir)}
         server = replace(settings.server, **{name: value for name, value in flags.items() if value is not None})
-        if server.workers > 1 and not settings.store.redis:
-            raise SettingsError(("server", "workers"), "more than one needs `store.redis`, or every cap would multiply")
+        check_workers(server.workers, settings)
         return server
 
 

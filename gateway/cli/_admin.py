@@ -87,10 +87,10 @@ def _discover(config: Path, data_dir: Path | None, url: str | None, key: str | N
     from gateway.policy.access import read_access
 
     access = read_access(config)
-    data = DataDir(data_dir or config.parent / Path(access.server.data_dir).expanduser())
+    data = DataDir(data_dir or access.data_dir)
     if url is None:
         known = data.address_file.exists()
-        url = data.address_file.read_text().strip() if known else f"http://127.0.0.1:{access.server.port}"
+        url = data.address_file.read_text().strip() if known else f"http://127.0.0.1:{access.port}"
     key = key or access.key or (data.admin_key() if data.admin_key_file.exists() else None)
     if key is None:
         raise click.ClickException(f"No admin key: pass --key, set GATEWAY_ADMIN_KEY, or run this beside {config}.")

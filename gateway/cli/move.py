@@ -1,4 +1,3 @@
-import os
 from pathlib import Path
 
 import click
@@ -17,16 +16,15 @@ def command(config: Path, data_dir: Path | None, to: str | None) -> None:
 
     from gateway.app.data_dir import DataDir
     from gateway.policy.access import read_access
-    from gateway.policy.document import Document
     from gateway.records.move import move
 
     with reported():
-        if not to and config.is_file():
-            document = Document(config.read_bytes(), os.environ)
-            to = document.read(str, "store", "postgres") if "postgres" in document.names("store") else None
-        if not to:
-            raise click.UsageError(f"Name the database with --to, or as store.postgres in {config}.")
-        data = DataDir(data_dir or config.parent / Path(read_access(config).server.data_dir).expanduser())
+        access = read_access(config)
+        if not (to := to or access.postgres):
+            raise click.UsageError(
+                f"Name the database with --to, or as store.postgres in {config}, with its variables set."
+            )
+        data = DataDir(data_dir or access.data_dir)
         if data.path.is_dir():
             data.claim(shared=False)  # a running gateway would go on writing where nobody will look
         moved = asyncio.run(move(data.path, to))

@@ -1,5 +1,6 @@
 """Routes and health as people read them, from the resolver and the signals that serve traffic."""
 
+import asyncio
 from statistics import median
 from time import time
 from typing import Literal
@@ -78,6 +79,7 @@ async def explain(services: Services, tenant: str, agent: str, stage: str) -> Ex
     signals.tight = services.budgets.tight(accounts, now)
     stage, roles = stage.lower(), {}
     for role in role_names(snapshot, tenant, agent, stage if stage in owner.stages else ""):
+        await asyncio.sleep(0)  # a wildcard import makes hundreds of roles
         call = Call("", tenant, agent, role, Ask(), stage)
         route = resolve(call, snapshot, signals)
         usual = [

@@ -1,11 +1,14 @@
 """Sets the metrics that describe a state rather than count events."""
 
+import asyncio
 from contextlib import suppress
 from time import time
 
 from gateway.control.explain import status_of
 from gateway.core.failure import Refusal
+from gateway.proxy.budget import Standing
 from gateway.proxy.services import Services
+from gateway.telemetry.metrics import Metrics
 
 
 async def refresh_gauges(services: Services, *, budgets: bool = True) -> None:
@@ -26,13 +29,13 @@ async def refresh_gauges(services: Services, *, budgets: bool = True) -> None:
     metrics.show(metrics.benched, {(each.name,): sum(key in health.benched for key in each.keys) for each in providers})
     if budgets:
         with suppress(Refusal):
-            await _refresh_budgets(services, now)
+            standings = await services.budgets.standing(snapshot.budgeted(), now)
+            await asyncio.to_thread(_show_budgets, metrics, standings)  # there can be thousands
 
 
-async def _refresh_budgets(services: Services, now: float) -> None:
-    metrics = services.telemetry.metrics
+def _show_budgets(metrics: Metrics, standings: list[Standing]) -> None:
     used, caps = {}, {}
-    for standing in await services.budgets.standing(services.snapshot.budgeted(), now):
+    for standing in standings:
         for period, allowance in (
             ("daily", standing.daily),
             ("monthly", standing.monthly),

@@ -66,7 +66,7 @@ class Subject:
         snapshot, tenant, role = services.snapshot, tenant or DEFAULT_TENANT, role.lower()
         if (found := candidate(snapshot, model)) is None:
             listed = [name for name in snapshot.settings.models if snapshot.models[name].enabled]
-            raise Refusal(404, "unknown_model", unknown("model", model[:80], listed))
+            raise Refusal(404, "unknown_model", unknown("model", model, listed))
         _require("tenant", tenant, snapshot.tenants)
         owner = snapshot.tenants[tenant]
         if agent:
@@ -124,7 +124,7 @@ async def _last_attempt(services: Services, request_id: str) -> tuple[str, int |
 
 def _require(kind: str, name: str, known: Mapping[str, object] | list[str]) -> None:
     if name not in known:
-        raise Refusal(404, f"unknown_{kind}", unknown(kind, name[:80], known))
+        raise Refusal(404, f"unknown_{kind}", unknown(kind, name, known))
 
 
 class _Collector:

@@ -3,29 +3,45 @@
 import os
 from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
 
 from msgspec import Struct
 
 from gateway.policy.document import Document
+from gateway.policy.nodes import reading
 from gateway.policy.problems import SettingsError
-from gateway.policy.schema import AdminSettings, ServerSettings
+from gateway.policy.schema import ServerSettings
+
+T = TypeVar("T")
 
 
 class Access(Struct):
-    server: ServerSettings
+    data_dir: Path
+    port: int
     key: str | None  # the first admin's whose variables are set
+    postgres: str | None
 
 
-def read_access(path: Path) -> Access:
-    access = Access(ServerSettings(), None)
-    if not path.is_file():
-        return access
-    document = Document(path.read_bytes(), os.environ)
-    with suppress(SettingsError):
-        access.server.data_dir = document.read(str, "server", "data_dir")
-    with suppress(SettingsError):
-        access.server.port = document.read(int, "server", "port")
-    for name in document.names("admins"):
+def beside(config: Path, data_dir: str) -> Path:
+    """A relative `data_dir` is beside the settings file, so that starting from elsewhere finds the same ledger."""
+    return config.parent / Path(data_dir).expanduser()
+
+
+def read_access(config: Path) -> Access:
+    document, usual = Document(""), ServerSettings()
+    if config.is_file():
+        with reading(config) as text:
+            document = Document(text, os.environ)
+
+    def setting(default: T, shape: type[T], *path: str) -> T:
         with suppress(SettingsError):
-            access.key = access.key or document.read(AdminSettings, "admins", name).key
-    return access
+            return document.read(shape, *path)
+        return default
+
+    keys = (setting("", str, "admins", name, "key") for name in document.names("admins"))
+    return Access(
+        data_dir=beside(config, setting(usual.data_dir, str, "server", "data_dir")),
+        port=setting(usual.port, int, "server", "port"),
+        key=next(filter(None, keys), None),
+        postgres=setting("", str, "store", "postgres") or None,
+    )

@@ -213,32 +213,38 @@ def _agent(name: str, layer: Layer | None, accounts: tuple[Account, ...], can_pi
 
 def role_problems(snapshot: Snapshot) -> Iterator[SettingsError]:
     """Plans each written role under the layers that can meet, so that no cycle or unfit role waits for traffic."""
-    stacks: list[tuple[Layer, ...]] = [(snapshot.platform,)]
-    roles = {*BUILT_IN, *snapshot.platform.rules}
-    for tenant in snapshot.tenants.values():
-        wide = (tenant.layer, snapshot.platform)
-        agents = [agent.layer for agent in tenant.agents.values() if agent.layer and agent.layer.rules]
-        stacks += [wide, *((layer, *wide) for layer in (*tenant.stages.values(), *agents))]
-        inheriting = [layer for layer in agents if any(rule.inherits for rule in layer.rules.values())]
-        stacks += [(agent, stage, *wide) for agent in inheriting for stage in tenant.stages.values()]
-    for layers in stacks:
+    roles = set(BUILT_IN)
+    chosen = {role for layers in _stacks(snapshot) for role, rule in layers[0].rules.items() if rule.chooses}
+    for layers in _stacks(snapshot):
         roles.update(layers[0].rules)
         for role in layers[0].rules:
             try:
-                _check_role(snapshot, layers, role)
+                _check_role(snapshot, layers, role, chosen)
             except SettingsError as problem:
-                yield problem
+                yield problem.with_traceback(None)  # thousands may be kept, without their frames
     for kind, role in snapshot.request_classes.items():
         if role not in roles:
             yield SettingsError(("request_classes", kind), unknown("role", role, roles))
 
 
-def _check_role(snapshot: Snapshot, layers: tuple[Layer, ...], role: str) -> None:
+def _stacks(snapshot: Snapshot) -> Iterator[tuple[Layer, ...]]:
+    yield (snapshot.platform,)
+    for tenant in snapshot.tenants.values():
+        wide = (tenant.layer, snapshot.platform)
+        agents = [agent.layer for agent in tenant.agents.values() if agent.layer and agent.layer.rules]
+        stages = [stage for stage in tenant.stages.values() if stage.says_something]
+        yield wide
+        yield from ((layer, *wide) for layer in (*stages, *agents))
+        inheriting = [layer for layer in agents if any(rule.inherits for rule in layer.rules.values())]
+        yield from ((agent, stage, *wide) for agent in inheriting for stage in stages)
+
+
+def _check_role(snapshot: Snapshot, layers: tuple[Layer, ...], role: str, chosen: set[str]) -> None:
     path, rule = (*layers[0].path, "roles", role), layers[0].rules[role]
     plan = build_plan(snapshot, layers, role)
     if plan is None:
         # A wide layer may give only constraints or options to a role whose models narrower layers choose.
-        if role not in BUILT_IN and not rule.chooses and not _chosen_somewhere(snapshot, role):
+        if role not in BUILT_IN and role not in chosen:
             raise SettingsError(path, "has no models: give it `chain`, `fixed`, `auto` or `inherits`")
         return
     if not rule.pools and not rule.constraints.requires:
@@ -249,11 +255,3 @@ def _check_role(snapshot: Snapshot, layers: tuple[Layer, ...], role: str) -> Non
     if all(reasons.values()):
         listed = "; ".join(f"{name} {reason[1]}" for name, reason in reasons.items() if reason)
         raise SettingsError(path, f"no model meets what it requires: {listed}")
-
-
-def _chosen_somewhere(snapshot: Snapshot, role: str) -> bool:
-    return any(
-        layer is not None and role in layer.rules and layer.rules[role].chooses
-        for tenant in snapshot.tenants.values()
-        for layer in (tenant.layer, *tenant.stages.values(), *(agent.layer for agent in tenant.agents.values()))
-    )

@@ -13,6 +13,7 @@ from gateway.policy.schema import AutoSettings
 from gateway.policy.snapshot import Layer, Pool, Rule, Snapshot
 
 MAX_PLANS = 100_000
+MAX_INHERITANCE = 32
 SOURCES = ("pin", "agent", "stage", "tenant", "platform")  # narrowest first
 
 
@@ -196,6 +197,8 @@ def _parent(
     path = (*layer.path, "roles", via[-1], "inherits")
     if rule.inherits in via:
         raise SettingsError(path, f"roles inherit in a cycle: {' -> '.join((*via, rule.inherits))}")
+    if len(via) > MAX_INHERITANCE:
+        raise SettingsError(path, f"roles inherit through more than {MAX_INHERITANCE} others")
     if rule.inherits not in BUILT_IN and not any(rule.inherits in each.rules for each in layers):
         raise SettingsError(path, unknown("role", rule.inherits, {*BUILT_IN, *(n for x in layers for n in x.rules)}))
     return build_plan(snapshot, layers, rule.inherits, via)

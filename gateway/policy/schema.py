@@ -22,7 +22,7 @@ def doc(text: str) -> Meta:
     return Meta(description=text)
 
 
-class Section(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
+class Section(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True, gc=False):
     pass
 
 

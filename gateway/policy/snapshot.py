@@ -1,4 +1,7 @@
-"""The settings as traffic uses them. A call keeps the Snapshot that it started with."""
+"""The settings as traffic uses them. A call keeps the Snapshot that it started with.
+
+What there can be thousands of is kept from the collector, whose passes over them would stall traffic.
+"""
 
 from hashlib import sha256
 from typing import Any
@@ -17,7 +20,7 @@ def key_digest(key: str) -> str:
     return sha256(key.encode(errors="surrogatepass")).hexdigest()
 
 
-class Rule(Struct, frozen=True, eq=False):
+class Rule(Struct, frozen=True, eq=False, gc=False):
     """What one layer says of one role."""
 
     pools: tuple[Pool, ...] = ()
@@ -34,7 +37,7 @@ class Rule(Struct, frozen=True, eq=False):
         return bool(self.pools or self.inherits)
 
 
-class Layer(Struct, frozen=True, eq=False):
+class Layer(Struct, frozen=True, eq=False, gc=False):
     source: str  # agent, stage, tenant or platform
     rules: dict[str, Rule]
     constraints: Constraints
@@ -45,7 +48,7 @@ class Layer(Struct, frozen=True, eq=False):
         return bool(self.rules) or self.constraints is not UNCONSTRAINED
 
 
-class Agent(Struct, frozen=True, eq=False):
+class Agent(Struct, frozen=True, eq=False, gc=False):
     tenant: str
     name: str
     layer: Layer | None
@@ -55,7 +58,7 @@ class Agent(Struct, frozen=True, eq=False):
     hard_budget: bool
 
 
-class Tenant(Struct, frozen=True, eq=False):
+class Tenant(Struct, frozen=True, eq=False, gc=False):
     name: str
     layer: Layer
     stages: dict[str, Layer]

@@ -11,6 +11,7 @@ from gateway.control.policies.live import Policies
 from gateway.control.policies.saving import Author
 from gateway.core.failure import Refusal
 from gateway.core.jsontext import MALFORMED
+from gateway.policy.nodes import MAX_BYTES, MAX_VALUES
 from gateway.policy.problems import SettingsError, unknown
 from gateway.policy.snapshot import Admin, key_digest
 from gateway.proxy.admission import bearer
@@ -98,17 +99,23 @@ def admin_handler(services: Services, spec: Endpoint) -> Handler:
 def read_query(request: web.Request, shape: type[Struct]) -> Any:
     given = {name: value for name, value in request.query.items() if value}
     for name in given.keys() - set(shape.__struct_encode_fields__):
-        raise Refusal(400, "invalid_request", unknown("parameter", name[:80], shape.__struct_encode_fields__))
+        raise Refusal(400, "invalid_request", unknown("parameter", name, shape.__struct_encode_fields__))
     try:
         return msgspec.convert(given, shape, strict=False)
     except msgspec.ValidationError as error:
         raise Refusal(400, "invalid_request", f"The query is wrong: {error}.") from None
 
 
-async def read_body(request: web.Request, shape: Any) -> Any:
+async def read_body(request: web.Request, shape: Any, limit: int = MAX_BYTES) -> Any:
     try:
-        return msgspec.json.decode(await request.read() or b"{}", type=shape)
+        body = await request.clone(client_max_size=limit).read()
     except web.HTTPRequestEntityTooLarge:
-        raise Refusal(413, "request_too_large", f"The body is over {request.client_max_size >> 20} MiB.") from None
+        raise Refusal(413, "request_too_large", f"The body is over the limit of {limit:,} bytes.") from None
+    except web.RequestPayloadError:
+        raise Refusal(400, "invalid_request", "The body does not match its Content-Encoding.") from None
+    if sum(map(body.count, b",[{")) > MAX_VALUES:  # decoding cannot be interrupted, so it must be short
+        raise Refusal(413, "request_too_large", f"The body has over {MAX_VALUES:,} values.")
+    try:
+        return msgspec.json.decode(body or b"{}", type=shape)
     except MALFORMED as error:
-        raise Refusal(400, "invalid_request", f"The body is wrong: {error}.") from None
+        raise Refusal(400, "invalid_request", f"The body is wrong: {str(error)[:500]}.") from None

@@ -11,12 +11,14 @@ from gateway.proxy.services import Services
 from gateway.web.api import read_body
 from gateway.web.calls import Handler, error_response, json_response
 
+MAX_BYTES = 64 * 1024
+
 
 def outcomes_handler(services: Services) -> Handler:
     async def serve(request: web.Request) -> web.StreamResponse:
         try:
             agent = authenticate(request.headers, services.snapshot, is_open=services.is_open)
-            outcome = await read_body(request, Outcome)
+            outcome = await read_body(request, Outcome, MAX_BYTES)
             return json_response(await services.quality.report(agent.tenant, agent.name, outcome, time()))
         except Refusal as refusal:
             return error_response(request, refusal)

@@ -41,6 +41,7 @@ SAVED_AS = {
     "utf-16": GOOD.encode("utf-16"),
     "stray spaces": GOOD.replace("\n", "  \n").replace("10%", '"10 %"').replace("300ms", "300 ms"),
     "letter case": GOOD.replace("[tools]", "[Tools]").replace("writes: no", "Writes: FALSE").replace(": no}", ": NO}"),
+    "document marks": f"---\n{GOOD}---\n",
     "anchors": GOOD.replace("local: {base", "local: &l {base").replace("models:", "  twin: {<<: *l}\nmodels:"),
 }
 
@@ -96,6 +97,14 @@ MISTAKES = [
     ("roles:", "tenants: {t: {budget: {daily_usd: }}}\nroles:", "tenants.t.budget.daily_usd: has no value"),
     ("roles:", "tenants: {t: {regions: }}\nroles:", "tenants.t.regions: has no value"),
     ("roles:", "x: " + "[" * 100_000 + "\nroles:", "nesting depth"),
+    ('"${LOCAL_KEY}"', "$LOCAL_KEY", 'keys[0]: a variable is written "${NAME}"'),
+    ("${LOCAL_KEY}", "os.environ/LOCAL_KEY", 'keys[0]: a variable is written "${NAME}"'),
+    ("${LOCAL_KEY}", "${UNSET:-the-secret-key}", "and no default"),
+    ('"${LOCAL_KEY}"', "!ENV LOCAL_KEY", "line 2: providers.local.keys[0]: `!` starts a tag"),
+    ("4.10", "\u201c4.10\u201d", "line 6: models.small.id: is in curly quotes"),
+    ("roles:", 'server: {data_dir: "C:\\Users\\me"}\nroles:', "backslash in single quotes"),
+    ("roles:", "---\nroles:", "line 10: a second document"),
+    ("roles:", "roles:\n" + "".join(f"  r{n}: {{inherits: r{n + 1}}}\n" for n in range(2000)), "more than 32 others"),
 ]
 
 

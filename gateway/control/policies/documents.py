@@ -48,9 +48,9 @@ def policies_of(settings: Settings) -> dict[str, Policy]:
 def read(scope: str, written: Policy | str) -> Policy:
     """YAML text or data, held to the file's rules. `${NAME}` stays text, so it cannot read the environment."""
     try:
-        if isinstance(written, str) and all(line.lstrip()[:1] in ("", "#") for line in written.splitlines()):
-            raise SettingsError((), "the policy is empty. To remove all of it, write `{}`.")
         document = Document(written if isinstance(written, str) else dumps(written))
+        if document.root.is_null:
+            raise SettingsError((), "the policy is empty. To remove all of it, write `{}`.")
         if scope == PLATFORM:
             return _tidy(msgspec.to_builtins(document.read(PlatformPolicy)), ())
         tenant = document.read(TenantSettings)

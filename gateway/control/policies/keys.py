@@ -20,7 +20,7 @@ async def issue(policies: Policies, author: str, tenant: str, agent: str, label:
     async def decide(batch: Batch) -> IssuedKey:
         agents = existing(batch.base, tenant).get("agents", {})
         if agent not in agents:
-            raise Refusal(404, "unknown_agent", f"In tenant {tenant!r}: {unknown('agent', agent[:200], agents)}")
+            raise Refusal(404, "unknown_agent", f"In tenant {tenant!r}: {unknown('agent', agent, agents)}")
         if sum((key.tenant, key.agent) == (tenant, agent) for key in batch.base.keys.values()) >= MOST_KEYS:
             raise Refusal(409, "too_many_keys", f"This agent has {MOST_KEYS} keys. Revoke one first.")
         now = note(batch, author, tenant, "key.issued", f"{key_id} of agent {agent}", reason=label).time

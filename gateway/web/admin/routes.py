@@ -46,7 +46,7 @@ async def reset_health(context: Context, body: HealthReset) -> HealthReport:
     snapshot = services.snapshot
     known = context.policies.models_known_to(context.admin.tenant)
     if body.model is not None and body.model not in known:
-        raise Refusal(404, "unknown_model", unknown("model", body.model[:200], known))
+        raise Refusal(404, "unknown_model", unknown("model", body.model, known))
     if tenant is not None:
         existing(context.policies.stored, tenant)
         own = snapshot.tenants[tenant].keys if tenant in snapshot.tenants else {}

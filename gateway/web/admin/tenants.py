@@ -159,7 +159,7 @@ async def delete_agent(context: Context, name: str, agent: str, query: Why) -> S
 
     def edit(policy: Policy) -> Policy:
         if agent not in policy.get("agents", {}):
-            raise Refusal(404, "unknown_agent", unknown("agent", agent[:200], policy.get("agents", {})))
+            raise Refusal(404, "unknown_agent", unknown("agent", agent, policy.get("agents", {})))
         return documents.put(policy, ("agents", agent), None)
 
     return await _change(context, name, query, edit)

@@ -1,5 +1,7 @@
 """The versions of each scope's policy. Without `tenant` that is the platform's, or a confined admin's own."""
 
+import asyncio
+
 import yaml
 from aiohttp import web
 from msgspec import Struct, field
@@ -96,7 +98,7 @@ async def compare_versions(context: Context, query: Comparing) -> Comparison:
     new = context.policies.stored.number(scope) if query.new is None else query.new
     old = max(new - 1, 0) if query.old is None else query.old
     after = await _policy(context, scope, new)  # first, so that an error names the version that was asked for
-    return Comparison(old, new, documents.diff(await _policy(context, scope, old), after))
+    return Comparison(old, new, await asyncio.to_thread(documents.diff, await _policy(context, scope, old), after))
 
 
 @endpoint("GET", "/admin/versions/export")
@@ -104,7 +106,8 @@ async def export_version(context: Context, query: Exporting) -> web.Response:
     """A version, by default the newest, as YAML that can be imported."""
     scope = await _scope(context, query)
     version = context.policies.stored.number(scope) if query.version is None else query.version
-    text = yaml.dump(await _policy(context, scope, version) or {}, Dumper=yaml.CSafeDumper, sort_keys=False)
+    policy = await _policy(context, scope, version) or {}
+    text = await asyncio.to_thread(lambda: yaml.dump(policy, Dumper=yaml.CSafeDumper, sort_keys=False))
     headers = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
     heading = f"# Version {version} of the policy of {documents.title(scope)}\n"
     return web.Response(text=heading + text, content_type="application/yaml", headers=headers)
