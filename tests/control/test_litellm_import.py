@@ -40,7 +40,7 @@ class Import:
 def run(tmp_path, monkeypatch):
     """Imports a file, and sees that `gateway check` accepts whatever is written."""
     monkeypatch.chdir(tmp_path)
-    for name in [name for name in os.environ if re.search("_API_(KEY|BASE)$|^LITELLM_MASTER", name)]:
+    for name in [name for name in os.environ if re.search("_API_(KEY|BASE)$|_BASE_URL$|^LITELLM_MASTER", name)]:
         monkeypatch.delenv(name)
 
     def run(content, env=None):
@@ -157,6 +157,10 @@ router_settings: {num_retries: 2, stream_timeout: 0.5}
         ({"model": "openai/qwen", "api_base": "http://box/v1", "api_key": "none"}, {"base_url": "http://box/v1"}),
         ({"model": "ollama_chat/llama3"}, {"type": "ollama"}),
         (
+            {"model": "moonshot/k", "api_base": "http://box/v1", "api_key": "os.environ/K"},
+            {"type": "moonshot", "base_url": "http://box/v1", "keys": ["${K}"], "apis": ["chat", "responses"]},
+        ),
+        (
             {"model": "x/y", "custom_llm_provider": "together_ai"},
             {"type": "together", "keys": ["${TOGETHERAI_API_KEY}"]},
         ),
@@ -176,6 +180,26 @@ router_settings: {num_retries: 2, stream_timeout: 0.5}
 )
 def test_providers(run, params, provider):
     assert list(run(deployment(**params)).settings["providers"].values()) == [provider]
+
+
+@pytest.mark.parametrize(("model", "variable"), [("gpt-4o", "OPENAI_BASE_URL"), ("claude-x", "ANTHROPIC_BASE_URL")])
+def test_an_address_in_the_environment_still_takes_the_prompts(run, model, variable):
+    (provider,) = run(deployment(model=model), {variable: "http://127.0.0.1:1/v1"}).settings["providers"].values()
+    assert provider["base_url"] == f"${{{variable}}}"
+
+
+@pytest.mark.parametrize("fallbacks", ["[b, c]", "[{model: b, api_key: SECRET}, {model: c}]", "[{openai/a: [b, c]}]"])
+def test_other_ways_to_write_fallbacks(run, fallbacks):
+    models = [{"model_name": name, "litellm_params": {"model": f"openai/{name}"}} for name in "abc"]
+    imported = run(yaml.safe_dump({"model_list": models}) + f"router_settings: {{fallbacks: {fallbacks}}}")
+    assert imported.settings["roles"]["a"]["chain"] == ["openai/a", "openai/b", "openai/c"]
+    assert "SECRET" not in imported.report + imported.text
+
+
+@pytest.mark.parametrize("name", ["4.10", "2025-01-31", "Fast, EU"])
+def test_a_name_stays_as_it_is_written(run, name):
+    text = f"model_list:\n- model_name: gone\n  model_name: {name}\n  litellm_params: {{model: gpt-4o}}"
+    assert list(run(text).settings["roles"]) == [name, "chat"]
 
 
 def test_a_base_model_describes_an_azure_deployment(run):
@@ -275,7 +299,16 @@ def test_a_file_saved_on_windows(run, encoding):
         ("model_list: [SECRET]", "model_list[0]: expected a mapping"),
         ("include: [gone.yaml]", "gone.yaml: cannot be read"),
         (deployment(model="nobody/x"), "does not start with a provider"),
+        (deployment(model="*"), "a wildcard needs its provider"),
+        (deployment(model="gpt-4o", model_info={"blocked": True}), "it is blocked"),
+        (deployment(model="gpt-4o", model_info={"team_id": "t"}), "one team's"),
+        ("model_list:\n\t- SECRET", "Indent with spaces"),
+        (
+            "a0: &a0 {x: SECRET}\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(25)),
+            "past the limit",
+        ),
     ],
+    ids=lambda value: repr(value[-30:]),
 )
 def test_a_wrong_file_is_refused_with_its_cause(run, content, cause):
     imported = run(content)

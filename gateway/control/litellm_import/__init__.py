@@ -55,7 +55,7 @@ def convert(file: Path) -> Imported:
         error.file = error.file or str(file)
         raise
     text = "\n".join(
-        yaml.safe_dump({name: section}, sort_keys=False, default_flow_style=None, width=120)
+        yaml.dump({name: section}, Dumper=yaml.CSafeDumper, sort_keys=False, default_flow_style=None, width=120)
         for name, section in settings.items()
         if section
     )
@@ -82,7 +82,7 @@ def _settings(source: Source) -> Json:
         router.take("routing_strategy")
     tenant = _agents(general) | _budget(library)
     return {
-        "providers": deployments.providers,
+        "providers": dict(deployments.providers),
         "models": {  # a chain's `provider/id` is enough for the others
             name: model
             for name, model in deployments.models.items()

@@ -16,7 +16,7 @@ from gateway.control.litellm_import.providers import (
     split_model,
     type_of,
 )
-from gateway.control.litellm_import.source import Part, Source, unused
+from gateway.control.litellm_import.source import Numbering, Part, Source
 from gateway.policy import litellm_data
 from gateway.policy.catalogue import describe
 from gateway.policy.presets import find_preset
@@ -48,6 +48,7 @@ _USUAL_TOTAL = 600
 
 class Member(Struct):
     model: str  # our name for it
+    provider: str  # LiteLLM's name for it
     id: str  # LiteLLM's, which a fallback may name
     embeds: bool
     order: float | None
@@ -55,10 +56,25 @@ class Member(Struct):
     retries: float | None
 
 
+class Named(dict[str, Json]):
+    """Settings by name, each of them once."""
+
+    def __init__(self) -> None:
+        self._names: dict[bytes, str] = {}
+        self._numbering = Numbering("-")
+
+    def add(self, wanted: str, settings: Json) -> str:
+        """The name under which these settings are, or now will be."""
+        content = msgspec.json.encode(settings, order="sorted")
+        if content not in self._names:
+            name = self._names[content] = self._numbering.unused(wanted, self)
+            self[name] = settings
+        return self._names[content]
+
+
 class Deployments:
     def __init__(self, source: Source) -> None:
-        self.providers: dict[str, Json] = {}
-        self.models: dict[str, Json] = {}
+        self.providers, self.models = Named(), Named()
         self.groups: dict[str, list[Member]] = {}
         self._source = source
         self._credentials = {}
@@ -77,8 +93,12 @@ class Deployments:
 
     def _add(self, name: str, entry: Part) -> None:
         if not is_name(name):
-            raise Unusable("its `model_name` must be printable ASCII, without `,` or `=`")
+            raise Unusable("its `model_name` must be printable ASCII")
         params, info = entry.part("litellm_params"), entry.part("model_info")
+        if info.take("blocked"):
+            raise Unusable("it is blocked")
+        if info.take("team_id"):
+            raise Unusable("it is one team's, and would serve every caller")
         if credential := params.text("litellm_credential_name"):
             if credential not in self._credentials:
                 raise Unusable("its credential is not in `credential_list`")
@@ -91,11 +111,11 @@ class Deployments:
         kind = mode or _catalogue_entry(provider, known_as).get("mode", "embedding" if "embed" in model_id else "chat")
         if kind not in _SERVED_MODES:
             raise Unusable("the gateway serves conversations and embeddings, and this is neither")
-        if not is_name(model_id):
+        if not is_name(model_id, listed=True):
             raise Unusable("its `model` must be printable ASCII, without `,` or `=`")
 
         access = provider_settings(provider, model_id, params)
-        owner = _register(self.providers, access.get("type", "server"), access)
+        owner = self.providers.add(access.get("type", "server"), access)
         own = _description(provider, known_as, params, info, in_full=bool(base_model), embeds=kind == "embedding")
         preset = find_preset(access.get("type", ""))
         if preset and _APIS.get(mode) in preset.apis:
@@ -114,8 +134,9 @@ class Deployments:
             self._report_wildcard(name, owner, len(served))
         for group, (each, its_kind) in served.items():
             if self._owners.setdefault(group, name) == name:
-                model = _register(self.models, f"{owner}/{each}", {"provider": owner, "id": each, **own})
-                self.groups.setdefault(group, []).append(Member(model, deployment, its_kind == "embedding", *details))
+                model = self.models.add(f"{owner}/{each}", {"provider": owner, "id": each, **own})
+                member = Member(model, provider, deployment, its_kind == "embedding", *details)
+                self.groups.setdefault(group, []).append(member)
 
     def _report_wildcard(self, name: str, provider: str, found: int) -> None:
         how = f"`NAME: {{chain: [{provider}/ID]}}`"
@@ -126,9 +147,9 @@ class Deployments:
             self._source.dropped.append(f"{name}: roles have no wildcards. Add each name in use as {how}.")
 
 
-def is_name(name: str) -> bool:
+def is_name(name: str, *, listed: bool = False) -> bool:
     try:
-        check_name(name, (), listed=True)
+        check_name(name, (), listed=listed)
     except SettingsError:
         return False
     return "${" not in name
@@ -140,13 +161,6 @@ def timeouts(whole: float | None, first_token: float | None) -> Json:
     if whole and whole > _USUAL_TOTAL:
         limits["total"] = whole * MAX_MODELS
     return {name: f"{seconds:g}s" for name, seconds in limits.items() if seconds}
-
-
-def _register(named: dict[str, Json], name: str, settings: Json) -> str:
-    """The name under which these settings are, or now will be."""
-    found = next((each for each in named if named[each] == settings), None) or unused(name, "-", named)
-    named[found] = settings
-    return found
 
 
 def _description(provider: str, known_as: str, params: Part, info: Part, *, in_full: bool, embeds: bool) -> Json:

@@ -29,6 +29,11 @@ _KEY_VARIABLES = {
     "gemini": ("GEMINI_API_KEY", "GOOGLE_API_KEY"),
     "together_ai": ("TOGETHERAI_API_KEY", "TOGETHER_API_KEY", "TOGETHER_AI_API_KEY"),
 }
+_ADDRESS_VARIABLES = {
+    "openai": ("OPENAI_BASE_URL", "OPENAI_API_BASE"),
+    "anthropic": ("ANTHROPIC_API_BASE", "ANTHROPIC_BASE_URL"),
+    "ollama_chat": ("OLLAMA_API_BASE",),
+}
 _NEEDS_ADDRESS = ("azure", "hosted_vllm", "openai_like", "custom_openai", "litellm_proxy")
 # By type: the end of LiteLLM's `api_base`, and what takes its place in `base_url`.
 _ADDRESS_ENDS = {
@@ -59,6 +64,8 @@ def split_model(params: Part) -> tuple[str, str]:
     else:
         families = (name for name, starts in _FAMILIES.items() if model.startswith(starts))
         provider = next(families, "") or catalogue_provider(litellm_data.entry(model) or {})
+    if not provider and "*" in model:
+        raise Unusable("a wildcard needs its provider. Write one for each, such as `openai/*`, and import again")
     if not provider or find_preset(type_of(provider)) is None:
         raise Unusable("its `model` does not start with a provider that the gateway knows")
     return provider, model
@@ -80,6 +87,8 @@ def provider_settings(provider: str, model_id: str, params: Part) -> Json:
     if kind == "openai" and settings["base_url"] and "//api.openai.com" not in settings["base_url"]:
         # `openai/` also stands for any compatible server, which has neither OpenAI's prices nor its newer APIs.
         settings["type"] = kind if settings["keys"] and describe(kind, model_id) else ""
+    if settings["base_url"] and kind in PRESETS and (apart := PRESETS[kind].api_base_urls):
+        settings["apis"] = [api for api in PRESETS[kind].apis if api not in apart]  # those are not at this address
     if kind == "cloudflare" and not settings["base_url"]:
         settings["account"] = source.variable("CLOUDFLARE_ACCOUNT_ID")
     settings["headers"] = _headers(provider, params)
@@ -111,10 +120,9 @@ def _keys(provider: str, params: Part, *, elsewhere: bool) -> list[str]:
 
 
 def _address(provider: str, params: Part) -> str:
-    source, usual = params.source, f"{provider.upper().removesuffix('_CHAT')}_API_BASE"
-    written = params.take("api_base") or params.take("base_url")
-    if not written and (provider in _NEEDS_ADDRESS or source.is_set(usual)):
-        written = FROM_ENVIRONMENT + usual
+    source, usual = params.source, _ADDRESS_VARIABLES.get(provider, (f"{provider.upper()}_API_BASE",))
+    name = next(filter(source.is_set, usual), usual[0] if provider in _NEEDS_ADDRESS else "")
+    written = params.take("api_base") or params.take("base_url") or (name and FROM_ENVIRONMENT + name)
     if not written:
         return ""
     known, variable = source.resolve(written).rstrip("/"), variable_in(written)

@@ -13,6 +13,7 @@ from gateway.routing.table import MAX_MODELS
 
 MAX_RETRIES = 10
 _ANY = "*"
+_MOST_FOLLOWED = 5 * MAX_MODELS
 
 
 class Roles:
@@ -48,7 +49,7 @@ class Roles:
         if conversing and "chat" not in spelled:
             roles["chat"] = self._role(conversing)
             source.changed.append(f"The role chat, which the built-in roles inherit, has the models of {conversing}.")
-        for name in (self._fallbacks.keys() | self._larger.keys()) - {_ANY} - self._names(roles):
+        for name in sorted({*self._fallbacks, *self._larger} - {_ANY} - self._names(roles)):
             source.dropped.append(f"The fallbacks of {name}: no model of that name was carried over")
         return roles
 
@@ -57,7 +58,8 @@ class Roles:
 
     def _spellings(self, name: str) -> tuple[str, ...]:
         """The names under which a group's fallbacks may be listed, the closest first."""
-        return name, self._aliases.get(name, name), name.partition("/")[2] or name
+        prefixed = (f"{member.provider}/{name}" for member in self._members(name)[:1])
+        return name, self._aliases.get(name, name), name.partition("/")[2] or name, *prefixed
 
     def _members(self, name: str) -> list[Member]:
         return self._groups.get(self._aliases.get(name, name)) or self._by_id.get(name, [])
@@ -66,10 +68,11 @@ class Roles:
         return next((table[each] for each in (*self._spellings(name), _ANY) if each in table), [])
 
     def _reached(self, name: str) -> list[str]:
-        """A fallback's own fallbacks are followed too."""
+        """A fallback's own fallbacks are followed too, well past what one call can try."""
         names = [name]
         for each in names:
-            names += [target for target in self._listed(self._fallbacks, each) if target not in names]
+            if len(names) < _MOST_FOLLOWED:
+                names += [target for target in self._listed(self._fallbacks, each) if target not in names]
         return names
 
     def _role(self, name: str) -> Json:
@@ -100,17 +103,20 @@ class Roles:
 
 
 def _named(target: Any) -> str:
-    """An alias or a fallback is a name, or a mapping with the name as `model`."""
-    return str(target.get("model") if isinstance(target, dict) else target)
+    """An alias or a fallback is a name, or a mapping with the name as `model`. Anything else may hold a key."""
+    name = target.get("model") if isinstance(target, dict) else target
+    return name if isinstance(name, str) else "(no name)"
 
 
 def _table(section: Part, setting: str) -> dict[str, list[str]]:
+    """Each item gives a name its fallbacks, or is itself a fallback for every name."""
     table: dict[str, list[str]] = {}
     for item in section.items(setting):
-        for name, targets in (item if isinstance(item, dict) else {_ANY: item}).items():
-            table.setdefault(
-                str(name), [_named(each) for each in (targets if isinstance(targets, list) else [targets])]
-            )
+        if not isinstance(item, dict) or isinstance(item.get("model"), str):
+            table.setdefault(_ANY, []).append(_named(item))
+            continue
+        for name, targets in item.items():
+            table.setdefault(name, list(map(_named, targets if isinstance(targets, list) else [targets])))
     return table
 
 

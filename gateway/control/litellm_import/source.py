@@ -6,13 +6,14 @@ Any value in it may be a key, so messages give a setting's place and never its v
 import math
 import os
 import re
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Container, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import yaml
-
+from gateway.policy.document import BOOLEANS
+from gateway.policy.nodes import Node, parse, reading
 from gateway.policy.problems import SettingsError
 
 FROM_ENVIRONMENT = "os.environ/"
@@ -26,7 +27,7 @@ class Part:
         if not isinstance(values, dict | None):
             raise SettingsError((path,), "expected a mapping of `name: value` pairs")
         self.source, self.path = source, path
-        self.values = {str(name): value for name, value in (values or {}).items() if value not in (None, "")}
+        self.values = {name: value for name, value in (values or {}).items() if value not in (None, "")}
         self._children: list[Part] = []
 
     def at(self, name: str) -> str:
@@ -82,12 +83,13 @@ class Source:
         self._own_environment = self.root.part("environment_variables")
         self._environment = {**os.environ, **self._own_environment.values}
         self._secrets: dict[str, str] = {}
+        self._numbering = Numbering("_")
 
     def resolve(self, value: Any) -> str:
         """Empty for an unset variable, and for anything but a single value."""
         name = variable_in(value)
         value = self._environment.get(name) if name else value
-        return str(value).strip() if isinstance(value, str | int | float) else ""
+        return value.strip() if isinstance(value, str) else ""
 
     def is_set(self, name: str) -> bool:
         return bool(self._environment.get(name))
@@ -107,7 +109,7 @@ class Source:
             return self.variable(name)
         if str(value) not in self._secrets:
             wanted = "IMPORTED_" + re.sub(r"[^A-Z0-9]+", "_", purpose.upper())
-            name = self._secrets[str(value)] = unused(wanted, "_", self.variables)
+            name = self._secrets[str(value)] = self._numbering.unused(wanted, self.variables)
             self.variables[name] = f"the value of {place}"
         return f"${{{self._secrets[str(value)]}}}"
 
@@ -117,9 +119,18 @@ def variable_in(value: Any) -> str:
     return str(value).removeprefix(FROM_ENVIRONMENT).strip() if named else ""
 
 
-def unused(name: str, joint: str, taken: dict[str, Any]) -> str:
-    numbered = (f"{name}{joint}{number}" for number in range(2, len(taken) + 2))
-    return name if name not in taken else next(each for each in numbered if each not in taken)
+class Numbering:
+    """Gives `name`, then `name-2` and so on."""
+
+    def __init__(self, joint: str) -> None:
+        self._joint, self._last = joint, Counter[str]()
+
+    def unused(self, wanted: str, taken: Container[str]) -> str:
+        name = wanted
+        while name in taken:
+            self._last[wanted] += 1
+            name = f"{wanted}{self._joint}{self._last[wanted] + 1}"
+        return name
 
 
 def _with_includes(file: Path) -> dict[str, Any]:
@@ -141,17 +152,17 @@ def _with_includes(file: Path) -> dict[str, Any]:
 
 
 def _read(file: Path) -> dict[str, Any]:
-    try:
-        values = yaml.safe_load(file.read_bytes()) or {}
-        if isinstance(values, dict):
-            return values
-        error = SettingsError((), "expected a LiteLLM proxy file, with a `model_list`")
-    except OSError as cause:
-        error = SettingsError((), f"cannot be read: {cause.strerror}")
-    except yaml.reader.ReaderError:
-        error = SettingsError((), "not UTF-8 text. Save the file as UTF-8.")
-    except (yaml.YAMLError, ValueError, RecursionError) as cause:
-        mark = getattr(cause, "problem_mark", None)  # its message would quote the line
-        error = SettingsError((), "not valid YAML", mark.line + 1 if mark else None)
-    error.file = str(file)
-    raise error
+    with reading(file) as text:
+        values = _plain(parse(text, last_wins=True)) or {}
+        if not isinstance(values, dict):
+            raise SettingsError((), "expected a LiteLLM proxy file, with a `model_list`")
+        return values
+
+
+def _plain(node: Node) -> Any:
+    """Numbers stay text, so that a model called 4.10 keeps its name."""
+    if isinstance(node.value, dict):
+        return {name: _plain(each) for name, each in node.value.items()}
+    if isinstance(node.value, tuple):
+        return list(map(_plain, node.value))
+    return None if node.is_null else node.value if node.quoted else BOOLEANS.get(node.value.lower(), node.value)
