@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 import click
 
@@ -22,6 +23,18 @@ data_dir_option = click.option(
 
 class BadSettings(click.ClickException):
     exit_code = 2
+
+
+def yaml_text(file: BinaryIO) -> str:
+    """A file that the gateway is to read."""
+    from gateway.policy.nodes import MAX_BYTES
+
+    if len(content := file.read(MAX_BYTES + 1)) > MAX_BYTES:
+        raise BadSettings(f"{file.name}: larger than the limit of {MAX_BYTES >> 20} MiB")
+    try:
+        return content.decode("utf-8-sig")
+    except UnicodeError:
+        raise BadSettings(f"{file.name}: not UTF-8 text. Save the file as UTF-8.") from None
 
 
 @contextmanager

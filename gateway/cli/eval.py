@@ -1,23 +1,24 @@
 import time
-from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import click
 
 from gateway.cli._admin import AdminClient, admin_options, print_table, printable
-from gateway.cli._options import BadSettings
+from gateway.cli._options import BadSettings, yaml_text
 
 Run = dict[str, Any]
 
 
 @click.command("eval")
 @click.argument("models", nargs=-1)
-@click.option("--suite", type=click.Path(exists=True, dir_okay=False, path_type=Path), help="A YAML suite of your own.")
+@click.option("--suite", type=click.File("rb"), help="A YAML suite of your own.")
 @click.option("--tenant", help="The tenant that pays, and whose constraints apply.")
 @click.option("--agent", default="", help="Also obey this agent's constraints and budget.")
 @click.option("--role", default="", help="Also obey this role's constraints and timeouts.")
 @admin_options
-def command(admin: AdminClient, models: tuple[str, ...], suite: Path | None, tenant: str | None, **caller: str) -> None:
+def command(
+    admin: AdminClient, models: tuple[str, ...], suite: BinaryIO | None, tenant: str | None, **caller: str
+) -> None:
     """Run a suite of tasks on MODELS and compare them. With no model, list earlier runs.
 
     Exits with 1 unless every model passes every task.
@@ -35,17 +36,15 @@ def command(admin: AdminClient, models: tuple[str, ...], suite: Path | None, ten
         raise SystemExit(1)
 
 
-def _read(suite: Path) -> str:
+def _read(suite: BinaryIO) -> str:
     """Checked here as well as in the gateway, so that the message can name the file."""
     from gateway.control.suites import read_suite
     from gateway.policy.problems import SettingsError
 
     try:
-        read_suite(text := suite.read_text(encoding="utf-8-sig"))
-    except UnicodeError:
-        raise BadSettings(f"{suite}: not UTF-8 text. Save the file as UTF-8.") from None
+        read_suite(text := yaml_text(suite))
     except SettingsError as error:
-        error.file = str(suite)
+        error.file = suite.name
         raise BadSettings(str(error)) from None
     return text
 

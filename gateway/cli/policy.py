@@ -4,6 +4,7 @@ from typing import Any, BinaryIO
 import click
 
 from gateway.cli._admin import AdminClient, admin_options, print_table, printable, segment
+from gateway.cli._options import yaml_text
 
 tenant_option = click.option("--tenant", help="A tenant's policy. By default, the platform's (or your own tenant's).")
 reason_option = click.option("--reason", "-m", default="", help="Why, for the record.")
@@ -32,7 +33,7 @@ def command() -> None:
 def export(admin: AdminClient, version: int | None, tenant: str | None) -> None:
     """Print the policy in force, or VERSION, as YAML."""
     if admin.as_json:
-        admin.show(admin.call("GET", f"/versions/{version or 'current'}", tenant=tenant), print)
+        admin.show(admin.call("GET", f"/versions/{'current' if version is None else version}", tenant=tenant), print)
     else:
         click.echo(admin.send("GET", "/versions/export", tenant=tenant, version=version), nl=False)
 
@@ -69,13 +70,13 @@ def compare(admin: AdminClient, old: int | None, new: int | None, tenant: str | 
 @reason_option
 @admin_options
 def set_role(admin: AdminClient, role: str, settings: tuple[str, ...], **body: Any) -> None:
-    """Give ROLE a chain of models, or settings such as retries=2. Its other settings stay; NAME= removes one."""
+    """Give ROLE a chain of models, or settings such as canary.percent=20. The others stay; NAME= removes one."""
     import yaml
 
     try:
         pairs = (each.split("=", 1) for each in settings if "=" in each)
-        given = {name: yaml.load(value, yaml.BaseLoader) for name, value in pairs}
-    except yaml.YAMLError:
+        given = {name.strip().lower(): yaml.load(value, yaml.BaseLoader) for name, value in pairs}
+    except (yaml.YAMLError, RecursionError):
         raise click.UsageError("A value is not valid YAML. Write it like regions='[eu, us]'.") from None
     if chain := [each for each in settings if "=" not in each]:
         given["chain"] = chain
@@ -89,9 +90,10 @@ def set_role(admin: AdminClient, role: str, settings: tuple[str, ...], **body: A
         layer = layer.get(kind, {}).get(name, {}) if name else layer
     replaced = _CHOICES if any(given.get(name) for name in _CHOICES) else ()
     kept = {name: value for name, value in layer.get("roles", {}).get(role.lower(), {}).items() if name not in replaced}
-    merged = {name: value for name, value in (kept | given).items() if value is not None}
+    for name, value in given.items():
+        kept = _with(kept, name, value)
     base = current.get("version", current.get("number"))
-    _save(admin, "/versions/role", body | {"role": role, "settings": merged, "base": base})
+    _save(admin, "/versions/role", body | {"role": role, "settings": kept, "base": base})
 
 
 @command.command("clear")
@@ -120,10 +122,7 @@ def clear(admin: AdminClient, role: str | None, everything: bool, **body: Any) -
 @admin_options
 def import_policy(admin: AdminClient, file: BinaryIO, **body: Any) -> None:
     """Replace the policy with FILE, as `export` wrote it."""
-    try:
-        _save(admin, "/versions/import", body | {"policy": file.read().decode()})
-    except UnicodeDecodeError:
-        raise click.ClickException(f"{file.name} is not UTF-8 text.") from None
+    _save(admin, "/versions/import", body | {"policy": yaml_text(file)})
 
 
 @command.command("rollback")
@@ -173,6 +172,14 @@ def reject(admin: AdminClient, change: int, **body: Any) -> None:
 def audit(admin: AdminClient, **query: Any) -> None:
     """Show who changed what."""
     _list(admin, "/audit", query, "time", "author", "tenant", "action", "subject", "reason", "diff")
+
+
+def _with(section: Any, name: str, value: Any) -> dict[str, Any]:
+    """`name` may reach into a setting, as `timeouts.reply` does. None removes it."""
+    first, dot, rest = name.partition(".")
+    section = section if isinstance(section, dict) else {}
+    changed = section | {first: (_with(section.get(first), rest, value) or None) if dot else value}
+    return {key: each for key, each in changed.items() if each is not None}
 
 
 def _tenant_of(admin: AdminClient, layer: dict[str, Any]) -> Any:

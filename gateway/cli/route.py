@@ -2,7 +2,7 @@ from typing import Any
 
 import click
 
-from gateway.cli._admin import AdminClient, admin_options, print_table
+from gateway.cli._admin import AdminClient, admin_options, print_table, printable, segment
 from gateway.cli.health import print_health
 
 
@@ -15,6 +15,11 @@ from gateway.cli.health import print_health
 def command(admin: AdminClient, role: str | None, **caller: str | None) -> None:
     """Show where each role's calls would go now, and why."""
     policy = admin.call("GET", "/policy", **caller)
+    if stage := policy["stage"]:
+        stages = admin.call("GET", f"/tenants/{segment(policy['tenant'])}")["policy"].get("stages", {})
+        if stage not in stages:
+            note = f"Note: no stage {stage!r} is set for this tenant. Its stages: {', '.join(stages) or 'none'}."
+            click.echo(printable(note), err=True)
     if role is not None:
         if role.lower() not in policy["roles"]:
             raise click.ClickException(f"There is no role {role!r}. The roles are: {', '.join(policy['roles'])}.")

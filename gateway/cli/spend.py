@@ -50,7 +50,7 @@ def _print_report(report: dict[str, Any]) -> None:
         ]
         for row in rows
     )
-    print_table([*by, *(f">{name}" for name in _COUNTS | _COSTS)], cells, empty="No attempts were made then.")
+    print_table([*by, *(f">{name}" for name in _COUNTS | _COSTS)], cells, empty="No attempt was found.")
     if unpriced := total["unpriced_attempts"]:
         click.echo(f"Attempts on models with no price, whose cost is not in these sums: {unpriced:,}.")
     if report["truncated"]:

@@ -34,7 +34,7 @@ def _print_list(page: dict[str, Any]) -> None:
             )
             for each in page["data"]
         ),
-        empty="No requests yet.",
+        empty="No request was found.",
     )
 
 
@@ -62,13 +62,8 @@ def _print_trace(trace: dict[str, Any]) -> None:
         ("model", "key", "why", "outcome", ">status", ">ms", ">in", ">out", ">cost", "basis"),
         (
             (
-                *(
-                    each["model"],
-                    each["key"],
-                    each["reason"],
-                    f"{each['outcome']} {each['detail']}",
-                    each["status"] or "-",
-                ),
+                *(each["model"], each["key"], each["reason"]),
+                *(f"{each['outcome']} {each['detail']}", each["status"] or "-"),
                 *(f"{each['duration_ms']:.0f}", each["input_tokens"], each["output_tokens"]),
                 *(dollars(each["cost_nano_usd"]), each["basis"]),
             )

@@ -40,6 +40,7 @@ def run(gateway, line):
         ("keys revoke ''", "is empty"),
         ("keys create bot", "In tenant 'default'"),
         ("policy diff 1 9", "no version 9"),
+        ("policy export 0 --json", "no version 0"),
         ("probe big --window-tokens 0", "x>=256"),
     ],
 )
@@ -56,6 +57,17 @@ def test_a_name_may_hold_a_slash(gateway):
 def test_a_stage_with_no_tenant_is_the_default_tenants(gateway):
     assert "stages.review" in run(gateway, "policy set chat big --stage review").output
     assert "stages.review" in run(gateway, "policy clear chat --stage review").output
+
+
+def test_a_stage_that_nothing_sets_is_pointed_out(gateway):
+    assert "no stage 'reviw' is set" in run(gateway, "route --stage reviw").output
+
+
+def test_a_setting_is_named_in_any_case_and_in_part(gateway):
+    run(gateway, "policy set draft big retries=2 'timeouts={{reply: 5s, idle: 6s}}'")
+    run(gateway, "policy set draft Retries= timeouts.reply=7s")
+    role = gateway.admin("/versions/current").json["policy"]["roles"]["draft"]
+    assert role == {"chain": ["big"], "timeouts": {"reply": 7, "idle": 6}}
 
 
 def test_no_eval_starts_if_one_model_is_unknown(gateway):
