@@ -1,13 +1,12 @@
 """Which tenant, model and key each id of a provider's was issued to."""
 
-from contextlib import suppress
 from pathlib import Path
 from time import time
 
 import msgspec
 from msgspec import Struct
 
-from gateway.records.bindings import BindingLog
+from gateway.records.rolling import RollingLog
 from gateway.state import State
 from gateway.state.memory import MemoryTable
 
@@ -33,7 +32,6 @@ class _Line(Struct, array_like=True, gc=False):
 
 _encode = msgspec.json.Encoder().encode
 _binding = msgspec.json.Decoder(Binding).decode
-_line = msgspec.json.Decoder(_Line).decode
 
 
 class Bindings:
@@ -42,13 +40,11 @@ class Bindings:
     def __init__(self, state: State, data_dir: Path | None) -> None:
         self._known = MemoryTable(SECONDS, MAX_BYTES)
         self._shared = None if data_dir else state.table("bindings", ttl=SECONDS, max_bytes=MAX_BYTES)
-        self._log = BindingLog(data_dir) if data_dir else None
-        for text in self._log.lines() if self._log else ():
-            with suppress(msgspec.DecodeError):
-                line = _line(text)
-                encoded, left = _encode(line.binding), line.issued + SECONDS - time()
-                for name in line.filed:
-                    self._known.put_soon(name, encoded, left)
+        self._log = RollingLog(data_dir / "bindings.log", _Line) if data_dir else None
+        for line in self._log or ():
+            encoded, left = _encode(line.binding), line.issued + SECONDS - time()
+            for name in line.filed:
+                self._known.put_soon(name, encoded, left)
 
     async def get(self, name: str, *, expected: bool) -> Binding | None:
         """Redis is asked only once about a name that is not `expected`, as a history repeats its ids on every call."""
@@ -65,7 +61,7 @@ class Bindings:
             if self._shared:
                 self._shared.put_soon(name, encoded)
         if self._log:
-            self._log.append(_encode(_Line(int(time()), binding, names)))
+            self._log.append(_Line(int(time()), binding, names))
 
 
 def filed(tenant: str, provider_id: str) -> str:

@@ -6,16 +6,17 @@ from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
 from time import perf_counter, time
+from typing import NamedTuple
 
 import msgspec
 from msgspec import Struct
 
 from gateway.core.failure import Refusal
 from gateway.proxy.exchange import Caller, Exchange, Outgoing
-from gateway.records.bindings import BindingLog
+from gateway.records.rolling import RollingLog
 from gateway.state import State
 from gateway.state.memory import MemoryTable
-from gateway.wire.body import LARGE
+from gateway.wire.outline import LARGE
 
 KEPT_SECONDS = 24 * 3600
 CLAIM_SECONDS = 10.0  # renewed while the call runs, so that a dead node's claim lapses
@@ -33,10 +34,15 @@ class Claim(Struct, array_like=True):
     answered_by: str = ""  # a request's id, once there is an answer
 
 
+class _Line(NamedTuple):
+    answered: int
+    slot: str
+    claim: Claim
+
+
 _encode = msgspec.msgpack.Encoder().encode
 _decode_claim = msgspec.msgpack.Decoder(Claim).decode
 _decode_reply = msgspec.msgpack.Decoder(Outgoing).decode
-_decode_line = msgspec.json.Decoder(tuple[int, str, Claim]).decode
 _canonical = msgspec.json.Encoder(order="sorted").encode
 
 
@@ -74,7 +80,7 @@ class Replays:
         self._claims = state.table("claims", ttl=KEPT_SECONDS, max_bytes=MAX_CLAIM_BYTES)
         self._replies = state.table("replies", ttl=KEPT_SECONDS, max_bytes=MAX_BYTES)
         self._tending: set[asyncio.Task[None]] = set()
-        self._log = BindingLog(data_dir, "claims") if data_dir else None
+        self._log = RollingLog(data_dir / "claims.log", _Line) if data_dir else None
         if self._log:
             self._claims = _remembered(self._log)
 
@@ -158,16 +164,14 @@ class Replays:
         except Refusal:
             return False
         if self._log:
-            self._log.append(msgspec.json.encode((int(time()), slot, claim)))
+            self._log.append(_Line(int(time()), slot, claim))
         return True
 
 
-def _remembered(log: BindingLog) -> MemoryTable:
+def _remembered(log: RollingLog[_Line]) -> MemoryTable:
     claims = MemoryTable(KEPT_SECONDS, MAX_CLAIM_BYTES)
-    for line in log.lines():
-        with suppress(msgspec.DecodeError):
-            answered, slot, claim = _decode_line(line)
-            claims.put_soon(slot, _encode(claim), answered + KEPT_SECONDS - time())
+    for answered, slot, claim in log:
+        claims.put_soon(slot, _encode(claim), answered + KEPT_SECONDS - time())
     return claims
 
 

@@ -13,6 +13,7 @@ from functools import partial
 import structlog
 
 from gateway.core.failure import Refusal
+from gateway.records.background import repeat, stop
 from gateway.records.balances import Owner, charged_by, open_credit, read_balances
 from gateway.records.database import Database, unavailable
 from gateway.records.ledger import Ledger
@@ -63,12 +64,11 @@ class Tabs:
 
     def start(self) -> None:
         self._counters.join(self._ledger.writer)
-        self._tasks = [asyncio.create_task(self._load_wanted()), asyncio.create_task(self._catch_up())]
+        jobs = self._load_wanted(), repeat(self._catch_up, CATCH_UP_EVERY, first=0)
+        self._tasks = [asyncio.create_task(job) for job in jobs]
 
     async def close(self) -> None:
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await stop(self._tasks)
 
     def get(self, tenant: str, agent: str, now: float) -> Tab:
         return self._tabs.get((tenant, agent, now // DAY)) or self._open((tenant, agent), now // DAY)
@@ -156,11 +156,8 @@ class Tabs:
     async def _catch_up(self) -> None:
         """Counts what a dead process's journal has added to the ledger, and only then lets go of its holds."""
         adopted = self._ledger.adopted
-        while True:
-            with suppress(Refusal):
-                while adopted:
-                    if self._counters.shared or self._tabs:
-                        owners = await self._db.read(partial(charged_by, writer=adopted[0]))
-                        await self.read([self.get(*owner, time.time()) for owner in owners], urgent=False)
-                    self._counters.evict(adopted.popleft())
-            await asyncio.sleep(CATCH_UP_EVERY)
+        while adopted:
+            if self._counters.shared or self._tabs:
+                owners = await self._db.read(partial(charged_by, writer=adopted[0]))
+                await self.read([self.get(*owner, time.time()) for owner in owners], urgent=False)
+            self._counters.evict(adopted.popleft())

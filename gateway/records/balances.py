@@ -12,7 +12,7 @@ from gateway.core.money import usd_text
 from gateway.records import bulk, schema
 from gateway.records.codec import storable
 from gateway.records.periods import ALL_TIME, Periods
-from gateway.records.policies import Batch, Entry, Stored, audit, commit
+from gateway.records.policies import Entry, add_entry
 
 Owner = tuple[str, str]  # a tenant and its agent, or "" for the whole tenant
 
@@ -65,10 +65,7 @@ def add_top_up(connection: Connection, owner: Owner, id: str, amount: int, autho
         entry = Entry(
             id=0, time=now, author=author, tenant=tenant, action="credit.topped_up", subject=subject, reason=reason
         )
-        while True:  # until no other process has written first
-            entry.id = (connection.scalar(select(func.max(audit.c.id))) or 0) + 1
-            if commit(Batch(Stored(entry.id - 1), [entry]), connection):
-                break
+        add_entry(entry, connection)
     return int(stands)
 
 

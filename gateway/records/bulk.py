@@ -4,7 +4,7 @@ SQLAlchemy's work per row, and `executemany` handing the GIL back and forth for 
 of a request.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 from itertools import chain
 from typing import Any
@@ -34,12 +34,25 @@ def insert_missing(connection: Connection, table: Table, rows: Sequence[Row]) ->
     return missing
 
 
-def add(connection: Connection, table: Table, sums: Mapping[Row, Sequence[float]]) -> None:
-    """Adds to the counts under each primary key: in order, so that two nodes cannot deadlock."""
-    rows = [(*key, *[int(n) if 0 <= n < _LARGEST else _LARGEST * (n > 0) for n in sums[key]]) for key in sorted(sums)]
-    keys = ",".join(table.primary_key.columns.keys())
-    added = ",".join(f"{c.name}={table.name}.{c.name}+excluded.{c.name}" for c in table.columns if not c.primary_key)
-    _execute(connection, table, rows, f"ON CONFLICT ({keys}) DO UPDATE SET {added}")
+def replace(connection: Connection, table: Table, rows: Sequence[Row]) -> None:
+    """Inserts them, in place of any that have their keys."""
+    _execute(connection, table, rows, _on_conflict(table, "excluded.{column}"))
+
+
+def add(connection: Connection, table: Table, rows: Sequence[Row]) -> None:
+    """Adds the counts that follow each row's key: in order, so that two nodes cannot deadlock."""
+    keys = len(table.primary_key)
+    counts = {n for row in rows for n in row[keys:]}
+    if not all(type(n) is int and 0 <= n < _LARGEST for n in counts):
+        rows = [(*row[:keys], *(int(min(max(n, 0), _LARGEST)) for n in row[keys:])) for row in rows]
+    _execute(connection, table, sorted(rows), _on_conflict(table, "{table}.{column}+excluded.{column}"))
+
+
+@cache
+def _on_conflict(table: Table, value: str) -> str:
+    others = [column.name for column in table.columns if not column.primary_key]
+    changes = ",".join(f"{name}={value.format(table=table.name, column=name)}" for name in others)
+    return f"ON CONFLICT ({','.join(table.primary_key.columns.keys())}) DO UPDATE SET {changes}"
 
 
 def _chunks(rows: Sequence[Any]) -> Iterator[Sequence[Any]]:

@@ -1,41 +1,82 @@
 """Attempts and traces as stored: a JSON array of their fields. So a new field goes last, and has a default."""
 
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import Annotated, Any
 
 import msgspec
+import structlog
 from msgspec.structs import astuple
 
-from gateway.core.records import Attempt, Trace
+from gateway.core.jsontext import MALFORMED, dumps
+from gateway.core.records import Attempt, Trace, new_request_id
+
+log = structlog.get_logger()
 
 LONGEST_TEXT = 256
 _LONGEST_LIST = 64
 _ORDINARY_BYTES = 1024
+_BACKSLASH = ord("\\")
+_LAST_SECOND = 2**35  # an id has room for the times before it
+_RANDOM_DIGITS = 14  # at the end of a request's id
+_Count: Any = int | float
 
-_encode = msgspec.json.Encoder().encode
-_decode = msgspec.json.Decoder().decode
+
+class _StoredAttempt(Attempt, array_like=True):
+    """Checks only what is filed or summed: an odd value in some lesser field must not cost the ledger a row."""
+
+    started: Annotated[float, msgspec.Meta(ge=0, lt=_LAST_SECOND)]
+    input_tokens: _Count = 0
+    cached_tokens: _Count = 0
+    cache_write_tokens: _Count = 0
+    output_tokens: _Count = 0
+    reasoning_tokens: _Count = 0
+    cost: _Count = 0
+    detail: Any = ""
+    status: Any = 0
+    version: Any = ""
+    first_token_ms: Any = None
+    duration_ms: Any = 0.0
 
 
 class _StoredTrace(Trace, array_like=True):
     pass
 
 
+decode_attempt = msgspec.json.Decoder(_StoredAttempt).decode
 decode_trace = msgspec.json.Decoder(_StoredTrace).decode
 
 
 def encode(record: Attempt | Trace) -> bytes:
     fields = astuple(record)
     try:
-        body = _encode(fields)
+        body = dumps(fields)
         if len(body) <= _ORDINARY_BYTES:
             return body
     except UnicodeEncodeError:
         pass
-    return _encode(_tamed(msgspec.to_builtins(fields)))
+    return dumps(_tamed(msgspec.to_builtins(fields)))
 
 
-def decode_attempt(body: bytes) -> Attempt:
-    """Types are not checked: an odd value in some lesser field must not cost the ledger a row."""
-    return Attempt(*_decode(body))
+def whole_attempts(bodies: Iterable[bytes]) -> Iterator[tuple[Attempt, bytes]]:
+    """Each with its body. One that is torn or damaged is passed over, as it must not hold up the rest."""
+    damaged = 0
+    for body in bodies:
+        try:
+            a = decode_attempt(body)
+        except MALFORMED:
+            damaged += 1
+            continue
+        if _BACKSLASH in body:
+            names = a.id, a.tenant, a.agent, a.role, a.model, a.outcome
+            a.id, a.tenant, a.agent, a.role, a.model, a.outcome = map(storable, names)
+        yield a, body
+    if damaged:
+        log.warning("journal_lines_damaged", lines=damaged)
+
+
+def first_id(seconds: float) -> str:
+    """Sorts before the id of every request that started at this time or later, and of its attempts."""
+    return new_request_id(min(max(seconds, 0), _LAST_SECOND))[:-_RANDOM_DIGITS]
 
 
 def storable(text: str) -> str:

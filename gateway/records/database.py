@@ -21,10 +21,16 @@ log = structlog.get_logger()
 
 SQLITE_FILE = "gateway.db"
 PATIENCE = 30.0  # seconds for one transaction, its time in the queue included
+FROZEN_AFTER = 10.0  # PostgreSQL ends a transaction whose node is silent for this long, as its locks stop the others
 
-# Threads for each kind of work. They are kept apart so that reports never stand in the way of money.
-_LANES = {"write": 1, "read": 4, "urgent": 1}
+# Threads for each kind of work. They are kept apart so that reports never stand in the way of calls.
+_LANES = {"write": 1, "urgent": 1, "read": 2, "report": 3}
 _PRAGMAS = ("page_size=8192", "journal_mode=WAL", "synchronous=NORMAL", "journal_size_limit=67108864")
+# So that the roll-ups of many agents stay in memory between batches, and are copied from the log less often.
+_WRITER_PRAGMAS = ("cache_size=-8192", "temp_store=MEMORY", "wal_autocheckpoint=4096")
+_TIME_LIMITS = (
+    "SELECT set_config('statement_timeout', %s, true), set_config('idle_in_transaction_session_timeout', %s, true)"
+)
 # A server that has gone silent is given up on in seconds. The URL may say otherwise.
 _LIBPQ = {"connect_timeout": "3", "tcp_user_timeout": "10000", "keepalives_idle": "5", "keepalives_interval": "2"}
 
@@ -32,7 +38,11 @@ _LIBPQ = {"connect_timeout": "3", "tcp_user_timeout": "10000", "keepalives_idle"
 class Database:
     def __init__(self, data_dir: Path, postgres: str | None) -> None:
         self._file = None if postgres else data_dir / SQLITE_FILE
-        self._engine = _postgres_engine(postgres) if postgres else _sqlite_engine(data_dir / SQLITE_FILE)
+        if postgres:
+            self._reader = self._writer = _postgres_engine(postgres)
+        else:
+            self._reader = _sqlite_engine(data_dir / SQLITE_FILE, _PRAGMAS)
+            self._writer = _sqlite_engine(data_dir / SQLITE_FILE, _PRAGMAS + _WRITER_PRAGMAS)
         self._lanes = {lane: ThreadPoolExecutor(size, f"records-{lane}") for lane, size in _LANES.items()}
         self._fault = ""
 
@@ -51,6 +61,10 @@ class Database:
         """`urgent` is for small reads that a call is waiting on."""
         return await self._run("urgent" if urgent else "read", work)
 
+    async def report(self, work: Callable[[Connection], T]) -> T:
+        """For a read that may take seconds."""
+        return await self._run("report", work)
+
     async def write(self, work: Callable[[Connection], T]) -> T:
         """After a Refusal or a cancellation, the transaction may still have been committed."""
         return await self._run("write", work)
@@ -58,7 +72,8 @@ class Database:
     async def close(self) -> None:
         for lane in self._lanes.values():
             lane.shutdown(wait=False, cancel_futures=True)
-        await asyncio.to_thread(self._engine.dispose)
+        for engine in (self._reader, self._writer):
+            await asyncio.to_thread(engine.dispose)
 
     async def _run(self, lane: str, work: Callable[[Connection], T]) -> T:
         done = asyncio.get_running_loop().run_in_executor(self._lanes[lane], self._transact, work, lane == "write")
@@ -69,13 +84,16 @@ class Database:
             raise unavailable() from error
 
     def _transact(self, work: Callable[[Connection], T], writes: bool) -> T:
-        driver: Any = self._engine.dialect.loaded_dbapi
+        engine = self._writer if writes else self._reader
+        driver: Any = engine.dialect.loaded_dbapi
         away = (driver.OperationalError, driver.InterfaceError, driver.InternalError)
         try:
-            with self._engine.begin() as connection:
+            with engine.begin() as connection:
                 if self._file:
                     # A transaction that asks for the write lock only after reading fails instead of waiting for it.
                     connection.exec_driver_sql("BEGIN IMMEDIATE" if writes else "BEGIN")
+                else:
+                    connection.exec_driver_sql(_TIME_LIMITS, (f"{PATIENCE}s", f"{FROZEN_AFTER}s"))
                 result = work(connection)
         except (exc.DBAPIError, *away) as error:
             if not isinstance(getattr(error, "orig", error), away):
@@ -112,17 +130,18 @@ def _cause(error: BaseException) -> str:
     return str(getattr(error, "orig", error)).partition("\n")[0]
 
 
-def _sqlite_engine(file: Path) -> Engine:
+def _sqlite_engine(file: Path, pragmas: tuple[str, ...]) -> Engine:
     engine = create_engine(
         URL.create("sqlite", database=str(file)),
         connect_args={"isolation_level": None, "timeout": 10},
         pool_size=sum(_LANES.values()),
+        pool_use_lifo=True,  # each connection has a cache of its own
         hide_parameters=True,
     )
 
     @event.listens_for(engine, "connect")
     def configure(connection: sqlite3.Connection, _: object) -> None:
-        for pragma in _PRAGMAS:
+        for pragma in pragmas:
             connection.execute(f"PRAGMA {pragma}")
 
     return engine

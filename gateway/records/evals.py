@@ -3,38 +3,21 @@
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from sqlalchemy import Column, Connection, LargeBinary, Table, select
+from sqlalchemy import Column, Connection, Table, select
 
+from gateway.records import bulk
 from gateway.records.codec import storable
-from gateway.records.schema import Name, metadata
+from gateway.records.schema import Name, body, keys, metadata, names
 
+# An eval's id sorts by time.
 evals = Table(
-    "evals",
-    metadata,
-    Column("id", Name, primary_key=True),  # sorts by time
-    Column("scope", Name, nullable=False),
-    Column("model", Name, nullable=False, index=True),
-    Column("body", LargeBinary, nullable=False),
+    "evals", metadata, *keys("id"), *names("scope"), Column("model", Name, nullable=False, index=True), body()
 )
-
-probes = Table(
-    "probes",
-    metadata,
-    Column("model", Name, primary_key=True),
-    Column("capability", Name, primary_key=True),
-    Column("body", LargeBinary, nullable=False),
-)
+probes = Table("probes", metadata, *keys("model", "capability"), body())
 
 
 def save(table: Table, row: dict[str, Any], connection: Connection) -> None:
-    """Inserts the row, or replaces its body."""
-    # Imported here because the dialect that is not in use would slow every start.
-    if connection.dialect.name == "postgresql":
-        from sqlalchemy.dialects.postgresql import insert
-    else:
-        from sqlalchemy.dialects.sqlite import insert  # type: ignore[assignment]
-    statement = insert(table).values(row)
-    connection.execute(statement.on_conflict_do_update(index_elements=table.primary_key, set_={"body": row["body"]}))
+    bulk.replace(connection, table, [tuple(row[column.name] for column in table.columns)])
 
 
 def runs(

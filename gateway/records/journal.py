@@ -12,9 +12,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from msgspec import DecodeError, Struct
+from msgspec import Struct
 
-from gateway.records.codec import decode_attempt
+from gateway.records.codec import whole_attempts
 
 SEGMENT_BYTES = 4 << 20
 BATCH_BYTES = 512 << 10
@@ -25,7 +25,6 @@ class Segment(Struct):
     path: Path
     size: int = 0
     shipped: int = 0
-    torn: bool = False
 
 
 class Journal:
@@ -75,7 +74,7 @@ class Journal:
         os.close(self._file)
         self._file = -1  # a late line must fail, not land in whatever file is given that number next
         if not self._in_flight and all(segment.shipped == segment.size for segment in self.segments):
-            _remove(self._directory)
+            shutil.rmtree(self._directory, ignore_errors=True)
         os.close(self._lock)
 
     def _append(self, line: bytes) -> bool:
@@ -85,10 +84,7 @@ class Journal:
         except OSError:
             return False
         segment.size += written
-        if written < len(line):
-            segment.torn = True
-            return False
-        return True
+        return written == len(line)
 
     def _new_segment(self) -> int:
         """It opens with the attempts in flight, so that a long stream keeps no old segment alive."""
@@ -108,10 +104,9 @@ class Journal:
 
 
 def read_ended(segment: Segment, until: int) -> tuple[list[bytes], int]:
-    """The next batch of ended attempts that is not yet shipped, and the offset after it."""
+    """The next batch of ended attempts that is not yet shipped, torn ones too, and the offset after it."""
     lines, offset = _read_lines(segment.path, segment.shipped, until)
-    bodies = [line[1:] for line in lines if line[:1] == b"="]
-    return [body for body in bodies if _attempt_id(body)] if segment.torn else bodies, offset
+    return _bodies(lines, _ENDED), offset
 
 
 class DeadJournal:
@@ -128,19 +123,15 @@ class DeadJournal:
             offset, size = 0, path.stat().st_size
             while offset < size:
                 lines, offset = _read_lines(path, offset, size)
-                ended = []
-                for line in lines:
-                    if attempt_id := _attempt_id(body := line[1:]):
-                        if line[:1] == b"=":
-                            ended.append(body)
-                            orphans.pop(attempt_id, None)
-                        else:
-                            orphans[attempt_id] = body
-                yield ended
+                orphans |= {attempt.id: body for attempt, body in whole_attempts(_bodies(lines, _BEGUN))}
+                ended = {attempt.id: body for attempt, body in whole_attempts(_bodies(lines, _ENDED))}
+                for attempt_id in ended:
+                    orphans.pop(attempt_id, None)
+                yield list(ended.values())
         yield list(orphans.values())
 
     def remove(self) -> None:
-        _remove(self._directory)
+        shutil.rmtree(self._directory, ignore_errors=True)
 
     def close(self) -> None:
         os.close(self._lock)
@@ -156,10 +147,6 @@ def _lock(directory: Path) -> int:
     return lock
 
 
-def _remove(directory: Path) -> None:
-    shutil.rmtree(directory, ignore_errors=True)
-
-
 def _read_lines(path: Path, start: int, until: int) -> tuple[list[bytes], int]:
     with path.open("rb") as file:
         file.seek(start)
@@ -168,12 +155,9 @@ def _read_lines(path: Path, start: int, until: int) -> tuple[list[bytes], int]:
         return [], until
     if start + len(text) < until and (cut := text.rfind(b"\n")) > 0:
         text = text[:cut]
-    return text.split(b"\n"), start + len(text)
+    return text.replace(b"\0", b"\n").split(b"\n"), start + len(text)  # a power cut can leave zeros
 
 
-def _attempt_id(body: bytes) -> str | None:
-    """None for a torn line."""
-    try:
-        return decode_attempt(body).id
-    except (DecodeError, UnicodeDecodeError, TypeError):
-        return None
+def _bodies(lines: list[bytes], kind: bytes) -> list[bytes]:
+    mark = kind[-1]
+    return [line[1:] for line in lines if line and line[0] == mark]

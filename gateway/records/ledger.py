@@ -8,8 +8,7 @@ import asyncio
 import secrets
 import time
 from collections import deque
-from collections.abc import Awaitable, Callable
-from contextlib import closing, suppress
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 
@@ -18,6 +17,7 @@ from sqlalchemy import Connection
 
 from gateway.core.failure import Refusal
 from gateway.core.records import Attempt, Trace
+from gateway.records.background import repeat, stop
 from gateway.records.codec import encode
 from gateway.records.database import Database
 from gateway.records.journal import DeadJournal, Journal, Segment, read_ended
@@ -36,7 +36,7 @@ _TRACES_AT_ONCE = 2000
 class Ledger:
     def __init__(self, db: Database, data_dir: Path, trace_retention: float) -> None:
         self.writer = secrets.token_hex(6)  # names this process's journal, and its share of every total
-        self.trace_retention = trace_retention
+        self._trace_retention = trace_retention
         self.dropped_traces = 0
         self.writable = False
         self.adopted: deque[str] = deque(maxlen=1000)  # dead writers, for budgets to catch up with
@@ -45,7 +45,7 @@ class Ledger:
         self._unwritten: dict[str, bytes] = {}  # ends that the disk refused; no attempt begins while there are any
         self._traces: list[Trace] = []
         self._behind_since: float | None = None
-        self._in_doubt = False  # the last write failed, or seemed to
+        self._in_doubt = False  # the database may have some of what is to be shipped
         self._shipping = asyncio.Lock()
         self._tasks: list[asyncio.Task[None]] = []
 
@@ -57,11 +57,9 @@ class Ledger:
             raise Refusal(503, "ledger_unavailable", f"Cannot write to {self._root}: {error.strerror}.") from error
         self.writable = True
         await self._adopt()
-        self._tasks = [
-            asyncio.create_task(_repeat(self.flush, lambda: SHIP_EVERY)),
-            asyncio.create_task(_repeat(self._adopt, lambda: ADOPT_EVERY)),
-            asyncio.create_task(_repeat(self._expire, lambda: min(max(self.trace_retention / 2, 1), EXPIRE_EVERY))),
-        ]
+        expire_every = min(max(self._trace_retention / 2, 1), EXPIRE_EVERY)
+        jobs = (self.flush, SHIP_EVERY), (self._adopt, ADOPT_EVERY), (self._expire, expire_every)
+        self._tasks = [asyncio.create_task(repeat(job, pause, first=SHIP_EVERY)) for job, pause in jobs]
 
     @property
     def lag(self) -> float:
@@ -93,6 +91,7 @@ class Ledger:
         async with self._shipping:
             again, self._in_doubt = self._in_doubt, True
             traces = len(self._traces)  # only those whose attempts go first
+            bypassing = bool(self._unwritten)  # these go straight to the database, and may yet reach the journal too
             try:
                 await self._ship_attempts(again)
             finally:
@@ -100,14 +99,12 @@ class Ledger:
                 if not self.writable:
                     self.writable = self._write_ends() and self._journal.probe()
             await self._ship_traces(traces, again)
-            self._in_doubt = False
+            self._in_doubt = bypassing
 
     async def close(self) -> None:
         if not self._tasks:
             return
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await stop(self._tasks)
         self._tasks = []
         try:
             await asyncio.wait_for(self.flush(), CLOSE_WITHIN)
@@ -173,16 +170,5 @@ class Ledger:
             log.info("journal_replayed", writer=directory.name, attempts=recovered)
 
     async def _expire(self) -> None:
-        while await self._db.write(partial(expire, now=time.time(), retention=self.trace_retention)):
+        while await self._db.write(partial(expire, now=time.time(), retention=self._trace_retention)):
             await asyncio.sleep(0.05)  # other processes want SQLite's write lock too
-
-
-async def _repeat(job: Callable[[], Awaitable[None]], pause: Callable[[], float]) -> None:
-    await asyncio.sleep(SHIP_EVERY)
-    while True:
-        try:
-            with suppress(Refusal):  # the database has logged why it is away
-                await job()
-        except Exception as error:
-            log.error("ledger_job_failed", job=job.__name__, error=type(error).__name__)
-        await asyncio.sleep(pause())

@@ -1,75 +1,51 @@
 """Outcomes, what is needed to place them, and the figures that they add up to.
 
-Every write here starts with `lock`. That makes reading, changing and writing a row safe on any node, and makes rows
-appear in the order of their `version`, which is how nodes find what has changed.
+Every write here is made under Lock.QUALITY. That makes reading, changing and writing a row safe on any node, and makes
+rows appear in the order of their `version`, which is how nodes find what has changed.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
 
 import msgspec
 from msgspec import Struct
-from sqlalchemy import (
-    BigInteger,
-    Boolean,
-    Column,
-    Connection,
-    Double,
-    Index,
-    LargeBinary,
-    Table,
-    bindparam,
-    func,
-    select,
-    tuple_,
-)
+from sqlalchemy import BigInteger, Boolean, Column, Connection, Double, Index, Table, func, select, tuple_
 
-from gateway.core.records import Attempt, Trace
 from gateway.records import bulk, schema
-from gateway.records.codec import decode_attempt, decode_trace
-from gateway.records.schema import Name, metadata
+from gateway.records.schema import counts, metadata, names
 
 Key = tuple[str, ...]
 
 KEEP_DAYS = 30  # for steps and notes
 _KEYS_AT_ONCE = 500
-_ADVISORY_LOCK = 0x6761746577617932
-
-
-def _keys(*names: str) -> list[Column[str]]:
-    return [Column(name, Name, primary_key=True) for name in names]
-
-
-def _body() -> Column[bytes]:
-    return Column("body", LargeBinary, nullable=False)
 
 
 def _versioned(name: str, *keys: str) -> Table:
-    return Table(name, metadata, *_keys(*keys), Column("version", BigInteger, nullable=False, index=True), _body())
+    version = Column("version", BigInteger, nullable=False, index=True)
+    return Table(name, metadata, *schema.keys(*keys), version, schema.body())
 
 
 performance = _versioned("performance", "tenant", "role", "category", "model")
 canaries = _versioned("canaries", "scope", "role", "model")
-notes = Table("quality_notes", metadata, *_keys("name"), Column("day", BigInteger, nullable=False), _body())
+notes = Table("quality_notes", metadata, *schema.keys("name"), *counts("day"), schema.body())
 
 # The calls of named conversations. The day leads the key so that expiry needs no second index.
 steps = Table(
     "steps",
     metadata,
     Column("day", BigInteger, primary_key=True),
-    *_keys("conversation", "request_id"),
-    _body(),
+    *schema.keys("conversation", "request_id"),
+    schema.body(),
     sqlite_with_rowid=False,
 )
 
 outcomes = Table(
     "outcomes",
     metadata,
-    *_keys("conversation", "role", "category", "model"),
-    Column("tenant", Name, nullable=False),
+    *schema.keys("conversation", "role", "category", "model"),
+    *names("tenant"),
     Column("settles", Double, nullable=False),
     Column("counted", Boolean, nullable=False),
-    _body(),
+    schema.body(),
     Index("ix_outcomes_due", "counted", "settles"),
     Index("ix_outcomes_recent", "tenant", "role", "category", "model", "counted", "settles"),
 )
@@ -105,11 +81,6 @@ class Work(Struct, array_like=True):
 _decode_work = msgspec.json.Decoder(Work).decode
 
 
-def lock(connection: Connection) -> None:
-    if connection.dialect.name == "postgresql":  # in SQLite every write is alone already
-        connection.execute(select(func.pg_advisory_xact_lock(_ADVISORY_LOCK)))
-
-
 def load(connection: Connection, table: Table, keys: Iterable[Key]) -> dict[Key, bytes]:
     columns, wanted = list(table.primary_key), list(keys)
     bodies: dict[Key, bytes] = {}
@@ -122,7 +93,7 @@ def load(connection: Connection, table: Table, keys: Iterable[Key]) -> dict[Key,
 def save(connection: Connection, table: Table, bodies: Mapping[Key, bytes]) -> None:
     if bodies:
         version = (connection.scalar(select(func.max(table.c.version))) or 0) + 1
-        _replace(connection, table, [(*key, version, body) for key, body in bodies.items()])
+        bulk.replace(connection, table, [(*key, version, body) for key, body in bodies.items()])
 
 
 def changed_since(connection: Connection, table: Table, version: int) -> list[tuple[Key, int, bytes]]:
@@ -132,7 +103,7 @@ def changed_since(connection: Connection, table: Table, version: int) -> list[tu
 
 
 def save_notes(connection: Connection, bodies: Mapping[str, bytes], day: int) -> None:
-    _replace(connection, notes, [(name, day, body) for name, body in bodies.items()])
+    bulk.replace(connection, notes, [(name, day, body) for name, body in bodies.items()])
 
 
 def note(connection: Connection, name: str) -> bytes | None:
@@ -144,15 +115,6 @@ def steps_of(connection: Connection, conversation: str, today: int) -> dict[str,
     days = range(today - KEEP_DAYS, today + 2)
     query = select(steps.c.request_id, steps.c.body).where(steps.c.day.in_(days), steps.c.conversation == conversation)
     return {row.request_id: row.body for row in connection.execute(query)}
-
-
-def request(connection: Connection, request_id: str) -> tuple[Trace, list[Attempt]] | None:
-    body = connection.scalar(select(schema.requests.c.body).where(schema.requests.c.id == request_id))
-    if body is None:
-        return None
-    attempts = schema.attempts
-    query = select(attempts.c.body).where(attempts.c.id > f"{request_id}-", attempts.c.id < f"{request_id}.")
-    return decode_trace(body), [decode_attempt(each) for each in connection.scalars(query.order_by(attempts.c.id))]
 
 
 def expire(connection: Connection, today: int) -> bool:
@@ -174,7 +136,7 @@ def save_works(connection: Connection, works: Sequence[Work], *, counted: bool) 
         (w.conversation, w.role, w.category, w.model, w.tenant, w.settles, counted, msgspec.json.encode(w))
         for w in works
     ]
-    _replace(connection, outcomes, rows)
+    bulk.replace(connection, outcomes, rows)
 
 
 def due(connection: Connection, now: float, limit: int) -> list[Work]:
@@ -187,11 +149,3 @@ def recent(connection: Connection, key: Key, limit: int) -> list[Work]:
     matches = [outcomes.c[column.name] == value for column, value in zip(performance.primary_key, key, strict=True)]
     query = select(outcomes.c.body).where(*matches, outcomes.c.counted == True)  # noqa: E712
     return [_decode_work(body) for body in connection.scalars(query.order_by(outcomes.c.settles.desc()).limit(limit))]
-
-
-def _replace(connection: Connection, table: Table, rows: Sequence[tuple[Any, ...]]) -> None:
-    if rows:
-        key = list(table.primary_key)
-        values = [{f"old_{column.name}": value for column, value in zip(key, row, strict=False)} for row in rows]
-        connection.execute(table.delete().where(*(c == bindparam(f"old_{c.name}") for c in key)), values)
-        bulk.insert(connection, table, rows)

@@ -9,17 +9,16 @@ from typing import Any, Literal, TypeVar
 
 import msgspec
 from msgspec import Struct
-from sqlalchemy import BigInteger, Column, ColumnElement, Connection, Index, LargeBinary, Table, func, select, text
+from sqlalchemy import BigInteger, Column, ColumnElement, Connection, Index, Table, func, select
 
 from gateway.core.jsontext import dumps
-from gateway.records.schema import Name, metadata
+from gateway.records.locks import Lock
+from gateway.records.schema import Name, body, metadata
 
 T = TypeVar("T")
 Policy = dict[str, Any]
 Kind = Literal["save", "file", "import", "rollback", "inherits", "delete"]
 Status = Literal["pending", "approved", "rejected", "superseded"]
-
-_ADVISORY_LOCK = 0x6761746577617933
 
 
 def _table(name: str, key: dict[str, Any], **others: Any) -> Table:
@@ -28,7 +27,7 @@ def _table(name: str, key: dict[str, Any], **others: Any) -> Table:
         metadata,
         *(Column(column, kind, primary_key=True, autoincrement=False) for column, kind in key.items()),
         *(Column(column, kind, nullable=False) for column, kind in others.items()),
-        Column("body", LargeBinary, nullable=False),
+        body(),
     )
 
 
@@ -189,8 +188,7 @@ def catch_up(known: Stored, connection: Connection) -> Stored:
 
 def commit(batch: Batch, connection: Connection) -> bool:
     """False, with nothing written, if another process wrote first."""
-    if connection.dialect.name == "postgresql":
-        connection.execute(text("SELECT pg_advisory_xact_lock(:key)"), {"key": _ADVISORY_LOCK})
+    Lock.POLICY.take(connection)
     if _revision(connection) != batch.base.revision:
         return False
     for change in batch.changes:
@@ -212,6 +210,13 @@ def commit(batch: Batch, connection: Connection) -> bool:
         if records:
             connection.execute(table.insert(), [_row(table, record, batch.revision) for record in records])
     return True
+
+
+def add_entry(entry: Entry, connection: Connection) -> None:
+    """Gives it the next id. For a line of the audit trail that changes no policy."""
+    Lock.POLICY.take(connection)
+    entry.id = _revision(connection) + 1
+    commit(Batch(Stored(entry.id - 1), [entry]), connection)
 
 
 def _row(table: Table, record: Any, revision: int) -> dict[str, Any]:

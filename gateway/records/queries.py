@@ -1,21 +1,30 @@
 """Finding requests and attempts, newest first."""
 
-from collections.abc import Callable
-from datetime import UTC, datetime
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from datetime import UTC, date, datetime
+from functools import partial
 from typing import Annotated, Any, Generic, TypeVar
 
-from msgspec import Meta, Struct, field
+from msgspec import Meta, Struct, ValidationError, convert, field
 from msgspec.structs import asdict
-from sqlalchemy import ColumnElement, Connection, Table, select
+from sqlalchemy import ColumnElement, Connection, Row, Table, select
 
+from gateway.core.failure import Refusal
 from gateway.core.money import NANO
 from gateway.core.records import Attempt, Trace
 from gateway.records import schema
-from gateway.records.codec import decode_attempt, decode_trace, storable
+from gateway.records.codec import decode_attempt, decode_trace, first_id, storable
 from gateway.records.database import Database
+from gateway.records.periods import DAY
 
 T = TypeVar("T")
 MOST_ROWS = 1000
+
+_AGES = [60 * 4**n for n in range(10)]  # from a minute to half a year
+_NO_LAST_ID = "~"
+_LONGEST_REQUEST = DAY  # an attempt's id has the time of its request, which started less than this before it
 
 
 class AttemptView(Attempt, kw_only=True):
@@ -54,8 +63,8 @@ class _Filters(Struct, kw_only=True, forbid_unknown_fields=True):
     model: str | None = None
     outcome: str | None = None
     failed: bool | None = None  # any outcome but `ok`
-    since: datetime | None = None  # UTC unless it says otherwise
-    until: datetime | None = None  # exclusive
+    since: Annotated[str | None, Meta(description="A time (UTC unless it says otherwise), or the first day.")] = None
+    until: Annotated[str | None, Meta(description="The time before which they started, or the last day.")] = None
     after: str | None = None
     limit: Annotated[int, Meta(ge=1, le=MOST_ROWS)] = 100
 
@@ -69,55 +78,94 @@ class AttemptFilters(_Filters, kw_only=True):
     request_id: str | None = None
 
 
-def seconds(moment: datetime) -> float:
-    return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
-
-
 # Any filter that is not here asks for a column of its own name to be equal.
 _CONDITIONS: dict[str, Callable[[Any, Any], ColumnElement[bool]]] = {
     "role": lambda c, role: c.role == role.lower(),
     "failed": lambda c, failed: c.outcome != "ok" if failed else c.outcome == "ok",
     "fell_back": lambda c, fell_back: c.fallbacks > 0 if fell_back else c.fallbacks == 0,
-    "since": lambda c, moment: c.started >= seconds(moment),
-    "until": lambda c, moment: c.started < seconds(moment),
-    "after": lambda c, last: c.id < last,
-    "request_id": lambda c, request: (c.id > f"{request}-") & (c.id < f"{request}."),  # "." follows "-"
+    "since": lambda c, seconds: c.started >= seconds,
+    "until": lambda c, seconds: c.started < seconds,
 }
 
 
+def conditions(table: Table, wanted: dict[str, Any]) -> list[ColumnElement[bool]]:
+    """None matches anything."""
+    given = {name: storable(v) if isinstance(v, str) else v for name, v in wanted.items() if v is not None}
+    return [_CONDITIONS[name](table.c, v) if name in _CONDITIONS else table.c[name] == v for name, v in given.items()]
+
+
+def find_request(connection: Connection, id: str, tenant: str | None = None) -> tuple[Trace, list[Attempt]] | None:
+    """With its attempts, in order. `tenant` confines the search to one tenant."""
+    requests, attempts = schema.requests, schema.attempts
+    body = connection.scalar(select(requests.c.body).where(*conditions(requests, {"id": id, "tenant": tenant})))
+    if body is None:
+        return None
+    low, high = _attempt_ids(id)
+    query = select(attempts.c.body).where(attempts.c.id > low, attempts.c.id < high).order_by(attempts.c.id)
+    return decode_trace(body), [decode_attempt(each) for each in connection.scalars(query)]
+
+
 async def get_request(db: Database, id: str, tenant: str | None) -> RequestDetail | None:
-    """`tenant` confines the search to one tenant."""
-
-    def find(connection: Connection) -> RequestDetail | None:
-        requests = schema.requests
-        query = select(requests.c.body).where(*_where(requests, {"id": id, "tenant": tenant}))
-        if (body := connection.scalar(query)) is None:
-            return None
-        made = _page(connection, schema.attempts, AttemptFilters(request_id=id, limit=MOST_ROWS), _attempt)
-        return RequestDetail(**_shown(decode_trace(body)), attempts=made.data[::-1])
-
-    return await db.read(find)
+    if (found := await db.read(partial(find_request, id=id, tenant=tenant))) is None:
+        return None
+    return RequestDetail(**_shown(found[0]), attempts=[AttemptView(**_shown(attempt)) for attempt in found[1]])
 
 
 async def list_requests(db: Database, filters: RequestFilters) -> Page[RequestView]:
-    return await db.read(lambda connection: _page(connection, schema.requests, filters, _request))
+    return await db.report(partial(_page, schema.requests, filters, _request))
 
 
 async def list_attempts(db: Database, filters: AttemptFilters) -> Page[AttemptView]:
-    return await db.read(lambda connection: _page(connection, schema.attempts, filters, _attempt))
+    return await db.report(partial(_page, schema.attempts, filters, _attempt))
 
 
-def _page(connection: Connection, table: Table, filters: _Filters, view: Callable[[bytes], T]) -> Page[T]:
-    wanted = asdict(filters)
-    limit = min(max(wanted.pop("limit"), 1), MOST_ROWS)
-    query = select(table.c.id, table.c.body).where(*_where(table, wanted)).order_by(table.c.id.desc())
-    rows = connection.execute(query.limit(limit + 1)).all()
+def _page(table: Table, filters: _Filters, view: Callable[[bytes], T], connection: Connection) -> Page[T]:
+    """Each stretch of ids is first searched forwards, which is four times faster when it must be read from disk."""
+    wanted, c = asdict(filters), table.c
+    limit, after, request = (wanted.pop(name, None) for name in ("limit", "after", "request_id"))
+    low, high = _attempt_ids(request) if request is not None else ("", _NO_LAST_ID)
+    if after is not None:
+        high = min(high, storable(after))
+    if filters.since is not None:
+        wanted["since"] = _seconds("since", filters.since, bare_date_plus=0)
+        low = max(low, first_id(wanted["since"] - (_LONGEST_REQUEST if table is schema.attempts else 0)))
+    if filters.until is not None:
+        wanted["until"] = _seconds("until", filters.until, bare_date_plus=DAY)
+        high = min(high, first_id(wanted["until"] + 1))
+    matches = select(c.id, c.body).where(*conditions(table, wanted))
+    rows: list[Row[str, bytes]] = []
+    for start, end in _stretches(low, high):
+        oldest = connection.scalar(matches.where(c.id >= start, c.id < end).order_by(c.id).limit(1))
+        if oldest is not None:
+            newest_first = matches.where(c.id >= oldest, c.id < end).order_by(c.id.desc())
+            rows += connection.execute(newest_first.limit(limit + 1 - len(rows)))
+            if len(rows) > limit:
+                break
     return Page([view(row.body) for row in rows[:limit]], rows[limit - 1].id if len(rows) > limit else None)
 
 
-def _where(table: Table, wanted: dict[str, Any]) -> list[ColumnElement[bool]]:
-    given = {name: storable(v) if isinstance(v, str) else v for name, v in wanted.items() if v is not None}
-    return [_CONDITIONS[name](table.c, v) if name in _CONDITIONS else table.c[name] == v for name, v in given.items()]
+def _stretches(low: str, high: str) -> Iterator[tuple[str, str]]:
+    """Ranges of ids, newest first, each longer than the last."""
+    now = time.time()
+    for edge in [*(first_id(now - age) for age in _AGES), low]:
+        if (start := max(edge, low)) < high:
+            yield start, high
+            high = start
+
+
+def _attempt_ids(request_id: str) -> tuple[str, str]:
+    return f"{storable(request_id)}-", f"{storable(request_id)}."  # "." follows "-"
+
+
+def _seconds(name: str, text: str, *, bare_date_plus: int) -> float:
+    with suppress(ValidationError):
+        return datetime.combine(convert(text, date), datetime.min.time(), UTC).timestamp() + bare_date_plus
+    try:
+        moment = convert(text, datetime, strict=False)
+    except ValidationError:
+        message = f"`{name}` must look like 2027-01-31 or 2027-01-31T09:30:00Z. In a URL, write a + as %2B."
+        raise Refusal(400, "invalid_request", message) from None
+    return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
 
 
 def _shown(record: Attempt | Trace) -> dict[str, Any]:

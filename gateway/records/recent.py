@@ -6,10 +6,11 @@ from typing import TypeVar
 from msgspec import Struct
 from sqlalchemy import Connection, Table, select
 
-from gateway.core.records import Attempt, Trace, new_request_id
+from gateway.core.records import Attempt, Trace
 from gateway.records import schema
-from gateway.records.codec import decode_attempt, decode_trace, storable
+from gateway.records.codec import decode_attempt, decode_trace, first_id
 from gateway.records.database import Database
+from gateway.records.queries import conditions
 
 T = TypeVar("T")
 MOST_ROWS = 5000  # of each kind: decoding them takes a few milliseconds from the process that serves calls
@@ -27,9 +28,7 @@ async def recent(db: Database, since: float, tenant: str | None) -> Recent:
     """Reaches back to `since`, or as far as MOST_ROWS do."""
 
     def newest(connection: Connection, table: Table, decode: Callable[[bytes], T]) -> list[T]:
-        query = select(table.c.body).where(table.c.id >= new_request_id(since))
-        if tenant is not None:
-            query = query.where(table.c.tenant == storable(tenant))
+        query = select(table.c.body).where(table.c.id >= first_id(since), *conditions(table, {"tenant": tenant}))
         return [decode(body) for body in connection.scalars(query.order_by(table.c.id.desc()).limit(MOST_ROWS))]
 
     def run(connection: Connection) -> Recent:
@@ -42,4 +41,4 @@ async def recent(db: Database, since: float, tenant: str | None) -> Recent:
             [attempt for attempt in attempts if attempt.started >= reached],
         )
 
-    return await db.read(run)
+    return await db.report(run)

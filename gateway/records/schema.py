@@ -18,37 +18,41 @@ def all_tables() -> list[Table]:
     return metadata.sorted_tables
 
 
-def _keys(*names: str) -> list[Column[str]]:
-    return [Column(name, Name, primary_key=True) for name in names]
+def keys(*columns: str) -> list[Column[str]]:
+    return [Column(name, Name, primary_key=True) for name in columns]
 
 
-def _names(*names: str) -> list[Column[str]]:
-    return [Column(name, Name, nullable=False) for name in names]
+def names(*columns: str) -> list[Column[str]]:
+    return [Column(name, Name, nullable=False) for name in columns]
 
 
-def _counts(*names: str) -> list[Column[int]]:
-    return [Column(name, BigInteger, nullable=False) for name in names]
+def counts(*columns: str) -> list[Column[int]]:
+    return [Column(name, BigInteger, nullable=False) for name in columns]
+
+
+def body() -> Column[bytes]:
+    return Column("body", LargeBinary, nullable=False)
 
 
 # Ids sort by time, so these two only grow at one end. They have no other index: rows are narrow enough to scan.
 attempts = Table(
     "attempts",
     metadata,
-    *_keys("id"),
+    *keys("id"),
     Column("started", Double, nullable=False),
-    *_names("tenant", "agent", "role", "model", "outcome", "writer"),
-    Column("body", LargeBinary, nullable=False),
+    *names("tenant", "agent", "role", "model", "outcome", "writer"),
+    body(),
     sqlite_with_rowid=False,
 )
 
 requests = Table(
     "requests",
     metadata,
-    *_keys("id"),
+    *keys("id"),
     Column("started", Double, nullable=False),
-    *_names("tenant", "agent", "role", "model", "outcome", "conversation"),
-    *_counts("fallbacks"),
-    Column("body", LargeBinary, nullable=False),
+    *names("tenant", "agent", "role", "model", "outcome", "conversation"),
+    *counts("fallbacks"),
+    body(),
     sqlite_with_rowid=False,
 )
 
@@ -56,35 +60,35 @@ requests = Table(
 spend = Table(
     "spend",
     metadata,
-    *_keys("day", "tenant", "agent", "role", "model"),
-    *_counts("attempts", "failed_attempts", "unpriced_attempts"),
-    *_counts("input_tokens", "cached_tokens", "cache_write_tokens", "output_tokens", "reasoning_tokens"),
-    *_counts("cost", "failed_cost", "estimated_cost"),
+    *keys("day", "tenant", "agent", "role", "model"),
+    *counts("attempts", "failed_attempts", "unpriced_attempts"),
+    *counts("input_tokens", "cached_tokens", "cache_write_tokens", "output_tokens", "reasoning_tokens"),
+    *counts("cost", "failed_cost", "estimated_cost"),
     sqlite_with_rowid=False,
 )
 
 # What each process (a writer) has spent in a day, a month and all time. Budgets are rebuilt from these.
 shares = Table(
-    "shares", metadata, *_keys("period", "tenant", "agent", "writer"), *_counts("cost"), sqlite_with_rowid=False
+    "shares", metadata, *keys("period", "tenant", "agent", "writer"), *counts("cost"), sqlite_with_rowid=False
 )
 
 minutes = Table(
     "minutes",
     metadata,
     Column("minute", BigInteger, primary_key=True),  # since the epoch
-    *_keys("tenant"),
-    *_counts("requests", "errors", "fallbacks", "duration_us", "cost"),
+    *keys("tenant"),
+    *counts("requests", "errors", "fallbacks", "duration_us", "cost"),
     sqlite_with_rowid=False,
 )
 
 # What an account had already spent when it was first given prepaid credit.
-credits = Table("credits", metadata, *_keys("tenant", "agent"), *_counts("spent_before"))
+credits = Table("credits", metadata, *keys("tenant", "agent"), *counts("spent_before"))
 
 top_ups = Table(
     "top_ups",
     metadata,
-    *_keys("tenant", "agent", "id"),
+    *keys("tenant", "agent", "id"),
     Column("made", Double, nullable=False),
-    *_counts("amount"),
-    *_names("author", "reason"),
+    *counts("amount"),
+    *names("author", "reason"),
 )

@@ -10,14 +10,14 @@ from sqlalchemy import BigInteger, Connection, cast, func, select
 
 from gateway.core.money import NANO
 from gateway.records import schema
-from gateway.records.codec import storable
 from gateway.records.database import Database
-from gateway.records.queries import seconds
+from gateway.records.queries import conditions
 
 Dimension = Literal["tenant", "agent", "role", "model", "day"]
 
 MOST_GROUPS = 100_000
 MOST_MINUTES = 7 * 24 * 60
+_ROWS_AT_ONCE = 500  # no other thread runs while they are fetched
 
 _SUMS = [column for column in schema.spend.columns if not column.primary_key]
 _FIGURES = [column.name.replace("cost", "cost_nano_usd") for column in _SUMS]
@@ -87,45 +87,45 @@ async def report(
 ) -> SpendReport:
     """`since` and `until` are UTC days, and both are included."""
     c = schema.spend.c
-    wanted = asdict(filters or SpendFilters())
-    where = [c[name] == storable(value) for name, value in wanted.items() if value is not None]
+    where = conditions(schema.spend, asdict(filters or SpendFilters()))
     if since:
-        where.append(c.day >= since.isoformat()[:10])
+        where.append(c.day >= since.isoformat())
     if until:
-        where.append(c.day <= until.isoformat()[:10])
+        where.append(c.day <= until.isoformat())
     by = tuple(dict.fromkeys(by))
     groups = [c[name] for name in by]
     sums = [cast(func.coalesce(func.sum(column), 0), BigInteger) for column in _SUMS]
     order = [*([c.day] if "day" in by else []), func.sum(c.cost).desc(), *groups]
-    grouped = select(*groups, *sums).where(*where).group_by(*groups).order_by(*order).limit(MOST_GROUPS + 1)
+    as_stored = [column for column in schema.spend.primary_key if column.name in by]  # which may save a sort
+    grouped = select(*groups, *sums).where(*where).group_by(*as_stored).order_by(*order).limit(MOST_GROUPS + 1)
 
     def run(connection: Connection) -> SpendReport:
-        rows = connection.execute(grouped).all()
-        truncated = len(rows) > MOST_GROUPS
-        parts = connection.execute(select(*sums).where(*where)).all() if truncated else rows
-        total = [sum(row[at] for row in parts) for at in range(-len(_SUMS), 0)]
-        names = [*by, *_FIGURES]
-        data = [_row(names, row) for row in rows[:MOST_GROUPS]]
+        names, data, total = [*by, *_FIGURES], [], [0] * len(_SUMS)
+        for rows in connection.execute(grouped).partitions(_ROWS_AT_ONCE):
+            data += [_row(names, row) for row in rows]
+            total = [*map(sum, zip(total, *(row[len(by) :] for row in rows), strict=True))]
+        if truncated := len(data) > MOST_GROUPS:
+            data.pop()
+            total = [*connection.execute(select(*sums).where(*where)).one()]
         return SpendReport(by, since, until, data, _row(_FIGURES, total), truncated)
 
-    return await db.read(run)
+    return await db.report(run)
 
 
 async def series(db: Database, since: datetime, until: datetime, tenant: str | None = None) -> list[Minute]:
     """Every minute from `since` to `until`, quiet ones too: at most the last week of them."""
     c = schema.minutes.c
-    last = int(seconds(until) // 60)
-    first = max(int(seconds(since) // 60), last - MOST_MINUTES + 1)
+    last = int(until.timestamp() // 60)
+    first = max(int(since.timestamp() // 60), last - MOST_MINUTES + 1)
     sums = map(func.sum, (c.requests, c.errors, c.fallbacks, c.duration_us, c.cost))
     query = select(c.minute, *sums).where(c.minute.between(first, last)).group_by(c.minute)
-    if tenant is not None:
-        query = query.where(c.tenant == storable(tenant))
+    query = query.where(*conditions(schema.minutes, {"tenant": tenant}))
 
     def run(connection: Connection) -> list[Minute]:
         found = {minute: [int(n) for n in counts] for minute, *counts in connection.execute(query)}
         return [_minute(minute, *found.get(minute, [0] * 5)) for minute in range(first, last + 1)]
 
-    return await db.read(run)
+    return await db.report(run)
 
 
 def _row(names: list[str], values: Iterable[Any]) -> SpendRow:

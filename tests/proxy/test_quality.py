@@ -7,7 +7,7 @@ from sqlalchemy import func, select
 
 from gateway.core.failure import Refusal
 from gateway.core.records import Attempt, ContractResult, Trace, new_request_id
-from gateway.proxy.quality import CanarySide, Outcome, Quality, Run, measuring
+from gateway.proxy.quality import CanarySide, Outcome, Quality, Run, measuring, models, trail
 from gateway.records import outcomes, schema
 from gateway.records.database import Database, unavailable
 from gateway.records.ledger import Ledger
@@ -131,7 +131,7 @@ async def test_an_outcome_counts_only_once_it_settles_and_outlives_the_trace(nod
 
 
 async def test_a_wrong_report_changes_nothing(node, monkeypatch):
-    monkeypatch.setattr(measuring, "REPORT_WAITS", ())
+    monkeypatch.setattr(trail, "REPORT_WAITS", ())
     request_id = node.call("a", name="job")
     for status, fields in [
         (404, {"conversation": "nobody\0\ud83d"}),
@@ -210,10 +210,10 @@ async def test_categories_are_bounded_and_a_new_one_leans_on_its_role(node):
     records = {c: node.quality.standings("acme", "chat", c).records["a"] for c in ("sums\0", "poems", "new")}
     assert [(record.passes, record.settled) for record in records.values()] == [(1, 1), (0, 1), (1, 2)]
     assert node.quality.standings("other", "chat", "poems").records == {}
-    for number in range(3 * measuring.MOST_CATEGORIES):
+    for number in range(3 * models.MOST_CATEGORIES):
         node.call("a", category=str(number))
     rows = await node.quality.performance()
-    assert (len(rows), sum(row.attempts for row in rows)) == (measuring.MOST_CATEGORIES + 1, 302)
+    assert (len(rows), sum(row.attempts for row in rows)) == (models.MOST_CATEGORIES + 1, 302)
 
 
 def side(on_canary, scope=""):
@@ -295,3 +295,14 @@ async def test_old_steps_expire(node):
     for day, left in (today + outcomes.KEEP_DAYS - 1, 1), (today + outcomes.KEEP_DAYS + 1, 0):
         await node.db.write(lambda connection, day=day: outcomes.expire(connection, day))
         assert await node.rows(outcomes.steps) == left
+
+
+async def test_the_results_of_many_tenants_take_turns_and_all_arrive(node, monkeypatch):
+    monkeypatch.setattr(measuring, "RESULTS_A_ROUND", 3)
+    async with asyncio.timeout(10):
+        while await node.rows(outcomes.performance) < 5:
+            for tenant in "abcde":
+                node.call("a", tenant=tenant)
+            await asyncio.sleep(0.05)
+    await node.ledger.flush()
+    assert sum(row.attempts for row in await node.quality.performance()) == await node.rows(schema.attempts)

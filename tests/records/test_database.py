@@ -1,6 +1,7 @@
 import asyncio
 import subprocess
 import sys
+import threading
 
 import pytest
 from alembic.autogenerate import compare_metadata
@@ -8,10 +9,12 @@ from alembic.migration import MigrationContext
 from sqlalchemy import insert, select, text
 
 from gateway.core.failure import Refusal
-from gateway.records import schema
+from gateway.records import database, schema
+from gateway.records.codec import encode
 from gateway.records.database import Database
 from gateway.records.migrations import migrate, upgrade
-from tests.records.samples import attempt, opened, record
+from gateway.records.store import store_attempts
+from tests.records.samples import attempt, opened, record, total
 
 OPEN = """
 import asyncio, pathlib, sys
@@ -81,7 +84,7 @@ async def test_files_are_private(tmp_path):
         assert {path.stat().st_mode & 0o777 for path in tmp_path.rglob("*")} == {0o600, 0o700}
 
 
-async def test_slow_reports_hold_up_neither_the_ledger_nor_an_urgent_read(tmp_path, any_postgres_url):
+async def test_slow_reports_hold_up_neither_the_ledger_nor_other_reads(tmp_path, any_postgres_url):
     loop, finish = asyncio.get_running_loop(), asyncio.Event()
 
     def slow(connection):
@@ -89,11 +92,38 @@ async def test_slow_reports_hold_up_neither_the_ledger_nor_an_urgent_read(tmp_pa
         asyncio.run_coroutine_threadsafe(finish.wait(), loop).result()
 
     async with opened(tmp_path, any_postgres_url) as (db, ledger):
-        reports = asyncio.gather(*(db.read(slow) for _ in range(10)))
+        reports = asyncio.gather(*(db.report(slow) for _ in range(10)))
         try:
             made = record(ledger, attempt())
             await ledger.flush()
+            assert await db.read(lambda c: c.scalar(select(schema.attempts.c.id))) == made.id
+            reports = asyncio.gather(reports, *(db.read(slow) for _ in range(10)))
             assert await db.read(lambda c: c.scalar(select(schema.attempts.c.id)), urgent=True) == made.id
         finally:
             finish.set()
             await reports
+
+
+async def test_a_node_that_freezes_in_a_transaction_does_not_stop_the_others(tmp_path, postgres_url, monkeypatch):
+    monkeypatch.setattr(database, "FROZEN_AFTER", 0.3)
+    locked, thaw = threading.Event(), threading.Event()
+
+    def freeze(connection):
+        store_attempts(connection, [encode(attempt(cost=1))], "frozen", again=False)
+        locked.set()
+        thaw.wait()
+
+    async with (
+        opened(tmp_path / "a", postgres_url) as (frozen, _),
+        opened(tmp_path / "b", postgres_url) as (db, ledger),
+    ):
+        stuck = asyncio.create_task(frozen.write(freeze))
+        await asyncio.to_thread(locked.wait)
+        record(ledger, attempt(cost=2))
+        try:
+            await asyncio.wait_for(ledger.flush(), 5)
+        finally:
+            thaw.set()
+        with pytest.raises(Refusal):
+            await stuck
+        assert (await total(db)).cost_nano_usd == 2

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from gateway.records import journal as module
-from gateway.records.codec import decode_attempt, encode
+from gateway.records.codec import decode_attempt, encode, whole_attempts
 from gateway.records.journal import DeadJournal, Journal, read_ended
 from tests.records.samples import attempt
 
@@ -41,7 +41,7 @@ def test_shipping_then_replay_gives_what_a_dictionary_would(tmp_path, monkeypatc
         elif step < 0.9:
             segment = next((s for s in journal.segments if s.shipped < s.size), journal.segments[-1])
             bodies, segment.shipped = read_ended(segment, segment.size)
-            for row in map(decode_attempt, bodies):
+            for row, _ in whole_attempts(bodies):
                 assert row.id not in stored
                 stored[row.id] = row.cost
         else:

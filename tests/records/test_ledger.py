@@ -197,3 +197,21 @@ def test_stored_fields_keep_their_places():
     }
     for kind, fields in stored.items():
         assert " ".join(kind.__struct_fields__).startswith(fields)
+
+
+async def test_an_end_that_reaches_both_the_database_and_the_journal_counts_once(tmp_path, monkeypatch):
+    async with opened(tmp_path) as (db, ledger):
+        write, made = db.write, attempt(cost=5)
+
+        async def as_the_disk_frees_up(work):
+            record(ledger, attempt(cost=0))
+            return await write(work)
+
+        ledger.begin(made)
+        with no_file_grows_past(1):
+            ledger.end(made)
+        with monkeypatch.context() as patch:
+            patch.setattr(db, "write", as_the_disk_frees_up)
+            await ledger.flush()
+        await ledger.flush()
+        assert (await total(db)).cost_nano_usd == 5

@@ -69,8 +69,13 @@ async def test_filters(db):
         ({"failed": False}, [1, 0]),
         ({"fell_back": True}, [1]),
         ({"conversation": "c"}, [0]),
-        ({"since": MIDNIGHT}, [2, 1]),
-        ({"until": MIDNIGHT.replace(tzinfo=None)}, [0]),
+        ({"since": "2026-03-02T00:00:00Z"}, [2, 1]),
+        ({"since": "2026-03-02T01:00:01+01:00"}, [2]),
+        ({"since": str(int(T))}, [2, 1]),
+        ({"since": "2026-03-02"}, [2, 1]),
+        ({"since": "2026-03-01", "until": "2026-03-01"}, [0]),
+        ({"since": "0001-01-01", "until": "9999-12-31"}, [2, 1, 0]),
+        ({"until": "2026-03-02T00:00:00"}, [0]),
     ]:
         page = await list_requests(db, RequestFilters(**filters))
         assert [row.id for row in page.data] == [TRACES[at].id for at in expected], filters

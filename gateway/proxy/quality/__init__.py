@@ -1,8 +1,12 @@
 """Measured quality: what calls and reported outcomes say about models and canaries.
 
+measuring  Quality, which the rest of the gateway uses, and which keeps this process in step with the others
 runs       what one request says about the models that it tried
+models     each model's figures, in memory
+canaries   each canary's figures, in memory
+trail      what an outcome needs to find the calls that it is about
+outbox     what this process has yet to write
 figures    the running sums, and the transactions that change them
-measuring  Quality, which keeps the sums in memory and in step with the other nodes
 views      what callers and admins send and get
 """
 

@@ -12,6 +12,7 @@ from sqlalchemy import Connection, Table
 from gateway.core.failure import Refusal
 from gateway.proxy.quality.runs import Step, Terms, digest
 from gateway.records import bulk, outcomes
+from gateway.records.locks import Lock
 from gateway.records.outcomes import Key, Work
 from gateway.records.periods import DAY
 from gateway.routing.auto import WINDOW, Record
@@ -96,7 +97,7 @@ Figures = TypeVar("Figures", Tally, Trial)
 
 def store(batch: Batch, writer: str, now: float, connection: Connection) -> None:
     """Does nothing the second time, as a write that seemed to fail may have been committed."""
-    outcomes.lock(connection)
+    Lock.QUALITY.take(connection)
     number, day = b"%d" % batch.number, int(now // DAY)
     if outcomes.note(connection, writer) == number:
         return
@@ -116,7 +117,7 @@ def store(batch: Batch, writer: str, now: float, connection: Connection) -> None
 
 def report(new: list[Work], conversation: str, now: float, connection: Connection) -> tuple[float, bool]:
     """Returns when the last of it settles, and whether this was a revision. A revision does not move that time."""
-    outcomes.lock(connection)
+    Lock.QUALITY.take(connection)
     earlier = outcomes.works_of(connection, conversation)
     # A report that got the lock first may bear a later time than this one, or come from a faster clock.
     now = max([now, *(work.reported for work, _ in earlier)])
@@ -134,7 +135,7 @@ def report(new: list[Work], conversation: str, now: float, connection: Connectio
 
 def settle(now: float, connection: Connection) -> None:
     """Counts some of the outcomes whose time has come."""
-    outcomes.lock(connection)
+    Lock.QUALITY.take(connection)
     due = outcomes.due(connection, now, SETTLED_AT_ONCE)
     outcomes.save_works(connection, due, counted=True)
     judged: list[tuple[Key, Work]] = [((w.tenant, w.role, w.category, w.model), w) for w in due if w.judged]
@@ -167,7 +168,7 @@ def pooled(records: list[Record]) -> Record:
 
 def withdraw(key: Key, now: float, connection: Connection) -> Evidence | None:
     """Gives the evidence to one caller only, which announces it."""
-    outcomes.lock(connection)
+    Lock.QUALITY.take(connection)
     trial = _load(connection, outcomes.canaries, Trial, [key])[key]
     trial.judge()
     if trial.evidence is None or trial.withdrawn_at is not None:
@@ -178,7 +179,7 @@ def withdraw(key: Key, now: float, connection: Connection) -> Evidence | None:
 
 
 def reinstate(key: Key, now: float, connection: Connection) -> None:
-    outcomes.lock(connection)
+    Lock.QUALITY.take(connection)
     if _load(connection, outcomes.canaries, Trial, [key])[key].evidence is None:
         raise Refusal(404, "canary_not_withdrawn", "No canary of that scope, role and model has been withdrawn.")
     _save(connection, outcomes.canaries, {key: Trial(reinstated_at=now)})

@@ -5,16 +5,17 @@ from pathlib import Path
 from sqlalchemy import Connection, inspect, text
 
 from gateway.core.failure import Refusal
+from gateway.records.locks import Lock
 from gateway.records.schema import all_tables, metadata
 
 _HERE = Path(__file__).parent
-_ADVISORY_LOCK = 0x6761746577617931  # any number that other users of the database are unlikely to pick
 
 
 def migrate(connection: Connection) -> None:
-    """Runs inside a write transaction, which in SQLite already excludes every other process."""
+    """Runs inside a write transaction."""
     if connection.dialect.name == "postgresql":
-        connection.execute(text("SELECT pg_advisory_xact_lock(:key)"), {"key": _ADVISORY_LOCK})
+        connection.execute(text("SET LOCAL statement_timeout = 0"))  # a large table may take long
+    Lock.MIGRATION.take(connection)
     known = sorted(path.name.partition("_")[0] for path in (_HERE / "versions").glob("[0-9]*.py"))
     current = None
     if inspect(connection).has_table("alembic_version"):

@@ -1,0 +1,18 @@
+"""Transactions of one kind take turns."""
+
+from enum import IntEnum
+
+from sqlalchemy import Connection, func, select
+
+
+class Lock(IntEnum):
+    """Numbers that other users of the database are unlikely to pick."""
+
+    MIGRATION = 0x6761746577617931
+    QUALITY = 0x6761746577617932
+    POLICY = 0x6761746577617933
+
+    def take(self, connection: Connection) -> None:
+        """Until the transaction ends. In SQLite every write is alone already."""
+        if connection.dialect.name == "postgresql":
+            connection.execute(select(func.pg_advisory_xact_lock(self.value)))
