@@ -16,7 +16,9 @@ from gateway.core.jsontext import dumps, loads, unmask_surrogates
 from gateway.upstream.interface import Broken, Dispatch, Upstream
 from gateway.upstream.translated.arguments import Unservable, arguments
 from gateway.upstream.translated.exchange import Exchange, current
-from gateway.upstream.translated.pivot import Json, chat_usage, data_event
+from gateway.upstream.translated.notes import Json
+from gateway.upstream.translated.replies.answer import data_event
+from gateway.upstream.translated.replies.chat import chat_usage
 from gateway.wire.usage import openai_usage
 
 _FUNCTIONS = {"chat": "acompletion", "embeddings": "aembedding", "decisions": "adecisions"}

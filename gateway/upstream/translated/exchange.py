@@ -48,7 +48,7 @@ class Exchange(httpx.AsyncByteStream):
         headers = {name: value for name, value in request.headers.items() if name not in _LEFT_TO_OUR_CLIENT}
         headers |= {name: value for name, value in self._dispatch.headers.items() if name.lower() == "idempotency-key"}
         url = URL(str(request.url), encoded=True)  # AWS signs it as it is spelled
-        dispatch = replace(self._dispatch, url=url, headers=headers, body=await request.aread())
+        dispatch = replace(self._dispatch, url=url, headers=headers, body=[await request.aread()])
         with self._noting_breaks():
             self._response = response = await self._http.send(dispatch)
         self.status = response.status
