@@ -1,5 +1,7 @@
 import json
 import math
+from datetime import datetime, timedelta, timezone
+from email.utils import format_datetime
 
 import pytest
 from hypothesis import given, settings
@@ -114,3 +116,32 @@ def test_any_text_gives_a_real_wait_or_none(text):
         hint(message=f"try again in {text}", retryDelay=text),
     ):
         assert wait is None or 0 <= wait < math.inf
+
+
+UNITS = {
+    86400: ["d", " day", " days"],
+    3600: ["h", " hour", " hours"],
+    60: ["m", "min", " mins", " minute", " minutes"],
+    1: ["s", " sec", " secs", " second", " seconds"],
+    0.001: ["ms", " millisecond", " milliseconds"],
+    0.000001: ["us", "µs"],
+}
+PARTS = st.sampled_from([(unit, seconds) for seconds, units in UNITS.items() for unit in units])
+
+
+@settings(derandomize=True, deadline=None, max_examples=300)
+@given(st.lists(st.tuples(st.decimals(0, 9999, places=2), PARTS), min_size=1, max_size=4), st.sampled_from(["", " "]))
+def test_a_duration_is_the_sum_of_its_parts(parts, gap):
+    text = gap.join(f"{count.normalize():f}{unit}" for count, (unit, _) in parts)
+    expected = pytest.approx(sum(float(count) * seconds for count, (_, seconds) in parts))
+    assert hint({"x-ratelimit-reset-tokens": text}) == expected
+    assert hint(retryDelay=text) == expected
+    assert hint(message=f"Try again in {text}. Or pay 5 dollars.") == expected
+
+
+@settings(derandomize=True, deadline=None, max_examples=200)
+@given(st.integers(-(10**6), 10**8), st.integers(-12 * 60, 14 * 60))
+def test_a_moment_is_the_same_in_every_spelling_and_zone(ahead, offset):
+    moment = datetime.fromtimestamp(NOW + ahead, timezone(timedelta(minutes=offset)))
+    for text in (moment.isoformat(), format_datetime(moment), str(NOW + ahead), str((NOW + ahead) * 1000)):
+        assert hint({"retry-after": text}) == (ahead if ahead > 0 else None)
