@@ -101,6 +101,8 @@ class Document:
         values = {}
         for key, item in pairs.items():
             field = fields.get(key.lower())
+            if field is None and ":" in key:  # the rest of it may be a key
+                raise SettingsError((*path, key.partition(":")[0]), "needs a plain space after its colon", item.line)
             if field is None:
                 raise SettingsError((*path, key), unknown("setting", key, fields))
             if field.name in values:

@@ -19,6 +19,13 @@ MAX_VALUES = 1_000_000
 
 _NULLS = frozenset({"", "~", "null", "Null", "NULL"})
 _CURLY_QUOTED = re.compile("[\u201c\u201e\u2018].*[\u201d\u201c\u2019]")
+_HINTS = {
+    rb"\t": "Indent with spaces, not tabs.",
+    rb"```": "Remove the ``` lines.",
+    rb'"[A-Za-z]:\\': "Put text with a backslash in single quotes.",
+    rb"""[^"']\$\{""": 'Inside [ ] or { }, put "${NAME}" in quotes.',
+    rb"\xc2\xa0": "Replace the no-break space with a plain one.",
+}
 
 
 class Node(Struct, gc=False):  # the collector's passes over a large tree would stall traffic
@@ -147,9 +154,5 @@ class _Builder:
 
 def _syntax_hint(text: bytes | str, line: int | None) -> str:
     lines = (text if isinstance(text, bytes) else text.encode()).splitlines()
-    written = lines[line - 1] if line and line <= len(lines) else b""
-    if b"\t" in written:
-        return ". Indent with spaces, not tabs."
-    if re.search(rb'"[A-Za-z]:\\', written):
-        return ". Put text with a backslash in single quotes."
-    return '. Inside [ ] or { }, put "${NAME}" in quotes.' if re.search(rb'[^"\']\$\{', written) else ""
+    near = lines[max(line - 2, 0) : line] if line else []  # the parser may stumble a line late
+    return next((f". {hint}" for each in near[::-1] for sign, hint in _HINTS.items() if re.search(sign, each)), "")

@@ -103,6 +103,9 @@ MISTAKES = [
     ('"${LOCAL_KEY}"', "!ENV LOCAL_KEY", "line 2: providers.local.keys[0]: `!` starts a tag"),
     ("4.10", "\u201c4.10\u201d", "line 6: models.small.id: is in curly quotes"),
     ("roles:", 'server: {data_dir: "C:\\Users\\me"}\nroles:', "backslash in single quotes"),
+    ("providers:", "```yaml\nproviders:", "Remove the ``` lines"),
+    ("provider: local", "provider:\xa0local", "no-break space"),
+    ('keys: ["${LOCAL_KEY}"]', "keys:the-secret-key", "line 2: providers.local.keys: needs a plain space after"),
     ("roles:", "---\nroles:", "line 10: a second document"),
     ("roles:", "roles:\n" + "".join(f"  r{n}: {{inherits: r{n + 1}}}\n" for n in range(2000)), "more than 32 others"),
 ]
