@@ -143,7 +143,7 @@ def spend() -> list[Panel]:
 
 
 def quality() -> list[Panel]:
-    broken, canary, arms = 'result!="passed"', 'source="canary"', "role, model"
+    broken, canary, arms = 'result!~"passed|unchecked_schema"', 'source="canary"', "role, model"
     on_trial = f"and on (role) {total('requests_total', 'role', canary)}"
     failures = share(total("attempts_total", arms, PROVIDERS_FAULT), total("attempts_total", arms))
     breaches = share(total("contracts_total", where=broken), total("contracts_total"))
@@ -159,7 +159,9 @@ def quality() -> list[Panel]:
             "percentunit",
         ),
         bars(
-            "Which check failed", total("contracts_total", f"{arms}, result", broken), "{{role}} {{model}}: {{result}}"
+            "Which check failed",
+            total("contracts_total", f"{arms}, result", 'result!="passed"'),
+            "{{role}} {{model}}: {{result}}",
         ),
         chart(
             "Canaries' share of calls",

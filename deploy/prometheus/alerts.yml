@@ -1,24 +1,33 @@
 # A counter's series is born with its first event, which increase() does not see. So a count over five minutes is
 # written `(c unless c offset 5m) or increase(c[5m])`: all of a new series, and the growth of an old one.
+# A series that was missing then because the scrape failed (`up` was 0) is not new.
 groups:
   - name: gateway
     rules:
       - record: role_outcome:gateway_requests:increase5m
         expr: >
           sum by (role, outcome) (
-            (gateway_requests_total unless gateway_requests_total offset 5m) or increase(gateway_requests_total[5m]))
+            (gateway_requests_total unless gateway_requests_total offset 5m
+              unless on (job, instance) up offset 5m == 0)
+            or increase(gateway_requests_total[5m]))
       - record: provider_outcome:gateway_attempts:increase5m
         expr: >
           sum by (provider, outcome) (
-            (gateway_attempts_total unless gateway_attempts_total offset 5m) or increase(gateway_attempts_total[5m]))
+            (gateway_attempts_total unless gateway_attempts_total offset 5m
+              unless on (job, instance) up offset 5m == 0)
+            or increase(gateway_attempts_total[5m]))
       - record: role:gateway_fallbacks:increase5m
         expr: >
           sum by (role) (
-            (gateway_fallbacks_total unless gateway_fallbacks_total offset 5m) or increase(gateway_fallbacks_total[5m]))
+            (gateway_fallbacks_total unless gateway_fallbacks_total offset 5m
+              unless on (job, instance) up offset 5m == 0)
+            or increase(gateway_fallbacks_total[5m]))
       - record: role_model_result:gateway_contracts:increase5m
         expr: >
           sum by (role, model, result) (
-            (gateway_contracts_total unless gateway_contracts_total offset 5m) or increase(gateway_contracts_total[5m]))
+            (gateway_contracts_total unless gateway_contracts_total offset 5m
+              unless on (job, instance) up offset 5m == 0)
+            or increase(gateway_contracts_total[5m]))
 
       - alert: GatewayDown
         expr: up{job="gateway"} == 0
@@ -79,7 +88,8 @@ groups:
 
       - alert: GatewayContractFailures
         expr: >
-          (sum by (role, model) (role_model_result:gateway_contracts:increase5m{result!="passed"}) >= 3)
+          (sum by (role, model) (
+            role_model_result:gateway_contracts:increase5m{result!~"passed|unchecked_schema"}) >= 3)
             / sum by (role, model) (role_model_result:gateway_contracts:increase5m) > 0.05
         for: 2m
         labels: {severity: warning}
@@ -90,8 +100,9 @@ groups:
       - alert: GatewayCanaryWithdrawn
         expr: >
           sum by (role, model) (
-            (gateway_canary_withdrawals_total unless gateway_canary_withdrawals_total offset 30m)
-              or increase(gateway_canary_withdrawals_total[30m])) > 0
+            (gateway_canary_withdrawals_total unless gateway_canary_withdrawals_total offset 30m
+              unless on (job, instance) up offset 30m == 0)
+            or increase(gateway_canary_withdrawals_total[30m])) > 0
         labels: {severity: info}
         annotations:
           summary: "The canary {{ $labels.model }} was withdrawn from {{ $labels.role }}"

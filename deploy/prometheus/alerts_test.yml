@@ -92,6 +92,7 @@ tests:
       - {series: 'gateway_contracts_total{model="born", result="json_schema"}', values: _x10 4x20}
       - {series: 'gateway_contracts_total{model="sound", result="passed"}', values: 0+100x30}
       - {series: 'gateway_contracts_total{model="sound", result="json_schema"}', values: 0+1x30}
+      - {series: 'gateway_contracts_total{model="sent a bad schema", result="unchecked_schema"}', values: 0+9x30}
     promql_expr_test:
       - expr: count by (alertname, model) (ALERTS{alertstate="firing"})
         eval_time: 13m
@@ -119,3 +120,14 @@ tests:
         exp_samples:
           - {labels: '{alertname="GatewayLedgerLagging", instance="stuck"}', value: 1}
       - {expr: ALERTS, eval_time: 10m, exp_samples: []}
+
+  # A failed scrape ends every series for a moment. Their old counts are not news when they come back.
+  - interval: 1m
+    input_series:
+      - {series: 'up{job="gateway", instance="a"}', values: 1x39 0 1x40}
+      - {series: 'gateway_requests_total{job="gateway", instance="a", outcome="timeout"}', values: 7x39 stale 7x40}
+      - {series: 'gateway_attempts_total{job="gateway", instance="a", outcome="auth"}', values: 7x39 stale 7x40}
+      - {series: 'gateway_canary_withdrawals_total{job="gateway", instance="a"}', values: 1x39 stale 1x40}
+    promql_expr_test:
+      - {expr: ALERTS, eval_time: 45m, exp_samples: []}
+      - {expr: ALERTS, eval_time: 70m, exp_samples: []}

@@ -77,7 +77,7 @@ def test_the_committed_dashboards_are_the_generated_ones():
 
 
 def test_queries_name_only_metrics_and_labels_that_exist():
-    labels = {name: {*own, "le"} for name, _, own, _ in metrics()}
+    labels = {name: {*own, "le", "job", "instance"} for name, _, own, _ in metrics()}  # a scrape adds the last two
     for expr in [*QUERIES.values(), *(rule["expr"] for rule in RULES)]:
         if names := {name.removesuffix("_bucket") for name in re.findall(r"(?<!:)\bgateway_\w+(?![\w|])", expr)}:
             assert names <= labels.keys(), expr
