@@ -26,10 +26,10 @@ async def timed(label, work):
     print(f"{label}: {time.perf_counter() - wall:.3f} s ({time.process_time() - cpu:.3f} s of CPU)")
 
 
-async def measure_records(ledger, count=50_000):
+async def measure_records(ledger, agents, count=50_000):
     cpu = 0.0
     for start in range(0, count, 1000):
-        batch = [request(time.time(), n % 10 * reports.TENANTS) for n in range(start, start + 1000)]
+        batch = [request(time.time(), n % agents) for n in range(start, start + 1000)]
         began = time.process_time()
         for attempt, trace in batch:
             ledger.begin(attempt)
@@ -37,7 +37,7 @@ async def measure_records(ledger, count=50_000):
             ledger.trace(trace)
         await ledger.flush()
         cpu += time.process_time() - began
-    print(f"recording a request: {cpu / count * 1e6:.1f} µs of CPU")
+    print(f"recording a request, from {agents:,} agents: {cpu / count * 1e6:.1f} µs of CPU")
 
 
 async def measure_budgets(budgets):
@@ -70,7 +70,8 @@ async def main(directory, options):
     await ledger.start()
     budgets = Budgets(state, db, ledger)
     await budgets.start()
-    await measure_records(ledger)
+    for agents in (10, 1000):
+        await measure_records(ledger, agents)
     await measure_budgets(budgets)
     for part in (budgets, ledger, state, db):
         await part.close()

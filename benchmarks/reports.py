@@ -30,7 +30,7 @@ PAGES = (
     *("/evals", "/probes", "/performance", "/canaries"),
     *("/overview?window=2m", "/overview?window=24h", "/overview?window=7d", "/overview?window=7d&tenant=t0"),
     *("/requests", "/requests/{request}", "/requests?tenant=t0&agent=a0&role=chat", "/requests?conversation=none"),
-    *("/requests?failed=true", "/requests?fell_back=true", "/requests?since={today}T00:00:00Z&outcome=none"),
+    *("/requests?failed=true", "/requests?fell_back=true", "/requests?since={today}&outcome=none"),
     *("/requests?since={month}T00:00:00Z&until={month}T00:00:01Z", "/attempts?limit=1000"),
     *("/spend?since={month}&by=day", "/spend?since={month}&by=model", "/spend?since={month}&by=tenant,agent"),
 )

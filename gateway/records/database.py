@@ -27,7 +27,7 @@ FROZEN_AFTER = 10.0  # PostgreSQL ends a transaction whose node is silent for th
 _LANES = {"write": 1, "urgent": 1, "read": 2, "report": 3}
 _PRAGMAS = ("page_size=8192", "journal_mode=WAL", "synchronous=NORMAL", "journal_size_limit=67108864")
 # So that the roll-ups of many agents stay in memory between batches, and are copied from the log less often.
-_WRITER_PRAGMAS = ("cache_size=-8192", "temp_store=MEMORY", "wal_autocheckpoint=4096")
+_WRITER_PRAGMAS = ("cache_size=-8192", "temp_store=MEMORY", "wal_autocheckpoint=2048")
 _TIME_LIMITS = (
     "SELECT set_config('statement_timeout', %s, true), set_config('idle_in_transaction_session_timeout', %s, true)"
 )

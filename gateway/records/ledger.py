@@ -8,7 +8,7 @@ import asyncio
 import secrets
 import time
 from collections import deque
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 
@@ -100,6 +100,11 @@ class Ledger:
                     self.writable = self._write_ends() and self._journal.probe()
             await self._ship_traces(traces, again)
             self._in_doubt = bypassing
+
+    async def try_flush(self) -> None:
+        """For a reader: a full disk need not hide what is already stored."""
+        with suppress(Refusal):
+            await self.flush()
 
     async def close(self) -> None:
         if not self._tasks:

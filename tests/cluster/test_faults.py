@@ -170,6 +170,7 @@ def test_the_disk_full(start, sim, shape):
         assert (refused.status, refused.code) == (503, "ledger_unavailable")
         eventually(lambda: fleet.nodes[0].get("/readyz").status == 503)
         time.sleep(0.5)  # for the shipping of the journal to meet the fault too
+        assert {fleet.nodes[0].admin(path).status for path in ("/requests", "/attempts", "/spend")} == {200}
         for pid in pids:
             resource.prlimit(pid, resource.RLIMIT_FSIZE, usual)
     assert {reply.status for reply in replies} == {200, 503}

@@ -5,13 +5,16 @@ import io
 import json
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
+from typing import get_args
 
 import pytest
 from click.testing import CliRunner
 
 from gateway.cli import main
+from gateway.core.jsontext import dumps
+from gateway.records.spend import Dimension, SpendReport, SpendRow
 from gateway.sim import CUT, Answer, Usage
-from gateway.web.admin.spend import _as_text
+from gateway.web.admin.spend import _as_text, _csv, _json
 from tests.harness import ADMIN_KEY, eventually
 
 BOT, OTHER, CONFINED = (f"{name}-key-0123456789abcdef" for name in ("bot", "other", "confined"))
@@ -62,7 +65,7 @@ def test_every_grouping_adds_up_to_the_ledger(gateway, by):
 
 def test_filters_narrow_a_report(gateway):
     tomorrow = datetime.now(UTC).date() + timedelta(days=1)
-    counts = {"tenant=globex": 1, "role=shaky": 2, "model=good&agent=bot": 2, f"since={tomorrow}": 0, "tenant=%00": 0}
+    counts = {"tenant=globex": 1, "role=Shaky": 2, "model=good&agent=bot": 2, f"since={tomorrow}": 0, "tenant=%00": 0}
     assert {query: gateway.admin(f"/spend?{query}").json["total"]["attempts"] for query in counts} == counts
 
 
@@ -78,6 +81,25 @@ def test_filters_narrow_a_report(gateway):
 def test_a_wrong_query_names_its_fault(gateway, query, named):
     reply = gateway.admin(f"/spend?{query}")
     assert reply.status == 400 and named in reply.error["message"]
+
+
+def test_requests_and_attempts_are_found_by_a_bare_date(gateway):
+    for path in ("/requests", "/attempts"):
+        rows = gateway.admin(path).json["data"]
+        first, last = rows[-1]["started"][:10], rows[0]["started"][:10]
+        assert gateway.admin(f"{path}?since={first}&until={last}").json["data"] == rows
+        assert gateway.admin(f"{path}?until=2001-01-01").json["data"] == []
+        assert "`since` must look like" in gateway.admin(f"{path}?since=May").error["message"]
+
+
+@pytest.mark.parametrize("count", [0, 1, 250])
+def test_a_report_written_in_pieces_is_whole(count):
+    figures = {name: 1 for name in SpendRow.__struct_fields__ if name not in get_args(Dimension)}
+    rows = [SpendRow(tenant=f'"data":[{number}', **figures) for number in range(count)]
+    report = SpendReport(("tenant",), None, None, rows, SpendRow(**figures), False)
+    assert b"".join(_json(report)) == dumps(report)
+    read = csv.DictReader(io.StringIO(b"".join(_csv(report)).decode()))
+    assert [row["tenant"] for row in read] == [row.tenant for row in rows]
 
 
 def test_a_confined_admin_sees_one_tenant_and_cannot_top_up(gateway):
@@ -104,7 +126,7 @@ def test_the_command_line_prints_tables_and_json(gateway):
     table = run(gateway, "spend", "--by", "role,model").output
     assert "on failures" in table and "$0.00202" in table and table.splitlines()[-1].split()[:3] == ["total", "4", "1"]
     assert json.loads(run(gateway, "spend", "--json").output) == gateway.admin("/spend").json
-    assert "No attempts" in run(gateway, "spend", "--until", "2001-01-01").output
+    assert "No attempt was found" in run(gateway, "spend", "--until", "2001-01-01").output
     listed = run(gateway, "budgets", "list", "--tenant", "globex").output.splitlines()[-1]
     assert listed.split() == ["globex", "monthly", "$3", "$0.00101", "$0", "$2.99899"]
     before = credit(gateway)

@@ -1,9 +1,10 @@
+import time
 from datetime import UTC, date, datetime, timedelta
 
 import msgspec
 import pytest
 
-from gateway.core.records import ContractResult, Switch
+from gateway.core.records import ContractResult, Switch, new_request_id
 from gateway.records import spend
 from gateway.records.move import move
 from gateway.records.queries import (
@@ -88,6 +89,23 @@ async def test_pages_follow_on_and_end(db):
     second = await list_attempts(db, AttemptFilters(limit=2, after=first.next))
     assert [row.id for row in first.data + second.data] == [made.id for made in reversed(ATTEMPTS)]
     assert second.next is None
+
+
+async def test_pages_run_through_records_of_every_age(tmp_path, any_postgres_url):
+    now = time.time()
+    made = [attempt(now + 100 - 1.7**power, agent=f"a{power % 3}") for power in range(40)]
+    late = attempt(now - 50, request_id=new_request_id(now - 650), agent="late")
+    async with opened(tmp_path, any_postgres_url) as (db, ledger):
+        for each in (*made, late):
+            record(ledger, each)
+        await ledger.flush()
+        found, after = [], None
+        for _ in range(5):
+            page = await list_attempts(db, AttemptFilters(agent="a1", limit=3, after=after))
+            found, after = found + [row.id for row in page.data], page.next
+        assert (found, after) == ([each.id for each in made if each.agent == "a1"], None)
+        page = await list_attempts(db, AttemptFilters(agent="late", since=str(int(now - 60))))
+        assert [row.id for row in page.data] == [late.id]
 
 
 async def test_spend_by_day_and_tenant(db):

@@ -11,7 +11,7 @@ from gateway.web.api import Context, endpoint
 @endpoint("GET", "/admin/requests")
 async def list_requests(context: Context, query: RequestFilters) -> Page[RequestView]:
     """Requests, newest first. Pass a page's `next` as `after`."""
-    await context.services.ledger.flush()
+    await context.services.ledger.try_flush()
     return await queries.list_requests(context.services.db, replace(query, tenant=context.tenant(query.tenant)))
 
 
@@ -21,7 +21,7 @@ async def get_request(context: Context, id: str) -> RequestDetail:
     services = context.services
     found = await queries.get_request(services.db, id, context.admin.tenant)
     if found is None:  # it may have ended a moment ago
-        await services.ledger.flush()
+        await services.ledger.try_flush()
         found = await queries.get_request(services.db, id, context.admin.tenant)
     if found is None:
         raise Refusal(404, "unknown_request", "No trace has this id. It is the reply's X-Gateway-Request-Id.")
@@ -31,5 +31,5 @@ async def get_request(context: Context, id: str) -> RequestDetail:
 @endpoint("GET", "/admin/attempts")
 async def list_attempts(context: Context, query: AttemptFilters) -> Page[AttemptView]:
     """The ledger, newest first. Pass a page's `next` as `after`."""
-    await context.services.ledger.flush()
+    await context.services.ledger.try_flush()
     return await queries.list_attempts(context.services.db, replace(query, tenant=context.tenant(query.tenant)))

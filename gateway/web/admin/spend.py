@@ -4,12 +4,13 @@ import asyncio
 import csv
 import io
 import time
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import date
 from typing import Annotated, Any, Literal, get_args
 
 from aiohttp import web
-from msgspec import Meta, Raw, Struct
+from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from gateway.core.failure import Refusal
@@ -26,6 +27,11 @@ from gateway.web.api import Context, endpoint
 _DIMENSIONS = get_args(Dimension)
 _FIGURES = [name for name in SpendRow.__struct_fields__ if name not in _DIMENSIONS]
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
+_ROWS_AT_ONCE = 100
+_HEADERS = {
+    "json": {"Content-Type": "application/json"},
+    "csv": {"Content-Type": "text/csv; charset=utf-8", "Content-Disposition": 'attachment; filename="spend.csv"'},
+}
 
 
 class SpendQuery(Struct, kw_only=True):
@@ -53,7 +59,7 @@ class TopUp(Scoped, kw_only=True):
 
 
 @endpoint("GET", "/admin/spend")
-async def get_spend(context: Context, query: SpendQuery) -> SpendReport | web.Response:
+async def get_spend(context: Context, query: SpendQuery) -> SpendReport | web.StreamResponse:
     """What attempts cost, failed ones too, as JSON or CSV. With no `since` or `until` it covers all time."""
     by: list[Any] = [name.strip() for name in query.by.split(",")]
     for name in by:
@@ -62,33 +68,49 @@ async def get_spend(context: Context, query: SpendQuery) -> SpendReport | web.Re
     if query.since and query.until and query.since > query.until:
         raise Refusal(400, "invalid_request", f"`since` ({query.since}) is after `until` ({query.until}).")
     filters = SpendFilters(tenant=context.tenant(query.tenant), agent=query.agent, role=query.role, model=query.model)
-    with suppress(Refusal):  # a full disk need not hide what is already stored
-        await context.services.ledger.flush()
+    await context.services.ledger.try_flush()
     report = await spend.report(context.services.db, tuple(by), query.since, query.until, filters)
-    if query.format == "json":
-        # Encoded in one piece, a long report would hold up every call.
-        rows: list[Any] = await asyncio.to_thread(lambda: [Raw(dumps(row)) for row in report.data])
-        return replace(report, data=rows)
-    if report.truncated:  # CSV has nowhere to say so, and its sum would pass for the whole
+    if query.format == "csv" and report.truncated:  # it has nowhere to say so, and its sum would pass for the whole
         message = f"The report has over {spend.MOST_GROUPS:,} rows. Ask for fewer days, or group it by less."
         raise Refusal(400, "report_too_large", message)
-    headers = {
-        "Content-Disposition": 'attachment; filename="spend.csv"',
-        "Cache-Control": "no-store",
-        "X-Content-Type-Options": "nosniff",
-    }
-    return web.Response(text=await asyncio.to_thread(_csv, report), content_type="text/csv", headers=headers)
+    response = web.StreamResponse(
+        headers=_HEADERS[query.format] | {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
+    )
+    with suppress(ConnectionError):  # the admin has gone
+        await response.prepare(context.request)
+        for piece in _json(report) if query.format == "json" else _csv(report):
+            await response.write(piece)
+            await asyncio.sleep(0)
+    return response
 
 
-def _csv(report: SpendReport) -> str:
-    text = io.StringIO()
-    writer = csv.writer(text, quoting=csv.QUOTE_ALL)  # some spreadsheets also split at a bare semicolon
-    writer.writerow([*report.by, *_FIGURES])
+def _batches(report: SpendReport) -> Iterator[list[SpendRow]]:
+    """Written in one piece, a long report would hold up every call."""
+    return (report.data[at : at + _ROWS_AT_ONCE] for at in range(0, len(report.data), _ROWS_AT_ONCE))
+
+
+def _json(report: SpendReport) -> Iterator[bytes]:
+    head, opening, tail = dumps(replace(report, data=[])).partition(b'"data":[')
+    yield head + opening
+    for number, rows in enumerate(_batches(report)):
+        yield b"," * (number > 0) + dumps(rows)[1:-1]
+    yield tail
+
+
+def _csv(report: SpendReport) -> Iterator[bytes]:
+    yield _csv_lines([[*report.by, *_FIGURES]])
     exact = [(name.endswith("cost_usd"), name.replace("cost_usd", "cost_nano_usd")) for name in _FIGURES]
-    for row in report.data:
-        names = [_as_text(getattr(row, name)) for name in report.by]
-        writer.writerow(names + [usd_text(getattr(row, name)) if usd else getattr(row, name) for usd, name in exact])
-    return text.getvalue()
+    for rows in _batches(report):
+        yield _csv_lines(
+            [_as_text(getattr(row, name)) for name in report.by]
+            + [usd_text(getattr(row, name)) if usd else getattr(row, name) for usd, name in exact]
+            for row in rows
+        )
+
+
+def _csv_lines(rows: Iterable[list[Any]]) -> bytes:
+    csv.writer(text := io.StringIO(), quoting=csv.QUOTE_ALL).writerows(rows)  # some spreadsheets split at a bare `;`
+    return text.getvalue().encode()
 
 
 def _as_text(name: str) -> str:
