@@ -59,8 +59,9 @@ def _bind(server: ServerSettings) -> socket.socket:
     listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
     try:
         listener.bind((server.host, server.port))
-    except OSError as error:
-        raise SettingsError(("server",), f"cannot listen on {server.host}:{server.port}: {error.strerror}") from None
+    except (OSError, TypeError) as error:
+        cause = getattr(error, "strerror", "it is no host name")
+        raise SettingsError(("server",), f"cannot listen on {server.host}:{server.port}: {cause}") from None
     return listener
 
 

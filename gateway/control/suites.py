@@ -123,8 +123,8 @@ def _problems(suite: Suite) -> Iterator[tuple[Where, str]]:
             for index, named in enumerate(tools):
                 if named not in suite.tools:
                     yield ("tasks", name, field, index), unknown("tool", named, suite.tools)
-                if field == "forbid" and named in expected:
-                    yield ("tasks", name, field, index), f"{named} is both expected and forbidden"
+        for named in sorted({*expected} & {*task.forbid}):
+            yield ("tasks", name, "forbid", task.forbid.index(named)), f"{named} is both expected and forbidden"
 
 
 def _text(value: Any) -> str:

@@ -24,7 +24,10 @@ class Access(Struct):
 
 def beside(config: Path, data_dir: str) -> Path:
     """A relative `data_dir` is beside the settings file, so that starting from elsewhere finds the same ledger."""
-    return config.parent / Path(data_dir).expanduser()
+    with suppress(RuntimeError):  # `~` names nobody
+        if data_dir.isprintable():
+            return config.parent / Path(data_dir).expanduser()
+    raise SettingsError(("server", "data_dir"), f"{data_dir!r} is not a usable path")
 
 
 def read_access(config: Path) -> Access:

@@ -21,6 +21,7 @@ _VARIABLE = re.compile(r"\$\$\{|\$\{([^}]*)(\}?)")
 _OTHERS_VARIABLE = re.compile(r"\$[A-Z][A-Z0-9_]+|%[A-Z][A-Z0-9_]+%|(\$env:|os\.environ/)\w+")
 BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _NUMBER = r"[+-]?(?:\d[\d_]*(?:\.\d*)?|\.\d+)(?:e[+-]?\d+)?"
+_LARGEST_WHOLE = 2**53  # past which a float, here or in Redis, has gaps
 _SECONDS = {"": 1, "ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 FORMS = {
     "": (re.compile(f"({_NUMBER})()"), "a number"),
@@ -179,6 +180,8 @@ def _scalar(text: str, shape: inspect.Type, unit: str, path: Where) -> Any:
         return number
     if not number.is_integer() or re.fullmatch(r"\d+\.\d{3}", word):  # 32.000 is a thousands mark in half the world
         raise SettingsError(path, f"expected a whole number with no separators, not {text!r}")
+    if abs(number) > _LARGEST_WHOLE:
+        raise SettingsError(path, f"must be at most {_LARGEST_WHOLE:,}, not {text}")
     return int(number)
 
 

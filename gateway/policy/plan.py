@@ -149,7 +149,7 @@ def build_plan(snapshot: Snapshot, layers: tuple[Layer, ...], role: str, via: tu
     constraints += built_in.constraints
     choices: list[Choice] = []
     for layer, rule in choosing:
-        if rule is built_in and choices and (rule.inherits in via or rule.inherits in _heirs(layers, role)):
+        if rule is built_in and choices and (rule.inherits in via or _inherits(layers, rule.inherits, role)):
             continue
         parent = _parent(snapshot, layers, layer, rule, (*via, role))
         if parent is not None and (rule is not built_in or not choices):
@@ -184,9 +184,9 @@ def _rank(source: str) -> int:
     return SOURCES.index(source)
 
 
-def _heirs(layers: tuple[Layer, ...], role: str) -> set[str]:
-    """Roles that inherit this one. `chat` may inherit a written `tool`, which then cannot fall back on `chat`."""
-    return {name for layer in layers for name, rule in layer.rules.items() if rule.inherits == role}
+def _inherits(layers: tuple[Layer, ...], heir: str | None, role: str) -> bool:
+    """`chat` may inherit a written `tool`, which then cannot fall back on `chat`."""
+    return any(heir in layer.rules and layer.rules[heir].inherits == role for layer in layers)
 
 
 def _parent(

@@ -1,6 +1,8 @@
 """The admin commands, given what a person might get wrong."""
 
 import shlex
+import subprocess
+import sys
 
 import pytest
 from click.testing import CliRunner
@@ -73,3 +75,18 @@ def test_a_setting_is_named_in_any_case_and_in_part(gateway):
 def test_no_eval_starts_if_one_model_is_unknown(gateway):
     assert "unknown model 'bgi'" in run(gateway, "eval big bgi").output
     assert gateway.admin("/evals").json["data"] == []
+
+
+@pytest.mark.parametrize(
+    ("command", "setting", "cause"),
+    [
+        ("check", "server: {data_dir: ~no-such-user/data}", "not a usable path"),
+        ("check", 'server: {data_dir: ".\\new"}', "not a usable path"),
+        ("serve", "server: {host: nä..me}", "it is no host name"),
+    ],
+)
+def test_a_setting_that_the_system_refuses_is_named(tmp_path, command, setting, cause):
+    config = tmp_path / "gateway.yaml"
+    config.write_text(f"providers: {{p: {{type: vllm}}}}\n{setting}", encoding="utf-8")
+    result = subprocess.run([sys.executable, "-m", "gateway", command, "-c", config], capture_output=True, text=True)
+    assert (result.returncode, cause in result.stderr) == (2, True), result.stderr

@@ -106,6 +106,7 @@ MISTAKES = [
     ("providers:", "```yaml\nproviders:", "Remove the ``` lines"),
     ("provider: local", "provider:\xa0local", "no-break space"),
     ('keys: ["${LOCAL_KEY}"]', "keys:the-secret-key", "line 2: providers.local.keys: needs a plain space after"),
+    ("roles:", "tenants: {t: {limits: {rpm: 1e30}}}\nroles:", "tenants.t.limits.rpm: must be at most"),
     ("roles:", "---\nroles:", "line 10: a second document"),
     ("roles:", "roles:\n" + "".join(f"  r{n}: {{inherits: r{n + 1}}}\n" for n in range(2000)), "more than 32 others"),
 ]

@@ -1,6 +1,6 @@
 """A scope's policy as plain data, in the settings file's own spelling. Nothing here changes its arguments."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from hashlib import sha256
 from typing import Any
 
@@ -106,6 +106,15 @@ def roles(policy: Policy) -> Iterator[tuple[Path, Policy]]:
     for path, layer in layers(policy):
         for name, role in layer.get("roles", {}).items():
             yield (*path, "roles", name), role
+
+
+def with_roles(layer: Policy, change: Callable[[Path, Policy], Policy | None], path: Path = ()) -> Policy:
+    """With each role of every layer as `change` gives it. None removes one."""
+    changed = ((name, change((*path, "roles", name), role)) for name, role in layer.get("roles", {}).items())
+    layer = put(layer, ("roles",), {name: role for name, role in changed if role is not None} or None)
+    for kind in {"stages", "agents"} & layer.keys():
+        layer[kind] = {name: with_roles(each, change, (kind, name)) for name, each in layer[kind].items()}
+    return layer
 
 
 def chosen(role: Policy) -> list[str]:

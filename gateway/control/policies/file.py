@@ -46,7 +46,7 @@ async def apply_file(policies: Policies, file: SettingsFile, had: list[str]) -> 
                 note(batch, FILE.name, "", "file.policy", f"digest {part.digest}")
                 await _save_edits(policies, batch, file, before)
             else:
-                changed = diff(before, part.content)
+                changed = await asyncio.to_thread(diff, before, part.content)
                 note(batch, FILE.name, "", "file.settings", "providers, models, admins and keys", diff=changed)
 
     await policies.transact(decide, file)
@@ -57,6 +57,7 @@ async def _save_edits(policies: Policies, batch: Batch, file: SettingsFile, befo
     stored, direct = batch.base, {}
     waiting = {change.tenant or "": change for change in await pending(policies) if change.kind == "file"}
     for scope in before | file.policies:
+        await asyncio.sleep(0)  # there can be thousands
         base, written = before.get(scope), file.policies.get(scope)
         if base == written:
             continue
@@ -67,7 +68,7 @@ async def _save_edits(policies: Policies, batch: Batch, file: SettingsFile, befo
         if policy == stored.policy(scope):
             continue
         if demands(stored, scope, "review") or await lacking_evals(policies, stored, scope, policy):
-            change = add_request(batch, _proposal(scope), policy, base)
+            change = await asyncio.to_thread(add_request, batch, _proposal(scope), policy, base)
             log.warning("settings_await_approval", tenant=scope or None, change=change)
         else:
             direct[scope] = policy
@@ -79,8 +80,7 @@ async def _save_edits(policies: Policies, batch: Batch, file: SettingsFile, befo
             raise SettingsError(
                 error.path, f"{error.problem} (with the policies saved through the admin API)"
             ) from None
-    for scope, policy in direct.items():
-        add_version(batch, file.settings, _proposal(scope), policy)
+    await asyncio.to_thread(lambda: [add_version(batch, file.settings, _proposal(s), p) for s, p in direct.items()])
 
 
 def _proposal(scope: str) -> Proposal:

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from gateway.control.policies.documents import CHOICES, CONSTRAINTS, PLATFORM, Path, allowed, at, chosen, put, roles
+from gateway.control.policies.documents import CHOICES, CONSTRAINTS, PLATFORM, Path, allowed, chosen, with_roles
 from gateway.control.policies.effective import compile_scopes, is_gone, plan_at
 from gateway.core.model import Model
 from gateway.policy.schema import Settings
@@ -16,17 +16,17 @@ class Restored(Struct):
     to_confirm: list[str] = []
 
 
-def cleared(policy: Policy, path: Path) -> Policy:
-    """The role at `path` inherits again, and keeps its constraints."""
-    kept = {name: value for name, value in (at(policy, path) or {}).items() if name in CONSTRAINTS}
-    return put(policy, path, kept or None)
+def cleared(role: Policy | None) -> Policy | None:
+    """The role inherits again, and keeps its constraints."""
+    return {name: value for name, value in (role or {}).items() if name in CONSTRAINTS} or None
 
 
 def restore(file: Settings, platform: Policy, scope: str, policy: Policy, providers: dict[str, str]) -> Restored:
     """Takes out the models that are gone, and puts none in their place. `providers` says where they once ran."""
     notes = [f"{'.'.join(path)} names {name}, which is gone." for path, name in allowed(policy) if is_gone(file, name)]
     orphans: dict[Path, list[str]] = {}
-    for path, role in list(roles(policy)):
+
+    def without_gone(path: Path, role: Policy) -> Policy | None:
         if any(is_gone(file, name) for name in chosen(role)):
             orphans[path] = chosen(role)
             dropped = {*CHOICES, "canary"} - {"inherits"}
@@ -34,8 +34,10 @@ def restore(file: Settings, platform: Policy, scope: str, policy: Policy, provid
             notes.append(f"{'.'.join(path)} has no canary, because {role['canary']['model']} is gone.")
             dropped = {"canary"}
         else:
-            continue
-        policy = put(policy, path, {name: value for name, value in role.items() if name not in dropped} or None)
+            return role
+        return {name: value for name, value in role.items() if name not in dropped} or None
+
+    policy = with_roles(policy, without_gone)
     restored = Restored(policy, notes)
     if not orphans:
         return restored

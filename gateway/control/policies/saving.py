@@ -1,6 +1,9 @@
-"""The one way in for a change of policy: it becomes a version, or a request for a second admin to approve."""
+"""The one way in for a change of policy: it becomes a version, or a request for a second admin to approve.
 
-import asyncio
+Whatever walks a whole policy runs off the event loop, since one can hold thousands of agents.
+"""
+
+from asyncio import to_thread
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -51,26 +54,25 @@ class Saved(Struct, kw_only=True):
 async def save(
     policies: Policies, proposal: Proposal, edit: Callable[[Stored], Policy | None], base: int | None = None
 ) -> Saved:
-    """`edit` gives the new policy, made from version `base` or else from the newest. It runs off the event loop."""
+    """`edit` gives the new policy, made from version `base` or else from the newest."""
     scope = proposal.scope
 
     async def decide(batch: Batch) -> Saved:
         stored = batch.base
-        edited = await asyncio.to_thread(edit, stored if base is None else await as_of(policies, stored, scope, base))
+        edited = await to_thread(edit, stored if base is None else await as_of(policies, stored, scope, base))
         policy = edited if base is None else await _rebased(policies, stored, scope, base, edited)
         saved = Saved(status="unchanged", version=stored.number(scope), merged=policy != edited)
         if policy == stored.policy(scope):
             return saved
         await _check(policies, stored, proposal, policy, proposal.author)
-        saved.diff = diff(stored.policy(scope), policy)
+        saved.diff = await to_thread(diff, stored.policy(scope), policy)
         if not demands(stored, scope, "review"):
             await _require_evals(policies, stored, scope, policy)
-            return replace(
-                saved, status="applied", version=add_version(batch, policies.file.settings, proposal, policy)
-            )
+            number = await to_thread(add_version, batch, policies.file.settings, proposal, policy)
+            return replace(saved, status="applied", version=number)
         if len(await pending(policies, scope)) >= MOST_PENDING:
             raise Refusal(409, "too_many_changes", f"{MOST_PENDING} requests await approval. Decide some first.")
-        return replace(saved, status="pending", change=add_request(batch, proposal, policy))
+        return replace(saved, status="pending", change=await to_thread(add_request, batch, proposal, policy))
 
     return await policies.transact(decide)
 
@@ -97,8 +99,8 @@ async def decide_change(policies: Policies, id: int, admin: Author, reason: str,
         proposal = Proposal(scope, Author(change.author), change.kind, change.reason)
         await _check(policies, stored, proposal, policy, admin)
         await _require_evals(policies, stored, scope, policy)
-        number = add_version(batch, policies.file.settings, proposal, policy, admin.name)
-        changed = diff(stored.policy(scope), policy)
+        number = await to_thread(add_version, batch, policies.file.settings, proposal, policy, admin.name)
+        changed = await to_thread(diff, stored.policy(scope), policy)
         return Saved(status="applied", version=number, merged=policy != change.policy, diff=changed)
 
     return await policies.transact(decide)
@@ -205,7 +207,7 @@ async def _require_evals(policies: Policies, stored: Stored, scope: str, policy:
 async def _rebased(policies: Policies, stored: Stored, scope: str, base: int, edited: Policy | None) -> Policy | None:
     clashes: list[str] = []
     original = (await as_of(policies, stored, scope, base)).policy(scope)
-    policy: Policy | None = merge(original, stored.policy(scope), edited, clashes)
+    policy: Policy | None = await to_thread(merge, original, stored.policy(scope), edited, clashes)
     if clashes:
         message = (
             f"This was made from version {base}, and version {stored.number(scope)} has since changed "
@@ -218,7 +220,7 @@ async def _rebased(policies: Policies, stored: Stored, scope: str, base: int, ed
 async def _check(policies: Policies, stored: Stored, proposal: Proposal, policy: Policy | None, admin: Author) -> None:
     """An approver is held to the same bounds as an author."""
     file, edited = policies.file.settings, {proposal.scope: policy}
-    await asyncio.to_thread(check, file, in_force(stored), edited, proposal.kind, confined=admin.tenant is not None)
+    await to_thread(check, file, in_force(stored), edited, proposal.kind, confined=admin.tenant is not None)
 
 
 async def _check_veto(policies: Policies, stored: Stored, change: Change, admin: Author) -> None:

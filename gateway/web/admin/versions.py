@@ -147,8 +147,8 @@ async def save_role(context: Context, body: RoleSave) -> Saved:
         policy = existing(stored, proposal.scope)
         if body.agent and body.agent not in policy.get("agents", {}):
             raise Refusal(404, "unknown_agent", unknown("agent", body.agent, policy.get("agents", {})))
-        edited = cleared(policy, path) if body.settings is None else documents.put(policy, path, body.settings or None)
-        return documents.read(proposal.scope, edited)
+        role = cleared(documents.at(policy, path)) if body.settings is None else body.settings or None
+        return documents.read(proposal.scope, documents.put(policy, path, role))
 
     return await save(context.policies, proposal, edit, body.base)
 
@@ -159,10 +159,7 @@ async def clear_policy(context: Context, body: Edit) -> Saved:
     proposal = _proposal(context, body, "inherits")
 
     def edit(stored: Stored) -> Policy:
-        policy = existing(stored, proposal.scope)
-        for path, _ in list(documents.roles(policy)):
-            policy = cleared(policy, path)
-        return policy
+        return documents.with_roles(existing(stored, proposal.scope), lambda _, role: cleared(role))
 
     return await save(context.policies, proposal, edit)
 
