@@ -47,8 +47,7 @@ async def measure_budgets(budgets):
 
     async def calls(accounts, count):
         for _ in range(count):
-            await budgets.prepare(accounts, now)
-            budgets.tight(accounts, now)
+            await budgets.tight(accounts, now)
             budgets.settle(await budgets.reserve(accounts, model, now=now, **size), attempt)
 
     for label, budget in (("no budget", None), ("four caps", CAP)):

@@ -74,9 +74,8 @@ async def explain(services: Services, tenant: str, agent: str, stage: str) -> Ex
     if agent and agent not in owner.agents:
         raise Refusal(404, "unknown_agent", unknown("agent", agent, owner.agents))
     accounts = owner.agents.get(agent, owner.anyone).accounts
-    await services.budgets.prepare(accounts, now)
     signals = services.signals(now)
-    signals.tight = services.budgets.tight(accounts, now)
+    signals.tight = await services.budgets.tight(accounts, now)
     stage, roles = stage.lower(), {}
     for role in role_names(snapshot, tenant, agent, stage if stage in owner.stages else ""):
         await asyncio.sleep(0)  # a wildcard import makes hundreds of roles

@@ -27,7 +27,8 @@ from gateway.proxy.life import handle
 from gateway.proxy.services import Services
 from gateway.records.queries import AttemptFilters, list_attempts
 from gateway.wire import WIRES
-from gateway.wire.answers import expectation, read_answers
+from gateway.wire.answers import read_answers
+from gateway.wire.expectations import expectation
 from gateway.wire.scanner import lf_only
 
 

@@ -85,17 +85,18 @@ class Budgets:
     async def close(self) -> None:
         await self._tabs.close()
 
-    async def prepare(self, accounts: tuple[Account, ...], now: float) -> None:
-        """Comes before `tight`. Never raises: if the ledger is away, `reserve` refuses the calls that need it."""
-        if unready := self._unready(accounts, now):
-            with suppress(Refusal):
-                await self._tabs.load(unready)
-
-    def tight(self, accounts: tuple[Account, ...], now: float) -> bool:
+    async def tight(self, accounts: tuple[Account, ...], now: float) -> bool:
+        """Never raises: if the ledger is away, `reserve` refuses the calls that need it."""
+        tight = asked = False
         for account in accounts:
-            if account.budget and _is_tight(account.budget, self._tabs.get(account.tenant, account.agent, now)):
-                return True
-        return False
+            if budget := account.budget:
+                tab = self._tabs.get(account.tenant, account.agent, now)
+                if not (self._tabs.ready(tab, budget.credit is not None, now) or asked):
+                    asked = True
+                    with suppress(Refusal):
+                        await self._tabs.load(self._unready(accounts, now))
+                tight = tight or _is_tight(budget, tab)
+        return tight
 
     async def reserve(
         self,
@@ -124,9 +125,9 @@ class Budgets:
             preamble = self._preambles.get((accounts[0].tenant, model.name))
             worst = worst_case(model, price, input_tokens, input_ceiling, preamble, max_output, choices, service_tier)
             amount, limit = worst.most, None
-            if any(c.spent + c.others_spent + c.held + c.others_held + amount > most for _, c, most, _, _ in caps):
+            if amount > (unheld := min(map(_unheld, caps))):
                 tightest = min(caps, key=_left)
-                amount, limit = worst.within(_left(tightest), min(_left(cap) - cap[1].all_held for cap in caps))
+                amount, limit = worst.within(_left(tightest), unheld)
                 if amount > _left(tightest):
                     if credit_is_fresh or tightest[0] != "credit":
                         raise _exceeded(tightest, amount)
@@ -138,7 +139,7 @@ class Budgets:
                 return Hold(claims, limit, input_tokens)
             blocked_at = blocked_at or time.monotonic()
             if (waited := time.monotonic() - blocked_at) > WAIT_FOR_HOLDS:
-                raise _held_up(min(caps, key=lambda cap: _left(cap) - cap[1].all_held), amount)
+                raise _held_up(min(caps, key=_unheld), amount)
             await asyncio.sleep(min(waited, _LOOK_EVERY))
             caps = self._caps(accounts, now)
 
@@ -231,6 +232,11 @@ def _left(cap: _Cap) -> int:
     return cap[2] - cap[1].all_spent
 
 
+def _unheld(cap: _Cap) -> int:
+    counter = cap[1]
+    return cap[2] - counter.spent - counter.others_spent - counter.held - counter.others_held
+
+
 def _is_tight(budget: Budget, tab: Tab) -> bool:
     return (budget.daily is not None and tab.day.all_spent * 100 > budget.daily * TIGHT_PERCENT) or (
         budget.monthly is not None and tab.month.all_spent * 100 > budget.monthly * TIGHT_PERCENT
@@ -282,6 +288,6 @@ def _exceeded(cap: _Cap, needed: int) -> Refusal:
 
 
 def _held_up(cap: _Cap, needed: int) -> Refusal:
-    words, details = _account_of(cap, needed, needed - _left(cap) + cap[1].all_held)
+    words, details = _account_of(cap, needed, needed - _unheld(cap))
     message = f"{words} Try again when those calls have ended."
     return Refusal(429, "rate_limit_exceeded", message, headers={"Retry-After": "1"}, details=details)

@@ -10,9 +10,9 @@ from gateway.policy.plan import Options
 from gateway.proxy.errors import NO_RETRY
 from gateway.proxy.exchange import Exchange
 from gateway.proxy.leg import Leg
-from gateway.proxy.services import Services
-from gateway.wire.answers import expectation, read_answers
+from gateway.wire.answers import read_answers
 from gateway.wire.body import patched
+from gateway.wire.expectations import expectation
 from gateway.wire.outline import LARGE
 
 
@@ -21,9 +21,9 @@ class Contract:
         self._expected = expected
         self.enforced = enforced
 
-    async def check(self, services: Services, leg: Leg) -> ContractResult | None:
+    async def check(self, leg: Leg) -> ContractResult | None:
         """None for a stream that was too long to keep, which an enforced one never is."""
-        exchange, options, expected = leg.exchange, leg.route.plan.options, self._expected
+        services, exchange, options, expected = leg.services, leg.exchange, leg.route.plan.options, self._expected
         call, reply = exchange.call, leg.reading.transcript()
         if reply is None:
             return None

@@ -27,8 +27,8 @@ class Conversations:
                 return _decode(stored)
         return None
 
-    def note(self, exchange: Exchange, route: Route, model: str = "", key: str = "") -> None:
-        """`model` and `key` are those that answered, if any did."""
+    def note(self, exchange: Exchange, route: Route, model: str, key: str) -> None:
+        """`model` and `key` are those that answered, or empty."""
         memory, ask, plan = exchange.memory or Memory(), exchange.call.ask, route.plan
         if exchange.failed_models or memory.failed:
             earlier = [name for name in memory.failed if name not in exchange.failed_models]

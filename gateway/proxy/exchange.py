@@ -9,7 +9,7 @@ from gateway.core.call import Call
 from gateway.core.records import Attempt, Skip, Trace
 from gateway.policy.snapshot import Agent, Snapshot
 from gateway.proxy.references import References
-from gateway.routing.route import Memory
+from gateway.routing.route import Memory, Signals
 from gateway.wire.base import Wire
 from gateway.wire.body import Body
 
@@ -41,11 +41,12 @@ class Outgoing(Struct, array_like=True):
 
 
 class Exchange:
-    """The fields without a value are set on admission."""
+    """The fields without a value are set as it is admitted and resolved."""
 
     agent: Agent
     body: Body
     call: Call
+    signals: Signals
 
     def __init__(
         self, wire: Wire, headers: Mapping[str, str], caller: Caller, snapshot: Snapshot, trace: Trace

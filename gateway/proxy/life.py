@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Mapping
+from functools import partial
 from time import perf_counter, time
 
 from gateway.core.failure import Refusal
@@ -13,7 +14,7 @@ from gateway.proxy.errors import ProviderRefusal
 from gateway.proxy.exchange import Caller, Exchange, Outgoing
 from gateway.proxy.headers import route_comment, stream_headers, whole_headers
 from gateway.proxy.services import Services
-from gateway.proxy.serving import Serving
+from gateway.proxy.serving import serve
 from gateway.wire.base import Wire
 
 HUNG_UP = 499
@@ -37,9 +38,10 @@ async def handle(
         if services.draining:
             raise _shutting_down()
         await admit(exchange)
-        serve = Serving(services, exchange).run
-        key = headers.get("idempotency-key")
-        outgoing = await (services.replays.once(exchange, key, serve) if key else serve())
+        if key := headers.get("idempotency-key"):
+            outgoing = await services.replays.once(exchange, key, partial(serve, services, exchange))
+        else:
+            outgoing = await serve(services, exchange)
         trace.status = outgoing.status
         return outgoing
     except Refusal as refusal:

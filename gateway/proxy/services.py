@@ -1,4 +1,4 @@
-"""What a request draws on. app.py makes one of these for the process."""
+"""What a request draws on. There is one for the process."""
 
 from asyncio import AbstractEventLoop, Task
 from typing import Any

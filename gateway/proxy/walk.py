@@ -4,9 +4,10 @@ import asyncio
 from math import inf
 from time import time
 
+from msgspec import Struct
 from tenacity import AsyncRetrying, RetryCallState, wait_random_exponential
 
-from gateway.core.failure import Failure, FailureClass, Refusal
+from gateway.core.failure import FailureClass, Refusal
 from gateway.core.model import Key, Model
 from gateway.core.records import Skip
 from gateway.proxy.exchange import Exchange
@@ -19,46 +20,44 @@ from gateway.routing.table import CONSEQUENCES, MAX_MODELS, MAX_RETRY_WAIT, fall
 from gateway.upstream import translated
 
 _backoff = wait_random_exponential(multiplier=0.2, min=0.05, max=MAX_RETRY_WAIT)
+_Racer = asyncio.Task[Leg | None]
 
 
-class Walk:
+class Walk(Struct):
+    services: Services
+    exchange: Exchange
+    route: Route
+    whole: bool  # a reply is held to its end, so that it can fail over at any point
+    reason: str = "first"  # for the next model's first attempt
+    failed: list[Leg] = []  # the last leg of each model that was tried
+    refusal: Refusal | None = None  # our own, of an attempt that was not sent
     outrun: tuple[Skip, ...] = ()  # the model that a hedge answered in place of
+    _ahead: list[Link] = []
     _latest: Leg | None = None
-
-    def __init__(
-        self, services: Services, exchange: Exchange, route: Route, *, whole: bool, reason: str = "first"
-    ) -> None:
-        self.services = services
-        self.exchange = exchange
-        self.route = route
-        self.options = route.plan.options
-        self.failed: list[Leg] = []  # the last leg of each model that was tried
-        self.refusal: Refusal | None = None  # our own, of an attempt that was not sent
-        self._ahead = list(route.links)
-        self._whole = whole
-        self._reason = reason
-        self._tried = 0
-        self._began = services.loop.time()
+    _tried: int = 0
+    _began: float = 0.0
 
     async def run(self) -> Leg | None:
         """The leg that answered, which for a live stream has only just begun; or None."""
+        self._ahead, self._began = self.route.links.copy(), self.services.loop.time()
+        hedging = self.route.plan.options.hedge_after
         while (link := self._next_link()) is not None:
-            leg = await (self._hedged(link) if self.options.hedge_after else self._try_model(link, self._reason))
+            leg = await (self._hedged(link) if hedging else self._try_model(link, self.reason))
             if leg is None:
                 continue
-            if leg.failure is None or self._committed(leg):
+            if self._answers(leg):
                 return leg
             if self._ends_walk(leg):
                 break
-            self._reason = "fallback"
+            self.reason = "fallback"
         return None
 
     def _ends_walk(self, leg: Leg) -> bool:
-        return leg.failure is not None and not falls_back(leg.failure.kind, self.options.fallback_on)
+        return leg.failure is not None and not falls_back(leg.failure.kind, self.route.plan.options.fallback_on)
 
-    def _committed(self, leg: Leg) -> bool:
+    def _answers(self, leg: Leg) -> bool:
         """Content that arrives with its own error counts as sent, or the outcome would hang on packet boundaries."""
-        return not self._whole and leg.seen.content
+        return leg.failure is None or (not self.whole and leg.seen.content)
 
     def _next_link(self) -> Link | None:
         while self._ahead and self._tried < MAX_MODELS:
@@ -115,17 +114,18 @@ class Walk:
         return leg
 
     async def _try_keys(self, link: Link, reason: str) -> Leg:
-        health, refused = self.services.health, list[Leg]()
+        health = self.services.health
+        refused: list[Leg] = []
         key: Key | None = (health.usable_keys(link.model, link.keys, time()) or link.keys)[0]
         while key is not None:
             self._latest = leg = Leg(self.services, self.exchange, self.route, link, key)
-            await leg.start(reason, self._limits(link.model), whole=self._whole)
-            if leg.failure is None or self._committed(leg):
+            await leg.start(reason, self._limits(link.model), whole=self.whole)
+            if (failure := leg.failure) is None or self._answers(leg):
                 break
-            if disowns(self.exchange, link.model, leg.failure):
+            if disowns(self.exchange, link.model, failure):
                 reason = "retry"
                 continue
-            if not CONSEQUENCES[leg.failure.kind].next_key:
+            if not CONSEQUENCES[failure.kind].next_key:
                 break
             refused.append(leg)
             reason, used = "next_key", [each.key for each in refused]
@@ -145,7 +145,7 @@ class Walk:
 
     def _may_retry(self, leg: Leg, retries: int) -> bool:
         failure, model = leg.failure, leg.link.model
-        if failure is None or self._committed(leg) or failure.particular or retries >= self.options.retries:
+        if failure is None or self._answers(leg) or failure.particular or retries >= self.route.plan.options.retries:
             return False
         wait = self._recovery(leg)
         return (
@@ -157,43 +157,52 @@ class Walk:
         )
 
     def _recovery(self, leg: Leg) -> float:
-        failure: Failure | None = leg.failure
+        failure = leg.failure
         if failure is not None and failure.kind is FailureClass.RATE_LIMITED:
             return self.services.health.recovers_in(leg.link.model, leg.link.keys, time())
         return (failure.retry_after or 0.0) if failure else 0.0
 
     async def _hedged(self, link: Link) -> Leg | None:
         """Starts the next model too if this one is slow. The first to give content wins."""
-        racers = [asyncio.create_task(self._try_model(link, self._reason))]
+        racers = [asyncio.create_task(self._try_model(link, self.reason))]
         winner, earlier = None, len(self.failed)
         try:
-            await asyncio.wait(racers, timeout=self.options.hedge_after)
-            slow = not racers[0].done() and self._ahead and not (self._latest and self._latest.has_content)
-            if slow and self.services.health.of(link.model, link.keys[0]).take_extra() and (spare := self._next_link()):
+            await asyncio.wait(racers, timeout=self.route.plan.options.hedge_after)
+            if not racers[0].done() and self._may_hedge(link) and (spare := self._next_link()):
                 racers.append(asyncio.create_task(self._try_model(spare, "hedge")))
-            for racer in asyncio.as_completed(racers):
-                winner = await racer or winner
-                if winner is not None and (winner.failure is None or self._committed(winner)):
-                    break
-                if winner is not None and winner.failure and winner.failure.kind is FailureClass.CONTENT_REFUSAL:
-                    break
-            else:  # both failed: if either failure ends the walk, it does so whichever came first
-                winner = next((leg for leg in self.failed[earlier:] if self._ends_walk(leg)), winner)
-            self.failed[earlier:] = sorted(self.failed[earlier:], key=lambda leg: leg.link is not link)
-            if winner is not None and winner.link is not link:
-                why = next((leg.attempt.outcome for leg in self.failed if leg.link is link), "slow")
-                self.outrun = (Skip(link.model.name, why, ""),)
-            return winner
+            winner = await self._race(racers, earlier)
         finally:
-            for task in racers:
-                task.cancel()
-            for loser in await asyncio.gather(*racers, return_exceptions=True):
-                if isinstance(loser, Leg) and loser is not winner:  # both reached content in one turn of the loop
-                    loser.settle("cancelled")
+            await _call_off(racers, winner)
+        self.failed[earlier:] = sorted(self.failed[earlier:], key=lambda leg: leg.link is not link)
+        if winner is not None and winner.link is not link:
+            why = next((leg.attempt.outcome for leg in self.failed if leg.link is link), "slow")
+            self.outrun = (Skip(link.model.name, why),)
+        return winner
+
+    def _may_hedge(self, link: Link) -> bool:
+        silent = self._latest is None or not self._latest.has_content
+        return silent and bool(self._ahead) and self.services.health.of(link.model, link.keys[0]).take_extra()
+
+    async def _race(self, racers: list[_Racer], earlier: int) -> Leg | None:
+        """An answer or a refusal decides it. If both fail, one that ends the walk does so whichever came first."""
+        last = None
+        for racer in asyncio.as_completed(racers):
+            last = await racer or last
+            if last is not None and (self._answers(last) or last.attempt.outcome == FailureClass.CONTENT_REFUSAL):
+                return last
+        return next((leg for leg in self.failed[earlier:] if self._ends_walk(leg)), last)
 
     def _time_left(self, model: Model) -> float:
         return self._limits(model).ends - self.services.loop.time()
 
     def _limits(self, model: Model) -> TimeLimits:
         last = not self._ahead or self._tried >= MAX_MODELS
-        return time_limits(self.exchange.call.ask, self.options, model, self._began, last=last)
+        return time_limits(self.exchange.call.ask, self.route.plan.options, model, self._began, last=last)
+
+
+async def _call_off(racers: list[_Racer], winner: Leg | None) -> None:
+    for task in racers:
+        task.cancel()
+    for loser in await asyncio.gather(*racers, return_exceptions=True):
+        if isinstance(loser, Leg) and loser is not winner:  # both reached content in one turn of the loop
+            loser.settle("cancelled")

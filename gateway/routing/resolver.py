@@ -3,6 +3,7 @@
 from hashlib import blake2b
 from math import inf, log
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from gateway.core.call import Call
@@ -11,7 +12,7 @@ from gateway.core.model import Model
 from gateway.core.money import Usage
 from gateway.core.records import Skip, Switch
 from gateway.policy.plan import SOURCES, Canary, Choice, Plan, pinned, plan_for, role_names
-from gateway.policy.snapshot import Pool, Snapshot
+from gateway.policy.snapshot import Pool, Snapshot, Tenant
 from gateway.routing import auto
 from gateway.routing.canary import on_canary
 from gateway.routing.eligibility import Verdict, api_for, unfit, unmet
@@ -24,9 +25,9 @@ _TYPICAL_OUTPUT = 500
 def resolve(call: Call, snapshot: Snapshot, signals: Signals) -> Route:
     """Raises a Refusal only for a role or a pin that does not exist."""
     plan, switches = _select_plan(call, snapshot)
-    route = _Resolution(call, snapshot, signals, plan, despite_health=plan.fixed).route()
+    route = _Resolution(call, snapshot.tenants[call.tenant], signals, plan, despite_health=plan.fixed).route()
     if not route.links and any(skip.reason == "unhealthy" for skip in route.skipped):
-        route = _Resolution(call, snapshot, signals, plan, despite_health=True).route()
+        route = _Resolution(call, snapshot.tenants[call.tenant], signals, plan, despite_health=True).route()
     route.switches = switches
     return route
 
@@ -38,9 +39,8 @@ def escalate(call: Call, snapshot: Snapshot, signals: Signals, route: Route, fai
     # The re-run need not call tools, so what `escalation` implies of them is left out.
     bounds = replace(target.constraints, implied=frozenset()) + calling.constraints
     plan = replace(target, constraints=bounds, options=calling.options, canary=None, fixed=False, verdicts={})
-    resolution = _Resolution(
-        call, snapshot, replace(signals, memory=Memory(last=failed.name)), plan, despite_health=False
-    )
+    signals = replace(signals, memory=Memory(last=failed.name))
+    resolution = _Resolution(call, snapshot.tenants[call.tenant], signals, plan, despite_health=False)
     if calling.constraints.writes:
         resolution.first = route.first_choice
     if calling.source != "platform" and not calling.choices[0].widen:
@@ -68,24 +68,23 @@ def _select_plan(call: Call, snapshot: Snapshot) -> tuple[Plan, tuple[Switch, ..
     return plan, switches
 
 
-class _Resolution:
-    def __init__(self, call: Call, snapshot: Snapshot, signals: Signals, plan: Plan, *, despite_health: bool) -> None:
-        self.call = call
-        self.signals = signals
-        self.plan = plan
-        self.despite_health = despite_health
-        self.tenant = snapshot.tenants[call.tenant]
-        self.hard_budget = self.tenant.agents.get(call.agent, self.tenant.anyone).hard_budget
-        # Vectors of two models do not mix, and a write role's model is not to be experimented with.
-        self.steady = plan.fixed or plan.constraints.writes or call.api == "embeddings"
-        self.considered: dict[str, Link | Skip] = {}
-        self.first: Model | None = None
-        self.providers: set[str] | None = None  # the only ones that may serve, whatever the layers say
-        self.reason = ""
-        self.retry_after: float | None = None
+class _Resolution(Struct):
+    call: Call
+    tenant: Tenant
+    signals: Signals
+    plan: Plan
+    despite_health: bool
+    considered: dict[str, Link | Skip] = {}
+    first: Model | None = None
+    providers: set[str] | None = None  # the only ones that may serve, whatever the layers say
+    steady: bool = False
+    reason: str = ""
+    retry_after: float | None = None
 
     def route(self) -> Route:
         plan, signals = self.plan, self.signals
+        # Vectors of two models do not mix, and a write role's model is not to be experimented with.
+        self.steady = plan.fixed or plan.constraints.writes or self.call.api == "embeddings"
         links = self.gather(plan, self.providers)
         canary = self.running_canary() if plan.canary else None
         if plan.next_link:
@@ -133,7 +132,7 @@ class _Resolution:
         if choice.auto and not self.steady:
             standings = self.signals.measures.standings(call.tenant, self.plan.role, call.category)
             # Exploring a model that cannot take the call would never end, since it would never gain a run.
-            names = [model.name for model in models if not self.verdict(model, plan, None)]
+            names = [model.name for model in models if not self.ineligible(self.link_to(model, ""), plan, None)]
             if names:
                 may_explore = not self.signals.tight
                 names, self.reason = auto.order(
@@ -148,40 +147,49 @@ class _Resolution:
         known = self.considered.get(model.name)
         if type(known) is Link:
             return known
-        verdict = self.verdict(model, plan, admitted)
-        read_only = False
-        if verdict is None and self.steady and (verdict := self.unlike_first(model)):
-            read_only = self.plan.options.degrade == "read_only" and self.call.api != "embeddings"
-            verdict = None if read_only else verdict
-        keys = self.tenant.keys.get(model.provider.name, model.provider.keys)
-        if issuer := self.signals.issuer:
-            keys = tuple(key for key in keys if key.label == issuer.key)
-            if verdict is None and (model.name != issuer.model or not keys):
-                verdict = "not_issuer", f"the history that this call refers to is held by {issuer.model}"
-        if verdict is None and not self.signals.health.usable_keys(model, keys, self.signals.now):
-            wait = self.signals.health.recovers_in(model, keys, self.signals.now)
-            self.retry_after = min(wait, self.retry_after or inf)
-            verdict = "cooling", f"rate limited for another {wait:.1f}s"
-        if verdict is not None:
+        link = self.link_to(model, source)
+        if verdict := self.ineligible(link, plan, admitted) or self.held_back(link):
             self.considered.setdefault(model.name, Skip(model.name, *verdict))
             return None
-        link = self.considered[model.name] = Link(model, keys, api_for(self.call, model)[0], source, read_only)
+        self.considered[model.name] = link
         return link
 
-    def verdict(self, model: Model, plan: Plan, admitted: set[str] | None) -> Verdict:
-        call, signals = self.call, self.signals
+    def link_to(self, model: Model, source: str) -> Link:
+        return Link(model, self.tenant.keys.get(model.provider.name, model.provider.keys), self.call.api, source)
+
+    def ineligible(self, link: Link, plan: Plan, admitted: set[str] | None) -> Verdict:
+        """Also settles the link's API."""
+        call, signals, model = self.call, self.signals, link.model
         if admitted is not None and model.provider.name not in admitted:
             return "not_allowed", "the narrower layer does not use its provider; see `widen`"
         verdict = unmet(self.plan, model) or (unmet(plan, model) if plan is not self.plan else None)
-        if verdict := verdict or api_for(call, model)[1] or unfit(call, self.plan, model, signals):
+        if verdict is None:
+            link.api, verdict = api_for(call, model)
+        if verdict := verdict or unfit(call, self.plan, model, signals):
             return verdict
-        keys = self.tenant.keys.get(model.provider.name, model.provider.keys)
-        if not keys:
+        if not link.keys:
             return "no_credentials", f"provider {model.provider.name} has no key"
-        if self.hard_budget and model.price is None:
+        if model.price is None and self.tenant.agents.get(call.agent, self.tenant.anyone).hard_budget:
             return "unpriced", "has no price, so a budget could not hold it"
-        if not self.despite_health and not signals.health.available(model, keys[0], signals.now):
+        if not self.despite_health and not signals.health.available(model, link.keys[0], signals.now):
             return "unhealthy", "has been failing"
+        return None
+
+    def held_back(self, link: Link) -> Verdict:
+        """Why an eligible link cannot take this call now. Also narrows it to what it may do, and with which keys."""
+        model, signals = link.model, self.signals
+        if self.steady and (verdict := self.unlike_first(model)):
+            link.read_only = self.plan.options.degrade == "read_only" and self.call.api != "embeddings"
+            if not link.read_only:
+                return verdict
+        if issuer := signals.issuer:
+            link.keys = tuple(key for key in link.keys if key.label == issuer.key)
+            if model.name != issuer.model or not link.keys:
+                return "not_issuer", f"the history that this call refers to is held by {issuer.model}"
+        if not signals.health.usable_keys(model, link.keys, signals.now):
+            wait = signals.health.recovers_in(model, link.keys, signals.now)
+            self.retry_after = min(wait, self.retry_after or inf)
+            return "cooling", f"rate limited for another {wait:.1f}s"
         return None
 
     def unlike_first(self, model: Model) -> Verdict:

@@ -1,9 +1,11 @@
 """Every Prometheus metric. Label values come from the settings or from fixed lists, never from callers."""
 
 import os
+from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
+from itertools import pairwise
 from math import nan
 from operator import attrgetter
 from typing import Any, Literal, TypeVar
@@ -22,7 +24,9 @@ MULTIPROCESS_DIR = "PROMETHEUS_MULTIPROC_DIR"
 _SECONDS = (0.05, 0.25, 0.5, 1, 2, 4, 8, 15, 30, 60, 120, 300, 600)
 _OVERHEAD = (0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.5)
 _TOKEN_KINDS = ("input", "output", "cached", "cache_write", "reasoning")
-_token_counts = attrgetter(*(f"{kind}_tokens" for kind in _TOKEN_KINDS))
+_request_labels = attrgetter("tenant", "role", "api", "source", "outcome")
+_attempt_labels = attrgetter("tenant", "role", "model", "provider", "outcome")
+_amounts = attrgetter("duration_ms", "first_token_ms", "cost", *(f"{kind}_tokens" for kind in _TOKEN_KINDS))
 
 prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call]
 
@@ -30,6 +34,18 @@ prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call]
 def _children(metric: M) -> Callable[..., M]:
     """`labels` takes a lock and checks its arguments, which costs more than the count itself."""
     return lru_cache(maxsize=None)(metric.labels)
+
+
+def _observe(histogram: Histogram, milliseconds: Sequence[float]) -> None:
+    """prometheus-client has no call for many values at once, so this adds to its buckets."""
+    ordered, counted = sorted(milliseconds), 0
+    histogram._sum.inc(max(sum(ordered), 0) / 1000)
+    for bound, bucket in zip(histogram._upper_bounds, histogram._buckets, strict=True):
+        if counted == len(ordered):
+            break
+        if (within := bisect_right(ordered, bound * 1000)) > counted:
+            bucket.inc(within - counted)
+            counted = within
 
 
 class Metrics:
@@ -82,34 +98,45 @@ class Metrics:
         self.ledger_lag = gauge("ledger_lag_seconds", "Age of the oldest spend not yet in the database.")
 
     def count(self, ended: list[Ended]) -> None:
-        """Adds the calls up first, since a counter's `inc` costs several times an addition."""
-        sums: defaultdict[tuple[Any, ...], int] = defaultdict(int)  # by counter and labels
-        for trace, attempts, overhead in ended:
-            sums[self._requests, trace.tenant, trace.role, trace.api, trace.source, trace.outcome] += 1
-            for skip in trace.skipped:
-                sums[self._skips, trace.role, skip.model, skip.reason] += 1
+        """Calls with the same labels are counted together, since an `inc` costs many times an addition."""
+        requests: defaultdict[tuple[str, ...], int] = defaultdict(int)
+        alike: defaultdict[tuple[str, ...], list[Attempt]] = defaultdict(list)
+        durations: defaultdict[str, list[float]] = defaultdict(list)
+        for trace, attempts, _ in ended:
+            requests[_request_labels(trace)] += 1
+            for attempt in attempts:
+                alike[_attempt_labels(attempt)].append(attempt)
             if attempts:
-                self._duration(trace.role).observe(trace.duration_ms / 1000)
-                self._overhead.observe(max(overhead, 0))
-            for index, attempt in enumerate(attempts):
-                self._count_attempt(attempt, sums)
-                if attempt.reason == "fallback":
-                    left = attempts[index - 1]
-                    sums[self._fallbacks, trace.role, left.model, attempt.model, left.outcome] += 1
-        for (counter, *labels), amount in sums.items():
-            counter(*labels).inc(amount / NANO if counter is self._cost else amount)
+                durations[trace.role].append(trace.duration_ms)
+            if trace.skipped or trace.fallbacks:
+                self._count_detours(trace, attempts)
+        for labels, count in requests.items():
+            self._requests(*labels).inc(count)
+        for attempts in alike.values():
+            self._count_attempts(attempts)
+        for role, times in durations.items():
+            _observe(self._duration(role), times)
+        _observe(self._overhead, [overhead * 1000 for _, attempts, overhead in ended if attempts])
 
-    def _count_attempt(self, attempt: Attempt, sums: defaultdict[tuple[Any, ...], int]) -> None:
-        tenant, model, answered = attempt.tenant, attempt.model, attempt.outcome == "ok"
-        sums[self._attempts, attempt.role, model, attempt.provider, attempt.outcome] += 1
-        sums[self._cost, tenant, attempt.role, model, "ok" if answered else "failed"] += attempt.cost
-        for kind, count in zip(_TOKEN_KINDS, _token_counts(attempt), strict=True):
+    def _count_detours(self, trace: Trace, attempts: list[Attempt]) -> None:
+        for skip in trace.skipped:
+            self._skips(trace.role, skip.model, skip.reason).inc()
+        for left, attempt in pairwise(attempts):
+            if attempt.reason == "fallback":
+                self._fallbacks(trace.role, left.model, attempt.model, left.outcome).inc()
+
+    def _count_attempts(self, attempts: list[Attempt]) -> None:
+        tenant, role, model, provider, outcome = _attempt_labels(attempts[0])
+        durations, first_tokens, costs, *tokens = zip(*map(_amounts, attempts), strict=True)
+        self._attempts(role, model, provider, outcome).inc(len(attempts))
+        self._cost(tenant, role, model, "ok" if outcome == "ok" else "failed").inc(sum(costs) / NANO)
+        for kind, count in zip(_TOKEN_KINDS, map(sum, tokens), strict=True):
             if count:
-                sums[self._tokens, tenant, model, kind] += count
-        if attempt.first_token_ms is not None:
-            self._first_token(model).observe(attempt.first_token_ms / 1000)
-        if answered:
-            self._attempt_duration(model).observe(attempt.duration_ms / 1000)
+                self._tokens(tenant, model, kind).inc(count)
+        if any(first_tokens):
+            _observe(self._first_token(model), list(filter(None, first_tokens)))
+        if outcome == "ok":
+            _observe(self._attempt_duration(model), durations)
 
     def show(self, gauge: Gauge, values: Mapping[Any, float]) -> None:
         """Sets a gauge's series by their labels. Those that the settings no longer have are blanked."""

@@ -1,21 +1,21 @@
 """Reads the Answers out of a whole reply, parsing only the events of a stream that can matter."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
 
 from gateway.core.answer import Answer, Expectation, ToolCall
 from gateway.core.jsontext import MALFORMED, loads
-from gateway.wire.expectations import Json, as_object, as_objects, as_text, expectation
-
-__all__ = ["expectation", "output_items", "read_answers"]
+from gateway.wire.expectations import Json, as_object, as_objects, as_text
 
 _REFUSED = ("content_filter", "refusal")
 _TRUNCATED = ("length", "max_tokens", "model_context_window_exceeded")
-_DATA = re.compile(rb"^data:(.*)", re.MULTILINE)
-_EVERY_EVENT = re.compile(rb"data:")
+_DATA_ONWARD = re.compile(rb"\ndata:([^\n]*(?:\n[^\n]+)*)")  # to the end of its event
+_NEXT_LINE = re.compile(rb"\n(?:data:|.*)")
+_EVERY_EVENT = re.compile(b"")
 # A mark may also match inside text. That costs a parse and nothing else.
 _CHAT_CALL = re.compile(rb'_calls?"\s*:\s*(?:\[\s*)?\{')
 _CHAT_REFUSAL = re.compile(rb'"refusal"\s*:\s*"[^"]|"content_filter"')
@@ -50,27 +50,25 @@ def output_items(reply: bytes, streamed: bool) -> list[Json]:
     """The output of a Responses reply."""
     if not streamed:
         return as_objects(_response(reply).output)
-    items = [as_object(e.get("item")) for e in _events(reply, _ITEM_DONE) if e["type"] == "response.output_item.done"]
+    done = [event for event in _events(reply, _ITEM_DONE) if event.get("type") == "response.output_item.done"]
+    items = [as_object(event.get("item")) for event in done]
     return items or as_objects(_last_response(reply, _RESPONSE_END).get("output"))
 
 
 def _parse(text: bytes) -> Json:
     try:
-        return as_object(loads(text))
+        document = loads(text)
     except MALFORMED:
         return {}
+    return document if type(document) is dict else {}
 
 
-def _events(stream: bytes, mark: re.Pattern[bytes]) -> Iterator[Json]:
-    end = 0
-    while found := mark.search(stream, end):
-        start = max(stream.rfind(b"\n\n", end, found.start()), end)
-        end = stream.find(b"\n\n", found.start())
-        if end < 0:
-            end = len(stream)
-        event = _parse(b"\n".join(_DATA.findall(stream, start, end)))
-        event.setdefault("type")
-        yield event
+def _events(stream: bytes, mark: re.Pattern[bytes]) -> list[Json]:
+    """Those whose data has the mark."""
+    if not (first := mark.search(stream)):
+        return []
+    written = _DATA_ONWARD.findall(b"\n" + stream[stream.rfind(b"\n\n", 0, first.start()) + 1 :])
+    return [_parse(_NEXT_LINE.sub(b"", data) if b"\n" in data else data) for data in filter(mark.search, written)]
 
 
 def _stop(answer: Answer, reason: Any) -> None:
@@ -81,36 +79,52 @@ def _stop(answer: Answer, reason: Any) -> None:
 def _read_chat(reply: bytes, streamed: bool, whole: bool) -> list[Answer]:
     if not streamed:
         return [_chat_answer([choice], "message") for choice in as_objects(_parse(reply).get("choices"))]
-    chunks: dict[str, list[Json]] = {}
+    chunks: defaultdict[str, list[Json]] = defaultdict(list)
     for event in _events(reply, _EVERY_EVENT if whole else _CHAT_CALL):
-        for choice in as_objects(event.get("choices")):
-            chunks.setdefault(str(choice.get("index") or 0), []).append(choice)
+        for choice in choices if type(choices := event.get("choices")) is list else ():
+            if type(choice) is dict:
+                chunks[_index(choice)].append(choice)
     if chunks and not whole and (b"content_filter" in reply or b"refusal" in reply) and _CHAT_REFUSAL.search(reply):
         return _read_chat(reply, streamed, True)
     return [_chat_answer(parts, "delta") for parts in chunks.values()]
 
 
+def _index(part: Json) -> str:
+    return str(index) if (index := part.get("index")) else ""
+
+
 def _chat_answer(parts: list[Json], field: str) -> Answer:
     answer = Answer()
     texts: list[str] = []
-    pieces: list[list[Json]] = []  # for each call
-    latest: dict[str, list[Json]] = {}  # by index
+    said: list[Any] = []  # of tool calls
     for part in parts:
-        message = as_object(part.get(field))
+        if reason := part.get("finish_reason"):
+            _stop(answer, reason)
+        if type(message := part.get(field)) is not dict:
+            continue
         if content := message.get("content"):
             texts += [content] if type(content) is str else [as_text(p.get("text")) for p in as_objects(content)]
-        answer.refused |= bool(message.get("refusal"))
-        _stop(answer, part.get("finish_reason"))
-        legacy = message.get("function_call")
-        for piece in as_objects(message.get("tool_calls")) or ([{"function": legacy}] if legacy else []):
-            index = str(piece.get("index") or 0)
-            if field == "message" or index not in latest or _opens_another(latest[index][0], piece):
-                pieces.append([])
-                latest[index] = pieces[-1]
-            latest[index].append(piece)
-    answer.text = "".join(texts)
-    answer.calls = [_chat_call(call) for call in pieces]
+        if message.get("refusal"):
+            answer.refused = True
+        if type(calls := message.get("tool_calls")) is list and calls:
+            said += calls
+        elif legacy := message.get("function_call"):
+            said.append({"function": legacy})
+    answer.text, pieces = "".join(texts), as_objects(said)
+    answer.calls = list(map(_chat_call, _by_call(pieces) if field == "delta" else [[piece] for piece in pieces]))
     return answer
+
+
+def _by_call(pieces: list[Json]) -> list[list[Json]]:
+    calls: list[list[Json]] = []
+    latest: dict[str, list[Json]] = {}  # by index
+    for piece in pieces:
+        call = latest.get(index := _index(piece))
+        if call is None or ("id" in piece and _opens_another(call[0], piece)):
+            calls.append(call := [])
+            latest[index] = call
+        call.append(piece)
+    return calls
 
 
 def _opens_another(first: Json, piece: Json) -> bool:
@@ -123,7 +137,7 @@ def _chat_call(pieces: list[Json]) -> ToolCall:
     name, texts, parsed = "", [], None
     for piece in pieces:
         body = as_object(piece.get("function") or piece.get("custom"))
-        if (more := as_text(body.get("name"))) != name:  # some servers repeat the name in every chunk
+        if "name" in body and (more := as_text(body["name"])) != name:  # some servers repeat it in every chunk
             name += more
         arguments = body.get("arguments", body.get("input"))
         if type(arguments) is str:
@@ -194,18 +208,18 @@ def _read_messages(reply: bytes, streamed: bool, whole: bool) -> list[Answer]:
     return [answer]
 
 
-def _assemble_message(events: Iterator[Json]) -> Json:
+def _assemble_message(events: list[Json]) -> Json:
     blocks: list[tuple[Json, list[str]]] = []
     by_index: dict[str, list[str]] = {}
     stop_reason = None
     for event in events:
         index, delta = str(event.get("index")), as_object(event.get("delta"))
-        if event["type"] == "message_start":
+        if event.get("type") == "message_start":
             blocks += [(block, []) for block in as_objects(as_object(event.get("message")).get("content"))]
-        elif event["type"] == "content_block_start":
+        elif event.get("type") == "content_block_start":
             by_index[index] = []
             blocks.append((as_object(event.get("content_block")), by_index[index]))
-        elif event["type"] == "content_block_delta" and index in by_index:
+        elif event.get("type") == "content_block_delta" and index in by_index:
             by_index[index].append(as_text(delta.get("text") or delta.get("partial_json")))
         stop_reason = delta.get("stop_reason") or stop_reason
     for block, pieces in blocks:

@@ -85,7 +85,10 @@ def patched(fields: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, 
 
 
 def digest(part: Any) -> str:
-    return sha256(dumps(part)).hexdigest()[:16]
+    hashed = sha256()
+    for piece in _written_value(part):
+        hashed.update(piece)
+    return hashed.hexdigest()[:16]
 
 
 def parse_body(text: bytes) -> Body:
@@ -157,14 +160,18 @@ def _written(document: Mapping[str, Any]) -> Iterator[bytes | memoryview]:
     yield b"{"
     for number, (name, value) in enumerate(document.items()):
         yield b"%b%b:" % (b"," if number else b"", dumps(name))
-        if type(value) is list and len(value) > _WRITTEN_AT_ONCE:
-            for start in range(0, len(value), _WRITTEN_AT_ONCE):
-                yield b"," if start else b"["
-                yield memoryview(dumps(value[start : start + _WRITTEN_AT_ONCE]))[1:-1]
-            yield b"]"
-        else:
-            yield memoryview(value) if type(value) is Raw else dumps(value)
+        yield from _written_value(value)
     yield b"}"
+
+
+def _written_value(value: Any) -> Iterator[bytes | memoryview]:
+    if type(value) is list and len(value) > _WRITTEN_AT_ONCE:
+        for start in range(0, len(value), _WRITTEN_AT_ONCE):
+            yield b"," if start else b"["
+            yield memoryview(dumps(value[start : start + _WRITTEN_AT_ONCE]))[1:-1]
+        yield b"]"
+    else:
+        yield memoryview(value) if type(value) is Raw else dumps(value)
 
 
 def _check_count(text: bytes) -> None:

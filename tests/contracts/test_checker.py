@@ -3,7 +3,8 @@ import json
 import pytest
 
 from gateway.contracts import Checker
-from gateway.wire.answers import expectation, read_answers
+from gateway.wire.answers import read_answers
+from gateway.wire.expectations import expectation
 
 CITY = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
 GOOD, WRONG = '{"city": "Oslo"}', '{"city": ["SECRET"]}'

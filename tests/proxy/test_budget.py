@@ -206,22 +206,17 @@ async def test_a_cap_added_at_noon_comes_to_count_another_nodes_last_moments(uns
     await one.spend(accounts, 1)
     await other.ledger.flush()
 
-    async def tight():
-        await one.budgets.prepare(accounts, NOW + 5)
-        return one.budgets.tight(accounts, NOW + 5)
-
-    await until(tight)
+    await until(lambda: one.budgets.tight(accounts, NOW + 5))
 
 
 async def test_a_restart_remembers_and_is_tight_from_the_first_call(start, any_redis_url):
     before, accounts = await start(any_redis_url), capped(daily=1000, hard=False)
     await before.spend(accounts, 800)
-    assert not before.budgets.tight(accounts, NOW)
+    assert not await before.budgets.tight(accounts, NOW)
     await before.spend(accounts, 300)  # an advisory cap refuses nothing
     await before.ledger.close()
     after = await start(any_redis_url)
-    await after.budgets.prepare(accounts, NOW)
-    assert after.budgets.tight(accounts, NOW)
+    assert await after.budgets.tight(accounts, NOW)
     assert (await after.tenant(accounts)).daily.spent_nano_usd == 1100
 
 
@@ -318,7 +313,7 @@ async def test_with_postgres_away_a_known_cap_holds_and_an_unknown_one_is_a_503(
     await node.spend(accounts, 500)
     assert (await node.refused(accounts, 1)).status == 402
     unknown = capped(Budget(daily=1001))
-    await node.budgets.prepare(unknown, NOW)
+    await node.budgets.tight(unknown, NOW)
     assert (await node.refused(unknown, 1)).code == "records_unavailable"
     postgres_outage.end()
     await until(lambda: node.reserve(unknown, 1))

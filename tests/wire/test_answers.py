@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from gateway.contracts import Checker
 from gateway.core.answer import ToolCall
 from gateway.wire import answers
-from gateway.wire.answers import expectation, output_items, read_answers
+from gateway.wire.answers import output_items, read_answers
+from gateway.wire.expectations import expectation
 
 APIS = ["chat", "responses", "messages"]
 OFFERED = {"tools": [{"name": "f"}]}
