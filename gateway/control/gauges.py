@@ -10,6 +10,8 @@ from gateway.proxy.budget import Standing
 from gateway.proxy.services import Services
 from gateway.telemetry.metrics import Metrics
 
+BUDGETS_WAIT = 2.0  # seconds, so that a scrape still succeeds, with their last figures, while the database hangs
+
 
 async def refresh_gauges(services: Services, *, budgets: bool = True) -> None:
     metrics, snapshot, health, now = services.telemetry.metrics, services.snapshot, services.health, time()
@@ -28,8 +30,8 @@ async def refresh_gauges(services: Services, *, budgets: bool = True) -> None:
     providers = snapshot.providers.values()
     metrics.show(metrics.benched, {(each.name,): sum(key in health.benched for key in each.keys) for each in providers})
     if budgets:
-        with suppress(Refusal):
-            standings = await services.budgets.standing(snapshot.budgeted(), now)
+        with suppress(Refusal, TimeoutError):
+            standings = await asyncio.wait_for(services.budgets.standing(snapshot.budgeted(), now), BUDGETS_WAIT)
             await asyncio.to_thread(_show_budgets, metrics, standings)  # there can be thousands
 
 
