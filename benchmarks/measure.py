@@ -99,6 +99,8 @@ async def measure(start_target, load, seconds):
         requests = requests_for(load, target, load.api)
         for callers in (1, load.callers):  # The first call may do nothing but import.
             verify(await drive(target.port, requests, callers, WARM_UP), load, provider.reply)
+        if load.tenants > 1:  # An agent's first call of the day costs half as much again.
+            await drive(target.port, requests, load.callers, len(target.keys) / 3000)
         cpu = -await _cpu_once_idle(target.pid)
         provider.answered = provider.refused = 0
         busy = await drive(target.port, requests, load.callers, seconds)

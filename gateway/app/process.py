@@ -11,7 +11,7 @@ from pathlib import Path
 
 from aiohttp import web
 
-from gateway.app.chores import chores, repeat
+from gateway.app.chores import chores
 from gateway.app.data_dir import DataDir
 from gateway.app.launch import Launch, is_open
 from gateway.app.tuning import tune
@@ -32,6 +32,7 @@ from gateway.proxy.references import ProviderState
 from gateway.proxy.replay import Replays
 from gateway.proxy.resets import Resets
 from gateway.proxy.services import Services
+from gateway.records.background import repeat
 from gateway.records.database import Database
 from gateway.records.ledger import Ledger
 from gateway.routing.health import Health
@@ -76,11 +77,11 @@ class Process:
             await self.policies.refresh()
             await self._apply(self.policies.file)
             await probes.follow(services)
-            self._spawn(self._follow)
+            self._spawn(partial(repeat, self._follow, POLL_SECONDS))
             loop.add_signal_handler(signal.SIGHUP, lambda: self._spawn(self._reload))
             signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGHUP])  # one sent during start-up arrives now
             for chore in chores(services, self.server.workers):
-                self._spawn(partial(repeat, chore))
+                self._spawn(partial(repeat, chore, 1.0, first=0))
             await self._serve(listener)
         finally:
             services.telemetry.flush()
@@ -149,18 +150,14 @@ class Process:
 
     async def _follow(self) -> None:
         """Takes up what other processes save. While the database is away, the last known policy serves."""
-        while True:
-            await asyncio.sleep(POLL_SECONDS)
-            try:
-                await self.policies.refresh()
-                if self._unsaved:
-                    async with self._reloading:
-                        await self._apply(self.policies.file)
-            except Refusal:
-                continue
-            except SettingsError as error:
-                self._unsaved = False
-                log.error("settings_refused", problem=str(error), action="the last good policy stays in use")
+        try:
+            await self.policies.refresh()
+            if self._unsaved:
+                async with self._reloading:
+                    await self._apply(self.policies.file)
+        except SettingsError as error:
+            self._unsaved = False
+            log.error("settings_refused", problem=str(error), action="the last good policy stays in use")
 
     async def _serve(self, listener: socket.socket) -> None:
         services = self.services

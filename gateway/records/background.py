@@ -1,4 +1,4 @@
-"""Work on the records that goes on beside the calls."""
+"""Work that goes on beside the calls."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Collection
@@ -19,7 +19,7 @@ async def repeat(job: Callable[[], Awaitable[None]], pause: float, *, first: flo
             with suppress(Refusal):  # the store has logged why it is away
                 await job()
         except Exception as error:
-            log.error("job_failed", job=job.__qualname__, error=type(error).__name__)
+            log.error("job_failed", job=getattr(job, "func", job).__qualname__, error=type(error).__name__)
         await asyncio.sleep(pause)
 
 

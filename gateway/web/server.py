@@ -9,8 +9,9 @@ import gateway.web.admin  # noqa: F401
 from gateway.core.failure import Refusal
 from gateway.proxy.services import Services
 from gateway.web.api import ENDPOINTS, admin_handler
-from gateway.web.calls import PATHS, call_handler, error_response, models_handler
+from gateway.web.calls import PATHS, call_handler, error_response
 from gateway.web.console import add_console
+from gateway.web.models import models_handler
 from gateway.web.outcomes import outcomes_handler
 from gateway.web.probes import Probes
 from gateway.wire import WIRES
@@ -40,7 +41,7 @@ def skip_router(server: web.Server, services: Services) -> None:
 
     def dispatch(request: Any) -> Awaitable[web.StreamResponse]:
         plain = request.method == "POST" and "expect" not in request.headers
-        return (calls.get(request.raw_path, routed) if plain else routed)(request)
+        return (calls.get(request.rel_url.raw_path, routed) if plain else routed)(request)
 
     server.request_handler = dispatch
 

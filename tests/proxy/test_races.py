@@ -1,8 +1,10 @@
 """Races between hedged models, and what a reload, a drain or an old client does to a call."""
 
+import http.client
 import json
 import socket
 import time
+from email.utils import parsedate_to_datetime
 
 import pytest
 
@@ -97,6 +99,23 @@ def test_a_stream_ends_for_an_http_1_0_caller_that_asks_to_keep_the_connection(s
     with socket.create_connection(("127.0.0.1", gateway.port), timeout=10) as caller, caller.makefile("rb") as reply:
         caller.sendall(head % len(body) + body)
         assert reply.read().endswith(b"data: [DONE]\n\n")
+
+
+@pytest.mark.parametrize(
+    ("version", "asked", "told"),
+    [("1.1", "", None), ("1.1", "close", "close"), ("1.0", "", "close"), ("1.0", "keep-alive", "keep-alive")],
+)
+def test_a_connection_is_kept_or_closed_as_its_caller_asks(gateway, version, asked, told):
+    body = json.dumps({"model": "chat", "messages": [{"role": "user", "content": "Hi"}]})
+    head = f"POST /v1/chat/completions?x=1 HTTP/{version}\r\nHost: localhost\r\nContent-Length: {len(body)}\r\n"
+    with socket.create_connection(("127.0.0.1", gateway.port), timeout=10) as caller:
+        for _ in range(1 if told == "close" else 2):
+            caller.sendall((head + f"Connection: {asked}\r\n" * bool(asked) + "\r\n" + body).encode())
+            (reply := http.client.HTTPResponse(caller)).begin()
+            assert (reply.status, reply.reason, reply.headers["Connection"]) == (200, "OK", told)
+            assert abs(parsedate_to_datetime(reply.headers["Date"]).timestamp() - time.time()) < 60
+            assert json.loads(reply.read())["choices"]
+        assert told != "close" or caller.recv(1) == b""
 
 
 def test_the_role_filter_ignores_letter_case(gateway):
