@@ -5,67 +5,118 @@ import time
 from functools import partial
 from itertools import permutations
 
-import aiohttp
-
-from gateway.core.model import Model, Provider
+from benchmarks.loads import agent, prose, small, with_tools
+from gateway.core.jsontext import dumps
+from gateway.core.model import Key, Model, Provider
 from gateway.core.quirks import Quirks
-from gateway.sim import Answer, Simulator
+from gateway.sim import Answer, Simulator, ToolCall
+from gateway.upstream.interface import Dispatch
 from gateway.upstream.translated import load, translate
+from gateway.wire.body import parse_body
+from tests.harness import Client
+from tests.upstream.translated.bedrock import AWS, BEDROCK_BEGINS, BEDROCK_ENDS, CLAUDE, CONVERSE, aws_event
 
-PATHS = {"chat": "/chat/completions", "responses": "/responses", "messages": "/messages"}
+APIS = ("chat", "responses", "messages")
 MODEL = Model("name", Provider("provider", "", (), {}, (), {}, {}, Quirks()), "m")
-SHORT, LONG = 5, 505  # words, each an event
+BEDROCK = Provider("provider", "bedrock", (), {}, (), {}, {}, Quirks(), {"chat": "bedrock"}, "http://127.0.0.1:1", AWS)
+FEW, MANY = 5, 505  # events
 
 
-def conversation(api, steps):
-    """A question and this many tool calls, of 2.3 KB each with their results."""
-    turns = [{"role": "user", "content": "Weather?"}]
-    for step in range(steps):
-        call = {"id": f"c{step}", "type": "function", "function": {"name": "weather", "arguments": '{"city":"Oslo"}'}}
-        turns.append({"role": "assistant", "content": "x" * 200, "tool_calls": [call]})
-        turns.append({"role": "tool", "tool_call_id": call["id"], "content": "y " * 950})
-    tool = {"name": "weather", "parameters": {"type": "object", "properties": {"city": {"type": "string"}}}}
-    chat = {"model": "m", "messages": turns, "tools": [{"type": "function", "function": tool}]}
-    return chat if api == "chat" else translate("chat", api, chat, MODEL).request
+def text(events):
+    return Answer(prose(events * 5), events=events)
 
 
-def microseconds(work, times):
-    work()
-    started = time.process_time()
-    for _ in range(times):
-        work()
-    return (time.process_time() - started) / times * 1e6
+def tool_call(events):
+    return Answer(tools=[ToolCall("tool_0", {"field_0": prose(events * 5)})], events=events)
 
 
-def whole(begin, reply):
-    begin().reply(reply)
+async def microseconds(work, times):
+    """The best of five rounds."""
+    rounds = []
+    for _ in range(5):
+        started = time.process_time()
+        for _ in range(times):
+            await work()
+        rounds.append(time.process_time() - started)
+    return min(rounds) / times * 1e6
 
 
-def streamed(begin, reply):
+async def whole(begin, reply):
     translation = begin()
-    for event in reply.split(b"\n\n"):
-        translation.feed(event)
+    dumps(translation.request)
+    translation.reply(reply)
+
+
+async def streamed(begin, reads):
+    translation = begin()
+    dumps(translation.request)
+    for read in reads:
+        translation.feed(read)
     translation.finish()
+
+
+async def pair(sim, source, target):
+    def said(answer):
+        sim.script("m", answer)
+        return Client(sim.port).call(target, "m", stream=answer.events is not None, **with_tools(target)).raw
+
+    def beginning(body):
+        return partial(translate, source, target, parse_body(dumps(body(source))).data, MODEL)
+
+    async def stream(answer):
+        return await microseconds(partial(streamed, beginning(small), said(answer).split(b"\n\n")), 10)
+
+    calls = [await microseconds(partial(whole, beginning(body), said(Answer())), 50) for body in (small, agent)]
+    events = [(await stream(answer(MANY)) - await stream(answer(FEW))) / (MANY - FEW) for answer in (text, tool_call)]
+    return [*calls, await stream(text(FEW)), *events]
+
+
+class Canned:
+    """In place of the HTTP client, and of its reply."""
+
+    status, headers = 200, {}
+
+    def __init__(self, reply):
+        self._reads = [b"", reply]
+
+    async def send(self, _dispatch):
+        return self
+
+    async def read(self):
+        return self._reads.pop()
+
+    def close(self):
+        pass
+
+
+async def bedrock():
+    from gateway.upstream.translated.calls import LitellmReply
+
+    async def call(body, reply, stream):
+        dispatch = Dispatch(Model("name", BEDROCK, CLAUDE), Key("key", ""), "chat", "", {}, [body], stream, 5)
+        answered = await LitellmReply(dispatch, Canned(reply)).opened()
+        assert answered.status == 200
+        await answered.pour(bool)
+
+    word = aws_event("contentBlockDelta", {"contentBlockIndex": 0, "delta": {"text": "word "}})
+    bodies = dumps(small("chat")), dumps(agent("chat"))
+    figures = [await microseconds(partial(call, body, dumps(CONVERSE), False), 10) for body in bodies]
+    streams = (BEDROCK_BEGINS + word * events + BEDROCK_ENDS for events in (FEW, MANY))
+    few, many = [await microseconds(partial(call, bodies[0], each, True), 2) for each in streams]
+    return [*figures, few, (many - few) / (MANY - FEW)]
+
+
+def row(source, target, figures):
+    print(f"| {source} | {target} |", *(f"{figure:,.{int(figure < 10)}f} |" for figure in figures))
 
 
 async def main():
     await load()
-    async with Simulator() as sim, aiohttp.ClientSession() as session:
-
-        async def said(api, words, stream):
-            sim.script("m", Answer("word " * words))
-            async with session.post(sim.url + PATHS[api], json={**conversation(api, 0), "stream": stream}) as reply:
-                return await reply.read()
-
-        print("| Caller | Provider | Call | Streamed call | Each further event | 230 KB history |")
-        for source, target in permutations(PATHS, 2):
-            begin = partial(translate, source, target, conversation(source, 0), MODEL)
-            call = microseconds(partial(whole, begin, await said(target, SHORT, False)), 200)
-            short = microseconds(partial(streamed, begin, await said(target, SHORT, True)), 200)
-            long = microseconds(partial(streamed, begin, await said(target, LONG, True)), 20)
-            history = microseconds(partial(translate, source, target, conversation(source, 100), MODEL), 20)
-            figures = f"{call / 1e3:.2f} ms | {short / 1e3:.2f} ms | {(long - short) / (LONG - SHORT):.0f} µs"
-            print(f"| {source} | {target} | {figures} | {history / 1e3:.1f} ms |")
+    print("| Caller | Provider | Small call | Agent call | Streamed call | Event of text | Event of a tool call |")
+    with Simulator().in_thread() as sim:
+        for source, target in permutations(APIS, 2):
+            row(source, target, await pair(sim, source, target))
+    row("chat", "Bedrock", await bedrock())
 
 
 if __name__ == "__main__":

@@ -12,13 +12,15 @@ import openai
 from litellm.litellm_core_utils.url_utils import SSRFError
 from litellm.llms.base_llm.chat.transformation import BaseLLMException
 
-from gateway.core.jsontext import dumps, loads, unmask_surrogates
+from gateway.core.jsontext import Pieces, dumps, loads, unmask_surrogates
 from gateway.upstream.interface import Broken, Dispatch, Upstream
 from gateway.upstream.translated.arguments import Unservable, arguments
 from gateway.upstream.translated.exchange import Exchange, current
 from gateway.upstream.translated.notes import Json
 from gateway.upstream.translated.replies.answer import data_event
 from gateway.upstream.translated.replies.chat import chat_usage
+from gateway.wire.body import parse_body
+from gateway.wire.outline import in_full
 from gateway.wire.usage import openai_usage
 
 _FUNCTIONS = {"chat": "acompletion", "embeddings": "aembedding", "decisions": "adecisions"}
@@ -90,7 +92,8 @@ class LitellmReply:
         await self._pieces.put(exchange.broken or b"")
 
     async def _call(self) -> AsyncIterator[bytes]:
-        api, data = self._dispatch.api, loads(b"".join(self._dispatch.body))
+        api, body = self._dispatch.api, self._dispatch.body
+        data = await asyncio.to_thread(_parsed_in_steps, body) if self._exchange.is_large else loads(b"".join(body))
         result = await getattr(litellm, _FUNCTIONS[api])(**arguments(self._dispatch, data, self._dropped))
         if self._dispatch.streamed:
             async for event in self._events(result):
@@ -137,6 +140,10 @@ class LitellmReply:
         if isinstance(body := getattr(said, "body", None), dict):
             return data_event({"error": body})
         return data_event({"error": {"message": said.message, "code": getattr(said, "status_code", None)}})
+
+
+def _parsed_in_steps(body: Pieces) -> Any:
+    return in_full(parse_body(b"".join(body)).data)
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:

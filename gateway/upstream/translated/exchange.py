@@ -18,6 +18,7 @@ from yarl import URL
 
 from gateway.upstream.interface import Broken, Dispatch, Reply, Upstream
 from gateway.upstream.translated.arguments import Unservable
+from gateway.wire.outline import LARGE
 
 MAX_REPLY_BYTES = 64 * 1024 * 1024  # litellm holds a whole reply, even a streamed one
 
@@ -33,6 +34,7 @@ class Exchange(httpx.AsyncByteStream):
         self._http = http
         self._response: Reply | None = None
         self._sent = False
+        self.is_large = sum(map(len, dispatch.body)) > LARGE
         self.answered = asyncio.Event()  # the status and headers are in
         self.status = 0
         self.headers: dict[str, str] = {}

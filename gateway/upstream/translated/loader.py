@@ -91,5 +91,7 @@ def _rehearse() -> None:
     """litellm imports modules and builds validators on first use, which would otherwise stall the event loop."""
     model = Model("", Provider("", "", (), {}, (), {}, {}, Quirks()), "rehearsal")
     turns = [{"role": "user", "content": "?"}]
+    asked = {"input": turns, "messages": turns, "response_format": {"type": "json_object"}}
     for source, target in permutations(_APIS, 2):
-        translate(source, target, {"input": turns, "messages": turns}, model)
+        translate(source, target, asked, model)
+    translate("chat", "messages", asked, model).reply(b'{"content":[{"type":"text","text":"{}"}]}')

@@ -1,18 +1,25 @@
-"""Work of litellm's that nothing here reads: its own pricing and logs, and look-ups that never change."""
+"""Changes to litellm's own calls: work that nothing reads is cut, answers are remembered, long work leaves the loop."""
 
-from collections.abc import Mapping
+import asyncio
+from collections.abc import Callable, Coroutine
 from functools import lru_cache
 from typing import Any
 
 from litellm import utils
 from litellm.litellm_core_utils.litellm_logging import Logging
-from litellm.litellm_core_utils.prompt_templates import mid_conversation_system
+from litellm.litellm_core_utils.prompt_templates.factory import _bedrock_tools_pt
 from litellm.litellm_core_utils.streaming_handler import CustomStreamWrapper
+from litellm.llms.anthropic.chat.transformation import AnthropicConfig
 from litellm.llms.anthropic.common_utils import AnthropicModelInfo
 from litellm.llms.bedrock import common_utils as bedrock
+from litellm.llms.bedrock.chat import converse_transformation as converse
+from litellm.llms.vertex_ai.gemini import vertex_and_google_ai_studio_gemini as gemini
+
+from gateway.core.jsontext import dumps, loads
+from gateway.upstream.translated.exchange import current
+from gateway.upstream.translated.requests.pivot import remembered
 
 _MODELS = 4096  # answers kept for each look-up
-_BEDROCK_LOOK_UPS = ("get_bedrock_base_model", "_bedrock_converse_model_flag")
 
 
 def _nothing(*_: Any, **__: Any) -> None:
@@ -23,29 +30,45 @@ async def _nothing_awaited(*_: Any, **__: Any) -> None:
     return None
 
 
-def _as_mapping(value: Any) -> Any:
-    """litellm's own goes straight to the abstract class, twenty times a message."""
-    return value if type(value) is dict or isinstance(value, Mapping) else None
+@remembered
+def _written_bedrock_tools(tools: Any, options: Any) -> bytes:
+    return dumps(_bedrock_tools_pt(tools, **options))
 
 
-_remembered = lru_cache(_MODELS)
-_REPLACED: list[tuple[Any, str, Any]] = [
-    (utils, "update_response_metadata", _nothing),
-    (utils, "dispatch_success_logging", _nothing),
-    (Logging, "dispatch_success_handlers", _nothing_awaited),
-    (CustomStreamWrapper, "_async_record_final_response_cost", _nothing_awaited),
-    (CustomStreamWrapper, "_accumulate_streamed_delta", _nothing),  # for its router, which resumes cut streams
-    (
-        AnthropicModelInfo,
-        "_supports_model_capability",
-        staticmethod(_remembered(AnthropicModelInfo._supports_model_capability)),
-    ),
-    *((bedrock, name, _remembered(getattr(bedrock, name))) for name in _BEDROCK_LOOK_UPS),
-    (mid_conversation_system, "_as_mapping", _as_mapping),
+def _bedrock_tools(tools: Any, **options: Any) -> Any:
+    return loads(_written_bedrock_tools(tools, options))  # a copy, since litellm adds to it
+
+
+def _on_a_thread_if_large(rewrite: Callable[..., Coroutine[Any, Any, Any]]) -> Any:
+    async def rewritten(*args: Any, **kwargs: Any) -> Any:
+        rewriting = rewrite(*args, **kwargs)  # it would wait only for a download, and there are none
+        return await (asyncio.to_thread(asyncio.run, rewriting) if current.get().is_large else rewriting)
+
+    return rewritten
+
+
+def _replaced_by(replacement: Any) -> Callable[[Any], Any]:
+    return lambda _: replacement
+
+
+# Each name's owner, and what makes its replacement from what is there.
+_CHANGES: list[tuple[Any, str, Callable[[Any], Any]]] = [
+    (utils, "update_response_metadata", _replaced_by(_nothing)),
+    (utils, "dispatch_success_logging", _replaced_by(_nothing)),
+    (Logging, "dispatch_success_handlers", _replaced_by(_nothing_awaited)),
+    (CustomStreamWrapper, "_async_record_final_response_cost", _replaced_by(_nothing_awaited)),
+    (CustomStreamWrapper, "_accumulate_streamed_delta", _replaced_by(_nothing)),  # for its router
+    (CustomStreamWrapper, "raise_on_model_repetition", _replaced_by(_nothing)),  # as in a table of equal cells
+    (AnthropicModelInfo, "_supports_model_capability", lambda look_up: staticmethod(lru_cache(_MODELS)(look_up))),
+    (bedrock, "get_bedrock_base_model", lru_cache(_MODELS)),
+    (bedrock, "_bedrock_converse_model_flag", lru_cache(_MODELS)),
+    (converse, "_bedrock_tools_pt", _replaced_by(_bedrock_tools)),
+    (converse.AmazonConverseConfig, "_async_transform_request", _on_a_thread_if_large),
+    (gemini, "async_transform_request_body", _on_a_thread_if_large),
+    (AnthropicConfig, "async_transform_request", _on_a_thread_if_large),
 ]
 
 
 def install() -> None:
-    for owner, name, replacement in _REPLACED:
-        getattr(owner, name)  # raises if a newer litellm has moved it
-        setattr(owner, name, replacement)
+    for owner, name, change in _CHANGES:
+        setattr(owner, name, change(getattr(owner, name)))  # raises if a newer litellm has moved it

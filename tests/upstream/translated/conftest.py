@@ -11,9 +11,7 @@ from aiohttp import web
 from gateway.core.jsontext import dumps, loads, unmask_surrogates
 from gateway.sim import Simulator
 from gateway.upstream.translated import load, translate
-from tests.upstream.translated.samples import model
-
-PATHS = {"chat": "/chat/completions", "responses": "/responses", "messages": "/messages"}
+from tests.upstream.translated.samples import PATHS, model
 
 
 @pytest.fixture(autouse=True)
@@ -25,7 +23,7 @@ class Bridge:
     """Sends every call to the model `m`, which speaks `target` and is as strict as its real provider."""
 
     def __init__(self, sim, session):
-        self.sim, self._session = sim, session
+        self.sim, self.session = sim, session
         self.sent = []  # to callers
 
     def to(self, target, *steps, strict=True):
@@ -41,7 +39,7 @@ class Bridge:
         if self.target == "chat" and data.get("stream"):
             translation.request["stream_options"] = {"include_usage": True}
         body = unmask_surrogates(dumps(translation.request))
-        async with self._session.post(self.sim.url + PATHS[self.target], data=body) as reply:
+        async with self.session.post(self.sim.url + PATHS[self.target], data=body) as reply:
             said = await reply.read()
         if reply.status != 200:
             return web.json_response(json.loads(said), status=400)

@@ -7,6 +7,7 @@ from gateway.core.model import Model, Provider
 from gateway.core.quirks import Quirks
 
 APIS = ("chat", "responses", "messages")
+PATHS = {"chat": "/chat/completions", "responses": "/responses", "messages": "/messages"}
 DIRECTIONS = list(permutations(APIS, 2))
 SCHEMA = {
     "type": "object",

@@ -5,7 +5,6 @@ import base64
 import json
 import socket
 import struct
-import zlib
 from pathlib import Path
 
 import pytest
@@ -20,21 +19,21 @@ from gateway.sim import CUT, CUT_CLEANLY, RESET, SILENCE, STALL, TEXT, Answer, E
 from gateway.upstream.interface import Broken, Dispatch
 from gateway.upstream.translated import LitellmUpstream
 from gateway.wire.usage import openai_usage
+from tests.upstream.translated.bedrock import (
+    AWS,
+    BEDROCK_BEGINS,
+    BEDROCK_ENDS,
+    BEDROCK_USAGE,
+    CLAUDE,
+    CONVERSE,
+    aws_event,
+)
 from tests.upstream.translated.samples import TOOLS, events, request
 
 FAILURES = Path(__file__).parents[4] / "shared" / "failures.jsonl"
 SAMPLES = map(json.loads, FAILURES.read_text().splitlines()) if FAILURES.exists() else ()
 NATIVE = [pytest.param(sample, id=sample["id"]) for sample in SAMPLES if sample["api"] == "native"]
-AWS = {"aws_access_key_id": "AKIAFAKE", "aws_secret_access_key": "fake", "aws_region_name": "us-east-1"}
-CLAUDE = "us.anthropic.claude-sonnet-4-5-20250929-v1:0"
 IDS = {"bedrock": CLAUDE, "gemini": "gemini-2.5-flash", "vertex_ai": "gemini-2.5-flash"}
-BEDROCK_USAGE = {"inputTokens": 30, "outputTokens": 5, "totalTokens": 105}
-BEDROCK_USAGE |= {"cacheReadInputTokens": 60, "cacheWriteInputTokens": 10}
-CONVERSE = {
-    "output": {"message": {"role": "assistant", "content": [{"text": "Hi"}]}},
-    "stopReason": "end_turn",
-    "usage": BEDROCK_USAGE,
-}
 GEMINI = {"candidates": [{"content": {"role": "model", "parts": [{"text": "Hi"}]}}]}
 
 streamed_or_not = pytest.mark.parametrize("streamed", [False, True], ids=["whole", "streamed"])
@@ -100,26 +99,6 @@ async def read(reply, into=None):
     finally:
         reply.close()
     return bytes(body)
-
-
-def aws_event(kind, payload, message_type="event"):
-    names = {":message-type": message_type, f":{message_type}-type": kind, ":content-type": "application/json"}
-    headers = b"".join(
-        struct.pack(f">B{len(name)}sBH", len(name), name.encode(), 7, len(value)) + value.encode()
-        for name, value in names.items()
-    )
-    body = json.dumps(payload).encode()
-    prelude = struct.pack(">II", 16 + len(headers) + len(body), len(headers))
-    message = prelude + struct.pack(">I", zlib.crc32(prelude)) + headers + body
-    return message + struct.pack(">I", zlib.crc32(message))
-
-
-BEDROCK_BEGINS = aws_event("messageStart", {"role": "assistant"}) + aws_event(
-    "contentBlockDelta", {"contentBlockIndex": 0, "delta": {"text": "Hi"}}
-)
-BEDROCK_ENDS = aws_event("messageStop", {"stopReason": "end_turn"}) + aws_event(
-    "metadata", {"usage": BEDROCK_USAGE, "metrics": {"latencyMs": 1}}
-)
 
 
 def heard(body, streamed):
@@ -316,3 +295,21 @@ async def test_bedrocks_hour_long_cache_writes_are_told_apart(send, native, stre
     native.says(BEDROCK_BEGINS + ending if streamed else CONVERSE | {"usage": counts})
     usage = openai_usage(heard(await read(await send("bedrock", native.url, chat(streamed))), streamed)[2])
     assert (usage.cache_write, usage.cache_write_1h) == (10, 7)
+
+
+async def test_a_model_may_say_the_same_thing_many_times(send, native):
+    cell = aws_event("contentBlockDelta", {"contentBlockIndex": 0, "delta": {"text": " 0 |"}})
+    native.says(BEDROCK_BEGINS + cell * 120 + BEDROCK_ENDS)
+    body = await read(await send("bedrock", native.url, chat(streamed=True)))
+    assert heard(body, streamed=True)[:2] == ("Hi" + " 0 |" * 120, ["stop"])
+
+
+@pytest.mark.parametrize("name", ["bedrock", "gemini", "anthropic"])
+async def test_a_large_request_is_rewritten_off_the_event_loop(send, native, monkeypatch, name):
+    on_threads, run = [], asyncio.run
+    monkeypatch.setattr(asyncio, "run", lambda rewriting: on_threads.append(name) or run(rewriting))
+    monkeypatch.setattr("gateway.upstream.translated.exchange.LARGE", 20_000)
+    native.says({}, 500)
+    for times in 1, 5_000:
+        await read(await send(name, native.url, chat(content="word " * times)))
+    assert (on_threads, [sent.count(b"word") for _, sent in native.seen]) == ([name], [1, 5_000])

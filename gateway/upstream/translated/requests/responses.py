@@ -50,7 +50,7 @@ _from_chat: Any = LiteLLMResponsesTransformationHandler()  # type: ignore[no-unt
 
 def to_chat(data: Json, notes: Notes) -> Json:
     data = keep(data, _KNOWN, notes.dropped)
-    items = data["input"] if type(data["input"]) is not str else [{"role": "user", "content": data["input"]}]
+    items = [{"role": "user", "content": data["input"]}] if isinstance(data["input"], str | Raw) else data["input"]
     aside: dict[str, Raw] = {}
     items = in_full([_without_long_text(item, aside, notes.token) for item in items])
     hoisted: Any = hoist_additional_tools(items, data.get("tools"), drop_params=True)

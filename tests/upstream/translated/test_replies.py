@@ -1,0 +1,140 @@
+import json
+import re
+from email import message_from_string
+
+import pytest
+
+from gateway.core.jsontext import dumps, loads
+from gateway.sim import Answer, ToolCall
+from gateway.upstream.translated import translate
+from tests.harness import Reply
+from tests.upstream.translated.samples import DIRECTIONS, PATHS, SCHEMA, TOOLS, chat_stream, events, model, request
+
+AWKWARD = '100% %s %b "q" \\ \\ud83d \0\1 data: \n\n café 😀'
+
+
+def stream(*said):
+    return b"".join(b"data: %s\n\n" % dumps(event) for event in said)
+
+
+def through(source, target, *reads, **fields):
+    translation = translate(source, target, request(source, stream=True, **fields), model())
+    return b"".join(map(translation.feed, reads)) + translation.finish()
+
+
+def deltas(written):
+    return [chunk["choices"][0]["delta"] for chunk in events(written)]
+
+
+def content(written):
+    return "".join(delta.get("content", "") for delta in deltas(written))
+
+
+def block(index, opening, *more):
+    return [
+        {"type": "content_block_start", "index": index, "content_block": opening},
+        *({"type": "content_block_delta", "index": index, "delta": delta} for delta in more),
+        {"type": "content_block_stop", "index": index},
+    ]
+
+
+@pytest.mark.parametrize(("source", "target"), DIRECTIONS)
+async def test_a_stream_is_the_same_however_it_is_split_into_reads(bridge, source, target):
+    arguments = {"city": AWKWARD}
+    bridge.sim.script("m", Answer(AWKWARD, [ToolCall("weather", arguments)], reasoning=AWKWARD, events=9))
+    body = request(target, model="m", stream=True, tools=TOOLS[target])
+    async with bridge.session.post(bridge.sim.url + PATHS[target], json=body) as reply:
+        said = (await reply.read()).replace(b'"m"', b'"100%d"')
+    at_once, paced = through(source, target, said), through(source, target, *said.split(b"\n\n"))
+    varying = re.compile(rb'gw\w{24}|"created\w*":\d+|"usage":\{.*?\}')
+    assert varying.sub(b"", at_once) == varying.sub(b"", paced)
+    heard = Reply(200, message_from_string("Content-Type: text/event-stream"), at_once, aborted=False)
+    assert (heard.text, json.loads(heard.arguments)) == (AWKWARD, arguments)
+
+
+def test_events_may_be_written_in_any_way_that_the_format_allows():
+    said = (
+        b'\xef\xbb\xbfdata:{"choices":[{"delta":{"content":"a"}}]}\n\n'
+        b': data: {"choices":[{"delta":{"content":"no"}}]}\n\n'
+        b'event: chunk\ndata: {"choices":\n: a comment\ndata: [{"delta":{"content":"b"}}]}\nid: 7\n\n'
+        b"data:\n\ndata: [DONE] \n\n"
+    )
+    assert events(through("responses", "chat", said))[-1]["response"]["output"][0]["content"][0]["text"] == "ab"
+
+
+def test_an_emoji_that_is_split_between_events_is_whole_again():
+    said = events(through("responses", "chat", chat_stream({"content": "\ud83d"}, {"content": "\ude00"})))
+    assert said[-1]["response"]["output"][0]["content"][0]["text"] == "😀"
+
+
+@pytest.mark.parametrize("source", ["responses", "messages"])
+def test_what_is_kept_for_the_end_of_a_stream_is_bounded(source, monkeypatch):
+    monkeypatch.setattr("gateway.upstream.translated.replies.answer.MAX_KEPT", 100)
+    said = chat_stream({"tool_calls": [{"function": {"name": "f", "arguments": json.dumps({"a": "x" * 100})}}]})
+    with pytest.raises(ValueError, match="cannot be translated"):
+        through(source, "chat", said)
+
+
+def test_calls_are_told_apart_in_a_responses_stream_that_numbers_no_item():
+    items = [{"type": "function_call", "call_id": name, "name": name, "arguments": f'{{"{name}":1}}'} for name in "ab"]
+    said = []
+    for item in items:
+        said.append({"type": "response.output_item.added", "item": item | {"arguments": ""}})
+        said.append({"type": "response.function_call_arguments.delta", "delta": item["arguments"]})
+    said += [{"type": "response.output_item.done", "item": item} for item in items]
+    said.append({"type": "response.completed", "response": {"output": items}})
+    calls = [
+        call for delta in deltas(through("chat", "responses", stream(*said))) for call in delta.get("tool_calls", ())
+    ]
+    assert [(call["index"], call["function"]["arguments"]) for call in calls] == [
+        *((0, ""), (0, '{"a":1}'), (1, ""), (1, '{"b":1}'))
+    ]
+
+
+def test_json_that_a_responses_model_repeats_comes_once():
+    message = {"type": "message", "content": [{"type": "output_text", "text": "{}"}]}
+    once = [
+        {"type": "response.output_text.delta", "delta": "{}"},
+        {"type": "response.output_item.done", "item": message},
+    ]
+    asked = {"response_format": {"type": "json_object"}}
+    assert content(through("chat", "responses", stream(*once, *once), **asked)) == "{}"
+    reply = translate("chat", "responses", request("chat", **asked), model()).reply(dumps({"output": [message] * 2}))
+    assert loads(reply)["choices"][0]["message"]["content"] == "{}"
+
+
+def test_the_answer_in_a_schemas_tool_loses_its_introduction_and_wrapping():
+    asked = {"response_format": {"type": "json_schema", "json_schema": {"name": "place", "schema": SCHEMA}}}
+    use = {"type": "tool_use", "id": "1", "name": "json_tool_call", "input": {"values": {"city": "Oslo"}}}
+    blocks, ending = [{"type": "text", "text": "Here:"}, use], {"stop_reason": "tool_use"}
+    said = stream(*block(0, blocks[0]), *block(1, use), {"type": "message_delta", "delta": ending})
+    assert json.loads(content(through("chat", "messages", said, **asked))) == {"city": "Oslo"}
+    reply = translate("chat", "messages", request("chat", **asked), model()).reply(dumps({"content": blocks, **ending}))
+    choice = loads(reply)["choices"][0]
+    assert (json.loads(choice["message"]["content"]), choice["finish_reason"]) == ({"city": "Oslo"}, "stop")
+
+
+def test_each_thinking_block_goes_back_with_its_own_signature():
+    blocks = [
+        {"type": "thinking", "thinking": "One.", "signature": "s1"},
+        {"type": "thinking", "thinking": "", "signature": "s2"},
+        {"type": "redacted_thinking", "data": "s3"},
+        {"type": "tool_use", "id": "1", "name": "weather", "input": {}},
+    ]
+    said = stream(*(event for index, each in enumerate(blocks) for event in block(index, each)))
+    body = request("responses")
+    body["input"] += events(through("responses", "messages", said))[-1]["response"]["output"]
+    assert translate("responses", "messages", body, model()).request["messages"][1]["content"] == blocks
+
+
+def test_a_search_for_tools_comes_back_as_one():
+    tools = [{"type": "tool_search", "execution": "client", "parameters": SCHEMA}]
+    said = chat_stream({"tool_calls": [{"id": "1", "function": {"name": "tool_search", "arguments": '{"q":1}'}}]})
+    [item] = events(through("responses", "chat", said, tools=tools))[-1]["response"]["output"]
+    assert (item["type"], item["execution"], item["arguments"]) == ("tool_search_call", "client", {"q": 1})
+
+
+def test_claudes_reason_for_refusing_is_the_refusal():
+    said = {"content": [], "stop_reason": "refusal", "stop_details": {"explanation": "No."}}
+    choice = loads(translate("chat", "messages", request("chat"), model()).reply(dumps(said)))["choices"][0]
+    assert (choice["message"]["refusal"], choice["finish_reason"]) == ("No.", "content_filter")

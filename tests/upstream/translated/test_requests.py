@@ -1,0 +1,131 @@
+import json
+
+import pytest
+
+from gateway.core.jsontext import dumps, loads
+from gateway.upstream.translated import translate
+from gateway.wire.body import parse_body
+from tests.upstream.translated.samples import DIRECTIONS, TOOLS, model, request
+
+every_direction = pytest.mark.parametrize(("source", "target"), DIRECTIONS)
+CACHED = {"cache_control": {"type": "ephemeral"}}
+
+
+def turn(role, content, **fields):
+    return {"role": role, "content": content, **fields}
+
+
+def text(said, **fields):
+    return {"type": "text", "text": said, **fields}
+
+
+def call(name="weather", id="1", arguments="{}"):
+    return {"id": id, "type": "function", "function": {"name": name, "arguments": arguments}}
+
+
+def to_messages(*turns, **fields):
+    return translate("chat", "messages", {"messages": list(turns), **fields}, model())
+
+
+def long_history(api):
+    long = [f'{number} "café"\n\\ 😀 ' * 300 for number in range(8)]
+    turns = [
+        turn("system", long[0]),
+        turn("user", long[1]),
+        turn("assistant", [text(long[2]), text(long[3])], tool_calls=[call()]),
+        turn("tool", long[4], tool_call_id="1"),
+        turn("user", [text(long[5]), text(long[6])]),
+        turn("assistant", long[7]),
+    ]
+    chat = {"messages": turns, "tools": TOOLS["chat"]}
+    return chat if api == "chat" else translate("chat", api, chat, model()).request, long
+
+
+@every_direction
+@pytest.mark.parametrize("later_system", [False, True])
+def test_long_texts_that_were_never_parsed_arrive_like_parsed_ones(source, target, later_system):
+    data, long = long_history(source)
+    if later_system:
+        data["input" if source == "responses" else "messages"].insert(-1, turn("system", "Be brief. " * 40))
+    outlined = parse_body(json.dumps(data).encode()).data
+    assert outlined != data
+    sent = loads(dumps(translate(source, target, outlined, model()).request))
+    assert sent == translate(source, target, data, model()).request
+    assert all(json.dumps(each.strip())[1:-1] in json.dumps(sent) for each in long)
+
+
+@every_direction
+def test_remembered_settings_carry_nothing_from_one_call_to_the_next(source, target):
+    tools = [tool | CACHED for tool in TOOLS[source]]
+    first = translate(source, target, request(source, "private", tools=tools, seed=1), model())
+    expected = json.dumps(first.request).replace("private", "Hello"), first.dropped.copy()
+    first.request.clear()
+    first.dropped.clear()
+    again = translate(source, target, request(source, tools=tools, seed=1), model())
+    assert (json.dumps(again.request), again.dropped) == expected
+    assert "weather" not in json.dumps(translate(source, target, request(source), model()).request)
+
+
+def test_the_same_settings_are_fitted_to_each_history_and_model():
+    asked, called = (
+        turn("user", "?"),
+        [turn("assistant", None, tool_calls=[call()]), turn("tool", "", tool_call_id="1")],
+    )
+    fresh, midway = (to_messages(asked, *rest, reasoning_effort="low").request for rest in ([], called))
+    assert ("thinking" in fresh, "tools" in fresh) == (True, False)
+    assert ("thinking" in midway, "tools" in midway) == (False, True)
+    assert translate("chat", "messages", request("chat"), model(max_output=77)).request["max_tokens"] == 77
+
+
+@pytest.mark.parametrize("id", ["m", "claude-sonnet-4-5"])
+def test_an_output_format_with_no_schema_is_not_refused(id):
+    plain = request("responses", text={"format": {"type": "text"}})
+    assert translate("responses", "messages", plain, model(id)).request.keys() == {"model", "messages", "max_tokens"}
+    any_json = request("chat", response_format={"type": "json_schema", "json_schema": {"name": "any"}})
+    assert translate("chat", "messages", any_json, model(id)).request["tools"][0]["input_schema"]["type"] == "object"
+
+
+def test_messages_gets_alternating_turns_with_nothing_blank():
+    sent = to_messages(
+        turn("developer", "Rules.", **CACHED),
+        turn("user", [text("A"), text(" ")]),
+        turn("assistant", ""),
+        turn("user", "B"),
+        turn("assistant", "\n", tool_calls=[call(), call(), call(id="2", arguments="{")]),
+        turn("tool", "Sun", tool_call_id="1"),
+        turn("tool", [text("Rain")], tool_call_id="2", **CACHED),
+        turn("assistant", "It is "),
+    )
+    uses = [{"type": "tool_use", "id": id, "name": "weather", "input": {}} for id in "12"]
+    results = [
+        {"type": "tool_result", "tool_use_id": "1", "content": "Sun"},
+        {"type": "tool_result", "tool_use_id": "2", "content": [text("Rain")], **CACHED},
+    ]
+    assert sent.request["system"] == [text("Rules.", **CACHED)]
+    assert sent.request["messages"] == [
+        turn("user", [text("A"), text("B")]),
+        turn("assistant", uses),
+        turn("user", results),
+        turn("assistant", [text("It is")]),
+    ]
+    assert sent.dropped == ["malformed_arguments"]
+
+
+def test_a_later_system_message_does_not_part_a_call_from_its_result():
+    turns = [turn("user", "?"), turn("assistant", None, tool_calls=[call()]), turn("system", "Hurry.")]
+    last = to_messages(*turns, turn("tool", "Sun", tool_call_id="1")).request["messages"][2]
+    assert (last["role"], last["content"][0]["type"], last["content"][-1]) == ("user", "tool_result", text("Hurry."))
+
+
+def test_a_tool_name_that_anthropic_refuses_is_changed_there_and_back():
+    tools = [{"type": "function", "function": {"name": "a.b"}}]
+    translation = to_messages(turn("user", "?"), turn("assistant", None, tool_calls=[call("a.b")]), tools=tools)
+    use = translation.request["messages"][1]["content"][0]
+    assert use["name"] == translation.request["tools"][0]["name"] == "a_b"
+    reply = loads(translation.reply(dumps({"content": [use]})))
+    assert reply["choices"][0]["message"]["tool_calls"] == [call("a.b")]
+
+
+def test_responses_is_never_sent_an_empty_input():
+    sent = translate("chat", "responses", {"messages": [turn("system", "A"), turn("system", "B")]}, model()).request
+    assert (sent["instructions"], sent["input"][0]["content"][0]["text"]) == ("A", "B")
