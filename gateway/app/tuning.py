@@ -13,7 +13,8 @@ def tune() -> None:
     _raise_file_limit()
     _keep_buffers()
     sys.setswitchinterval(0.0005)  # beside a busy thread, the loop waits this long after each system call
-    gc.set_threshold(20_000, 20, 20)  # a request frees its own objects without the collector
+    # A request frees its own objects without the collector, and a pass over many objects would hold up every call.
+    gc.set_threshold(20_000, 1, 200)
 
 
 def _raise_file_limit() -> None:
