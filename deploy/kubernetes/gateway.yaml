@@ -54,7 +54,7 @@ spec:
           labelSelector: {matchLabels: *labels}
       containers:
         - name: gateway
-          image: role-gateway:0.1.0 # build it, push it to your registry, and name it here
+          image: role-gateway:0.2.0 # build it, push it to your registry, and name it here
           ports:
             - {name: http, containerPort: 4000}
           envFrom:
