@@ -68,9 +68,11 @@ def test_an_emoji_that_is_split_between_events_is_whole_again():
 
 
 @pytest.mark.parametrize("source", ["responses", "messages"])
-def test_what_is_kept_for_the_end_of_a_stream_is_bounded(source, monkeypatch):
-    monkeypatch.setattr("gateway.upstream.translated.replies.answer.MAX_KEPT", 100)
-    said = chat_stream({"tool_calls": [{"function": {"name": "f", "arguments": json.dumps({"a": "x" * 100})}}]})
+@pytest.mark.parametrize(("bound", "value"), [("MAX_KEPT", 100), ("MAX_PARTS", 1)])
+def test_what_is_kept_for_the_end_of_a_stream_is_bounded(source, bound, value, monkeypatch):
+    monkeypatch.setattr(f"gateway.upstream.translated.replies.answer.{bound}", value)
+    call = {"function": {"name": "f", "arguments": json.dumps({"a": "x" * 100})}}
+    said = chat_stream({"content": "So"}, {"tool_calls": [call]})
     with pytest.raises(ValueError, match="cannot be translated"):
         through(source, "chat", said)
 

@@ -129,3 +129,13 @@ def test_a_tool_name_that_anthropic_refuses_is_changed_there_and_back():
 def test_responses_is_never_sent_an_empty_input():
     sent = translate("chat", "responses", {"messages": [turn("system", "A"), turn("system", "B")]}, model()).request
     assert (sent["instructions"], sent["input"][0]["content"][0]["text"]) == ("A", "B")
+
+
+@every_direction
+def test_tools_too_large_to_remember_are_translated_and_left_as_they_were(source, target):
+    written = json.dumps(request(source, tools=TOOLS[source])).replace(
+        '"string"', f'"string", "title": "{"x" * 200_000}"'
+    )
+    body = json.loads(written)
+    assert "x" * 200_000 in json.dumps(translate(source, target, body, model()).request)
+    assert body == json.loads(written)

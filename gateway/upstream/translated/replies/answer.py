@@ -16,6 +16,7 @@ T = TypeVar("T")
 Kind = Literal["text", "refusal", "reasoning", "redacted", "call"]
 
 MAX_KEPT = 64 * 1024 * 1024  # characters of a stream that a writer needs again at its end
+MAX_PARTS = 100_000
 # Stand in an event for what changes from one delta to the next. JSON has neither byte.
 TEXT, NUMBER = Raw(b"\0"), Raw(b"\1")
 
@@ -79,6 +80,7 @@ class Answer:
                 self.add(call, "{}")
 
     def open(self, kind: Kind) -> Part | None:
+        """The last part, if it is of this kind and may go on."""
         return last if self.parts and (last := self.parts[-1]).kind == kind and not last.seal else None
 
     def _begin(self, part: Part) -> Part:
@@ -119,7 +121,7 @@ class Reader(ABC, Generic[T]):
 
 
 class Writer(ABC):
-    """Writes an answer in the caller's API: `whole`, or as a stream by `write` and then `finish`."""
+    """Writes an answer in the caller's API: `whole`, or as a stream by `catch_up` and then `finish`."""
 
     def __init__(self, answer: Answer, notes: Notes) -> None:
         self.answer = answer
@@ -134,7 +136,7 @@ class Writer(ABC):
                 part.kept.append(text := "".join(fresh))
                 self._kept += len(text)
             written.append(self.write(part, fresh))
-        if self._kept > MAX_KEPT:
+        if self._kept > MAX_KEPT or len(self.answer.parts) > MAX_PARTS:
             raise ValueError("the reply is too long")
         self.answer.news.clear()
         return b"".join(written)
@@ -146,7 +148,8 @@ class Writer(ABC):
     def whole(self) -> Json: ...
 
     @abstractmethod
-    def write(self, part: Part, deltas: list[str]) -> bytes: ...
+    def write(self, part: Part, deltas: list[str]) -> bytes:
+        """Called when a part begins, grows or is sealed. Each delta stays an event of its own."""
 
     @abstractmethod
     def finish(self) -> bytes: ...

@@ -118,8 +118,9 @@ class Writer(base.Writer):
         return part.kind in ("call", "refusal") or self._waits(part)
 
     def whole(self) -> Json:
-        blocks = [self._block(part, part.text, self._input(part)) for part in self.answer.parts]
-        return self._message([block for block in blocks if block.get("input", {}) is not None]) | self._ending()
+        inputs = ((part, self._input(part)) for part in self.answer.parts)
+        blocks = [self._block(part, part.text, arguments) for part, arguments in inputs if arguments is not None]
+        return self._message(blocks) | self._ending()
 
     def write(self, part: Part, deltas: list[str]) -> bytes:
         return b"" if self._waits(part) else self._write(part, deltas)
@@ -128,7 +129,7 @@ class Writer(base.Writer):
         answer = self.answer
         for call in answer.calls:
             self._input(call)
-        waited = [self._write(part, [part.text] * (not part.is_empty)) for part in answer.parts[self._index + 1 :]]
+        waited = [self._write(part, [] if part.is_empty else [part.text]) for part in answer.parts[self._index + 1 :]]
         ending = named_event("message_delta", delta=self._ending(), usage=self._usage())
         return b"".join((*waited, self._close(), ending, named_event("message_stop")))
 
@@ -159,7 +160,7 @@ class Writer(base.Writer):
     def _delta(self, delta: Json) -> bytes:
         return named_event("content_block_delta", index=self._index, delta=delta)
 
-    def _block(self, part: Part, text: str, arguments: Json | None) -> Json:
+    def _block(self, part: Part, text: str, arguments: Json) -> Json:
         if part.kind == "call":
             call = {"type": "tool_use", "id": part.id.partition(SIGNATURE_IN_ID)[0], "name": part.name}
             return {**call, **self.notes.declared.get(part.name, {}), "input": arguments}

@@ -146,6 +146,7 @@ class Reader(base.Reader[_Event]):
 class _Shape(Struct):
     """The events that stream the one part of an item."""
 
+    type: str  # of the item
     stem: str  # of the events for its text
     field: str  # that holds the whole text
     place: Json = {}
@@ -153,26 +154,37 @@ class _Shape(Struct):
     part: Json = {}
     extras: Json = {}
 
+    def part_with(self, text: str) -> Json:
+        return {**self.part, self.field: text}
+
 
 _CONTENT = {"content_index": 0}
 _OUTPUT_TEXT = {"type": "output_text", "annotations": []}
-_THOUGHT = _Shape(
-    "reasoning_summary_text", "text", {"summary_index": 0}, "reasoning_summary_part", {"type": "summary_text"}
-)
+_SUMMARY = {"summary_index": 0}, "reasoning_summary_part", {"type": "summary_text"}
 _SHAPES = {
-    "text": _Shape("output_text", "text", _CONTENT, "content_part", _OUTPUT_TEXT, {"logprobs": []}),
-    "refusal": _Shape("refusal", "refusal", _CONTENT, "content_part", {"type": "refusal"}),
-    "reasoning": _THOUGHT,
-    "redacted": _THOUGHT,
-    "call": _Shape("function_call_arguments", "arguments"),
+    "text": _Shape("message", "output_text", "text", _CONTENT, "content_part", _OUTPUT_TEXT, {"logprobs": []}),
+    "refusal": _Shape("message", "refusal", "refusal", _CONTENT, "content_part", {"type": "refusal"}),
+    **dict.fromkeys(("reasoning", "redacted"), _Shape("reasoning", "reasoning_summary_text", "text", *_SUMMARY)),
+    "call": _Shape("function_call", "function_call_arguments", "arguments"),
 }
 
 
 class _Item(Struct, eq=False):
     index: int
+    type: str
+    id: str
+    shape: _Shape
     parts: list[Part]  # all the text is one message, whatever comes between
     template: bytes = b""  # for its deltas, once it has had one
     ended: Json | None = None
+
+    @property
+    def text(self) -> str:
+        return "".join([part.text for part in self.parts])
+
+    @property
+    def place(self) -> Json:
+        return {"item_id": self.id, "output_index": self.index, **self.shape.place}
 
 
 class Writer(base.Writer):
@@ -197,9 +209,9 @@ class Writer(base.Writer):
             opening += self._close(self._thought)
         if is_new:
             opening += self._event("output_item.added", output_index=item.index, item=self._fields(item, done=False))
-            self._thought = item if _SHAPES[part.kind] is _THOUGHT else None
+            self._thought = item if item.type == "reasoning" else None
         # The input of other kinds of call is wrapped in these arguments, and comes whole when its item ends.
-        if not deltas or "type" in self.notes.declared.get(part.name, ()):
+        if not deltas or item.type != item.shape.type:
             return opening
         if not item.template:
             opening += self._open_part(item)
@@ -217,7 +229,10 @@ class Writer(base.Writer):
         """The part's item, and whether that is new."""
         key = part.kind if part.kind in ("text", "refusal") else part
         if (item := self._items.get(key)) is None:
-            item = self._items[key] = _Item(len(self._items), [part])
+            index, shape = len(self._items), _SHAPES[part.kind]
+            kind = self._declared(part).get("type", shape.type)
+            item_id = f"{_ID_PREFIXES.get(kind, 'item')}_{self.notes.token}{index:02x}"
+            item = self._items[key] = _Item(index, kind, item_id, shape, [part])
             return item, True
         if item.parts[-1] is not part:
             item.parts.append(part)
@@ -228,43 +243,40 @@ class Writer(base.Writer):
         return self._event("created", response=response) + self._event("in_progress", response=response)
 
     def _open_part(self, item: _Item) -> bytes:
-        shape, place = self._shape(item)
+        shape, place = item.shape, item.place
         delta = named_event(f"response.{shape.stem}.delta", **place, **shape.extras, delta=TEXT, sequence_number=NUMBER)
         item.template = template(delta)
-        return self._event(f"{shape.part_stem}.added", **place, part=_part(shape, "")) if shape.part else b""
+        return self._event(f"{shape.part_stem}.added", **place, part=shape.part_with("")) if shape.part else b""
 
     def _close(self, item: _Item) -> bytes:
         self._thought, written = None, b""
         item.ended = self._fields(item, done=True)
         if item.template:
-            (shape, place), text = self._shape(item), _text(item)
+            shape, place, text = item.shape, item.place, item.text
             written = self._event(f"{shape.stem}.done", **place, **shape.extras, **{shape.field: text})
             if shape.part:
-                written += self._event(f"{shape.part_stem}.done", **place, part=_part(shape, text))
+                written += self._event(f"{shape.part_stem}.done", **place, part=shape.part_with(text))
         return written + self._event("output_item.done", output_index=item.index, item=item.ended)
 
-    def _shape(self, item: _Item) -> tuple[_Shape, Json]:
-        shape = _SHAPES[item.parts[0].kind]
-        return shape, {"item_id": self._fields(item, done=False)["id"], "output_index": item.index, **shape.place}
+    def _declared(self, part: Part) -> Json:
+        return self.notes.declared.get(part.name, {}) if part.kind == "call" else {}
 
     def _event(self, kind: str, **fields: Any) -> bytes:
         self._sequence += 1
         return named_event(f"response.{kind}", **fields, sequence_number=self._sequence - 1)
 
     def _fields(self, item: _Item, *, done: bool) -> Json:
-        part, text = item.parts[0], _text(item) if done else ""
-        shape = _SHAPES[part.kind]
-        status = "in_progress" if not done else "incomplete" if self.answer.cut_short else "completed"
-        if part.kind == "call":
-            fields = _call(part, text, self.notes.declared.get(part.name, {})) | {"status": status}
-        elif shape is _THOUGHT:
-            fields = {"type": "reasoning", "summary": [_part(shape, text)] if text else []}
+        part, text = item.parts[0], item.text if done else ""
+        fields: Json = {"id": item.id, "type": item.type}
+        if item.type == "reasoning":
+            fields["summary"] = [item.shape.part_with(text)] if text else []
             if done and part.seal:
                 fields["encrypted_content"] = encode_thinking_blocks([_thinking_block(part, text)])
-        else:
-            content = [_part(shape, text)] if done else []
-            fields = {"type": "message", "role": "assistant", "status": status, "content": content}
-        return {"id": f"{_ID_PREFIXES.get(fields['type'], 'item')}_{self.notes.token}{item.index:02x}", **fields}
+            return fields
+        fields["status"] = "in_progress" if not done else "incomplete" if self.answer.cut_short else "completed"
+        if item.type == "message":
+            return {**fields, "role": "assistant", "content": [item.shape.part_with(text)] if done else []}
+        return {**fields, "call_id": part.id, **_call(item.type, part.name, text), **self._declared(part)}
 
     def _response(self) -> Json:
         asked = self.notes.asked
@@ -300,21 +312,12 @@ class Writer(base.Writer):
         }
 
 
-def _text(item: _Item) -> str:
-    return "".join([part.text for part in item.parts])
-
-
-def _part(shape: _Shape, text: str) -> Json:
-    return {**shape.part, shape.field: text}
-
-
-def _call(part: Part, arguments: str, declared: Json) -> Json:
-    call = {"type": "function_call", "call_id": part.id, **declared}
-    if call["type"] == "custom_tool_call":
-        return {**call, "name": part.name, "input": unwrap_custom_tool_arguments(arguments)}
-    if call["type"] == "tool_search_call":
-        return {**call, "arguments": json_object(arguments) or {}}
-    return {"name": part.name, **call, "arguments": arguments}
+def _call(kind: str, name: str, arguments: str) -> Json:
+    if kind == "custom_tool_call":
+        return {"name": name, "input": unwrap_custom_tool_arguments(arguments)}
+    if kind == "tool_search_call":
+        return {"arguments": json_object(arguments) or {}}
+    return {"name": name, "arguments": arguments}
 
 
 def _thinking_block(part: Part, text: str) -> Json:

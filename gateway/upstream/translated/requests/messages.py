@@ -31,22 +31,22 @@ CARRIES = frozenset(
 )
 _TOOL_IDS = ToolIds(re.compile(r"[A-Za-z0-9_-]{1,64}"))
 _THINKING = {"thinking": ("thinking", "signature"), "redacted_thinking": ("data",)}
+_ASSISTANTS_OWN = (*_THINKING, "tool_use")
 
 
 def to_chat(data: Json, notes: Notes) -> Json:
-    settings, notes.declared, dropped = messages_settings.to_chat(data | {"messages": None, "system": None})
-    notes.dropped += dropped
+    settings = messages_settings.to_chat(data, notes)
     turns: list[Json] = []
     if system := system_without_claude_code_billing_header(data.get("system")):
         turns.append(tidy({"role": "system", "content": system}))
     for message in data["messages"]:
         role, content = message["role"], message["content"]
-        if type(content) is not list or role == "system":
-            turns += [tidy({"role": role, "content": content})] if content else ()
-        elif role == "assistant":
+        if role == "assistant" and type(content) is list:
             turns.append(_assistant_turn(content))
-        else:
-            _add_user_turns(turns, content, notes.dropped)
+        elif role == "user" and type(content) is list:
+            turns += _user_turns(content, notes.dropped)
+        elif content:
+            turns.append(tidy({"role": role, "content": content}))
     opening, rest = split_system(turns, lambda: False)
     return {**settings, "messages": opening + rest}
 
@@ -77,22 +77,25 @@ def _thinking(block: Json) -> Json:
     return {"type": block["type"], **{name: block.get(name) or "" for name in _THINKING[block["type"]]}}
 
 
-def _add_user_turns(turns: list[Json], blocks: list[Json], dropped: list[str]) -> None:
+def _user_turns(blocks: list[Json], dropped: list[str]) -> list[Json]:
     """In chat each tool result is a turn, and they come first."""
-    parts = []
+    turns, parts = [], []
     for block in blocks:
-        if block["type"] != "tool_result":
-            parts += [] if block["type"] in (*_THINKING, "tool_use") else [_part(block)]
-            continue
-        content = block.get("content") or ""
-        if type(content) is list:
-            content = tidy_parts(list(map(_part, content)))
-            content = content[0].get("text", content) if len(content) == 1 else content  # type: ignore[union-attr]
-        turns.append(marked({"role": "tool", "content": content, "tool_call_id": block["tool_use_id"]}, block))
-        if block.get("is_error"):
-            dropped.append("is_error")
-    if parts:
-        turns.append({"role": "user", "content": tidy_parts(parts)})
+        if block["type"] == "tool_result":
+            result = {"role": "tool", "content": _result(block.get("content")), "tool_call_id": block["tool_use_id"]}
+            turns.append(marked(result, block))
+            if block.get("is_error"):
+                dropped.append("is_error")
+        elif block["type"] not in _ASSISTANTS_OWN:
+            parts.append(_part(block))
+    return [*turns, {"role": "user", "content": tidy_parts(parts)}] if parts else turns
+
+
+def _result(content: Any) -> Any:
+    if type(content) is not list:
+        return content or ""
+    parts: Any = tidy_parts(list(map(_part, content)))
+    return parts[0]["text"] if len(parts) == 1 and "text" in parts[0] else parts
 
 
 def _part(block: Json) -> Json:
@@ -122,25 +125,11 @@ def from_chat(chat: Json, model: Model, notes: Notes) -> Json:
     system, turns = split_system(turns, lambda: supports_mid_conversation_system(model.id, "anthropic"))
     turns = turns or [system.pop() | {"role": "user"}]
 
-    called = any("tool_calls" in turn for turn in turns)
-    settings = messages_settings.from_chat(chat, model.id, model.max_output, _may_think(turns), called)
-    notes.dropped += settings.dropped
-    notes.headers, notes.chat_names, notes.schema_tool = settings.headers, settings.chat_names, settings.schema_tool
-    request = {**settings.fields, "messages": _messages(turns, notes)}
+    settings = messages_settings.from_chat(chat, turns, model, notes)
+    request = {**settings, "messages": _messages(turns, notes)}
     if blocks := [block for turn in system for block in _blocks(turn)]:
         request["system"] = blocks
     return request
-
-
-def _may_think(turns: list[Json]) -> bool:
-    """Anthropic will not join a tool turn that began without thinking."""
-    began_thinking = True
-    for turn in reversed(turns):
-        if turn["role"] == "user":
-            break
-        if turn["role"] == "assistant":
-            began_thinking = "thinking_blocks" in turn
-    return began_thinking
 
 
 def _messages(turns: list[Json], notes: Notes) -> list[Json]:

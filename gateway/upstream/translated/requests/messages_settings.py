@@ -6,7 +6,8 @@ from litellm.llms.anthropic.chat.transformation import ANTHROPIC_TOOL_NAME_REVER
 from litellm.llms.anthropic.messages.adapters.transformation import LiteLLMAnthropicMessagesAdapter
 from msgspec import Struct
 
-from gateway.upstream.translated.notes import Json, keep
+from gateway.core.model import Model
+from gateway.upstream.translated.notes import Json, Notes, keep
 from gateway.upstream.translated.requests.pivot import remembered, tool_call
 from gateway.wire.mends.effort import LEAST_BUDGET
 
@@ -16,7 +17,8 @@ _EFFORTS = ("minimal", "low", "medium", "high", "xhigh", "max")
 _COMMON_EFFORTS = {"minimal": "low", "xhigh": "high", "max": "high"}  # few models have these levels
 _TOOL_FIELDS = ("type", "name", "description", "input_schema", "strict", "cache_control")
 _SAME_IN_CHAT = ("max_tokens", "temperature", "top_p")
-_REWRITTEN = ("model", "stream", "tools", "tool_choice", "stop_sequences", "thinking", "output_config", "output_format")
+_SETTINGS = (*_SAME_IN_CHAT, "tools", "tool_choice", "stop_sequences", "thinking", "output_config", "output_format")
+_KNOWN = frozenset({*_SETTINGS, "model", "stream", "messages", "system"})
 
 
 class _Config(AnthropicConfig):
@@ -35,11 +37,17 @@ _adapter: Any = LiteLLMAnthropicMessagesAdapter(keep_cache_control=True)
 _config: Any = _Config()
 
 
+def to_chat(data: Json, notes: Notes) -> Json:
+    known = keep(data, _KNOWN, notes.dropped)
+    chat, notes.declared, dropped = _in_chat({name: known[name] for name in _SETTINGS if name in known})
+    notes.dropped += dropped
+    return chat
+
+
 @remembered
-def to_chat(data: Json) -> tuple[Json, dict[str, Json], list[str]]:
+def _in_chat(data: Json) -> tuple[Json, dict[str, Json], list[str]]:
     """Chat's fields, the tools whose names chat makes shorter, and what was dropped."""
     dropped: list[str] = []
-    data = keep(data, _SAME_IN_CHAT + _REWRITTEN, dropped)
     chat = {name: data[name] for name in _SAME_IN_CHAT if name in data}
     tools = [keep(tool, _TOOL_FIELDS, dropped) for tool in data.get("tools", ())]
     chat["tools"], names = _adapter.translate_anthropic_tools_to_openai(tools)
@@ -57,7 +65,7 @@ def to_chat(data: Json) -> tuple[Json, dict[str, Json], list[str]]:
     return chat, {short: {"name": name} for short, name in names.items()}, dropped
 
 
-class Settings(Struct):
+class _Settings(Struct):
     fields: Json
     headers: dict[str, str]
     chat_names: dict[str, str]
@@ -65,8 +73,27 @@ class Settings(Struct):
     dropped: list[str]
 
 
+def from_chat(chat: Json, turns: list[Json], model: Model, notes: Notes) -> Json:
+    has_called = any("tool_calls" in turn for turn in turns)
+    settings = _in_messages(chat, model.id, model.max_output, _may_think(turns), has_called)
+    notes.dropped += settings.dropped
+    notes.headers, notes.chat_names, notes.schema_tool = settings.headers, settings.chat_names, settings.schema_tool
+    return settings.fields
+
+
+def _may_think(turns: list[Json]) -> bool:
+    """Anthropic will not join a tool turn that began without thinking."""
+    began_thinking = True
+    for turn in reversed(turns):
+        if turn["role"] == "user":
+            break
+        if turn["role"] == "assistant":
+            began_thinking = "thinking_blocks" in turn
+    return began_thinking
+
+
 @remembered
-def from_chat(chat: Json, model: str, max_output: int | None, may_think: bool, has_called: bool) -> Settings:
+def _in_messages(chat: Json, model: str, max_output: int | None, may_think: bool, has_called: bool) -> _Settings:
     dropped: list[str] = []
     if "max_tokens" not in chat and max_output is None:
         dropped.append(f"max_tokens={_DEFAULT_MAX_TOKENS}")
@@ -98,7 +125,7 @@ def from_chat(chat: Json, model: str, max_output: int | None, may_think: bool, h
     fields = _config.transform_request(model, turns, options, said, headers)
     for tool in fields.get("tools", ()):
         tool.pop("type", None)  # the default, which not every server of this API knows by name
-    return Settings(fields, headers, said.get(ANTHROPIC_TOOL_NAME_REVERSE_MAP_KEY, {}), schema_tool, dropped)
+    return _Settings(fields, headers, said.get(ANTHROPIC_TOOL_NAME_REVERSE_MAP_KEY, {}), schema_tool, dropped)
 
 
 def _fit_effort(chat: Json, model: str, may_think: bool, dropped: list[str]) -> None:

@@ -43,7 +43,9 @@ def remembered(function: Callable[P, T]) -> Callable[P, T]:
     @wraps(function)
     def ask(*args: P.args, **_: P.kwargs) -> T:
         arguments = dumps(args)
-        return answer(arguments) if len(arguments) <= _MAX_REMEMBERED_BYTES else answer.__wrapped__(arguments)
+        if len(arguments) <= _MAX_REMEMBERED_BYTES:
+            return answer(arguments)
+        return function(*in_full(list(args)))  # type: ignore[call-arg]
 
     return ask
 

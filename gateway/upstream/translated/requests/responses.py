@@ -58,7 +58,7 @@ def to_chat(data: Json, notes: Notes) -> Json:
     items = bridged.input
 
     called = sorted({(item["namespace"], item.get("name", "")) for item in items if item.get("namespace")})
-    tools, names, notes.declared = _tools(bridged.tools, data.get("tool_choice"), called)
+    tools, names, notes.declared = _tools(list(bridged.tools), data.get("tool_choice"), called)
     thoughts = [item for item in items if item.get("type") == "reasoning"]
     if any((item.get("encrypted_content") or "[")[0] != "[" for item in thoughts):  # ours is a JSON list
         notes.dropped.append("reasoning")
