@@ -78,6 +78,10 @@ def with_tools(api, count=1):
     return {**small(api), "tools": tools}
 
 
+def document(api):
+    return {**small(api), "messages": [{"role": "user", "content": prose(200_000)}]}
+
+
 def image(api, size=5_000_000):
     url = "data:image/png;base64," + base64.b64encode(random.Random(0).randbytes(size * 3 // 4)).decode()
     content = [{"type": "text", "text": "What is this?"}, {"type": "image_url", "image_url": {"url": url}}]
@@ -141,6 +145,7 @@ WIDE = {
     "openai-agent": Load("the agent call, to `type: openai`", body=agent, callers=8, preset="openai"),
     "anthropic-agent": Load("the agent call, to `type: anthropic`", "messages", agent, callers=8, preset="anthropic"),
     "code-agent": Load("the agent call, reading source code", body=partial(agent, text=source_code), callers=8),
+    "document": Load("one message of 200 KB", body=document, callers=8),
     "checked": Load("the agent call, with its reply's tool call checked", body=agent, answer=TOOL_CALL, callers=8),
     "unchecked": Load("the same with nothing to check against", body=agent_unchecked, answer=TOOL_CALL, callers=8),
     "embeddings": Load("one vector of 1,536", "embeddings"),

@@ -6,8 +6,8 @@ from time import time
 
 from gateway.control.explain import status_of
 from gateway.core.failure import Refusal
-from gateway.proxy.budget import Standing
 from gateway.proxy.services import Services
+from gateway.proxy.standings import Standing
 from gateway.telemetry.metrics import Metrics
 
 BUDGETS_WAIT = 2.0  # seconds, so that a scrape still succeeds, with their last figures, while the database hangs

@@ -20,6 +20,7 @@ _SEAM = re.compile(rb"(?<!\\)\\(?=[^u]|u[^d]|ud[^c-f])|\xef|(?<=[^\\\xef]{12})",
 
 MALFORMED = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
+Json = dict[str, Any]
 Pieces = list[bytes | memoryview]  # of one document, which are never joined if it is large
 
 dumps = msgspec.json.Encoder().encode

@@ -13,60 +13,28 @@ from gateway.core.failure import Refusal
 from gateway.core.model import Model
 from gateway.core.money import NANO, Account, Budget, usd_text
 from gateway.core.records import Attempt
+from gateway.proxy.caps import Cap
+from gateway.proxy.standings import Standing, is_tight, standing_of
 from gateway.proxy.tabs import Tab, Tabs
 from gateway.proxy.worst_case import worst_case
 from gateway.records.balances import add_top_up
 from gateway.records.database import Database
 from gateway.records.ledger import Ledger
 from gateway.state import State
-from gateway.state.counters import Claim, Counter
+from gateway.state.counters import Claim
 
 WAIT_FOR_HOLDS = 2.0
-TIGHT_PERCENT = 80
 LARGEST_TOP_UP = 1_000_000 * NANO
 _LOOK_EVERY = 0.05
 _SHORT_PROMPT = 1024  # tokens; in a longer one, a preamble is lost in the error of the estimate
 _LONGEST_PREAMBLE = 4096
 _ACCOUNTS_AT_ONCE = 250
 
-_REMEDIES = {
-    "daily": "It starts again at midnight UTC, or an admin can raise it.",
-    "monthly": "It starts again next month (UTC), or an admin can raise it.",
-    "credit": "An admin can top it up.",
-}
-
-# Its name, its counter, the most that the counter may reach, what that counted before the cap began, and its tab.
-_Cap = tuple[str, Counter, int, int, Tab]
-
 
 class Hold(Struct, frozen=True, gc=False):
     claims: Sequence[Claim] = ()
     max_output: int | None = None  # to be set on a call that has no limit of its own
     input_tokens: int = 0  # as estimated
-
-
-class Allowance(Struct):
-    """One period of one account. With no cap, nothing is held and nothing is `left`."""
-
-    cap_usd: float | None
-    spent_usd: float
-    held_usd: float
-    left_usd: float | None
-    cap_nano_usd: int | None
-    spent_nano_usd: int
-    held_nano_usd: int
-
-
-class Standing(Struct):
-    """`agent` is empty for a whole tenant. The cap of `credit` is the opening balance with every top-up."""
-
-    tenant: str
-    agent: str
-    hard: bool
-    tight: bool
-    daily: Allowance
-    monthly: Allowance
-    credit: Allowance | None
 
 
 _NOTHING = Hold()
@@ -95,7 +63,7 @@ class Budgets:
                     asked = True
                     with suppress(Refusal):
                         await self._tabs.load(self._unready(accounts, now))
-                tight = tight or _is_tight(budget, tab)
+                tight = tight or is_tight(budget, tab)
         return tight
 
     async def reserve(
@@ -125,21 +93,21 @@ class Budgets:
             preamble = self._preambles.get((accounts[0].tenant, model.name))
             worst = worst_case(model, price, input_tokens, input_ceiling, preamble, max_output, choices, service_tier)
             amount, limit = worst.most, None
-            if amount > (unheld := min(map(_unheld, caps))):
-                tightest = min(caps, key=_left)
-                amount, limit = worst.within(_left(tightest), unheld)
-                if amount > _left(tightest):
-                    if credit_is_fresh or tightest[0] != "credit":
-                        raise _exceeded(tightest, amount)
-                    await self._tabs.load([cap[4] for cap in caps])  # another node may have taken a top-up
+            if amount > (unheld := min(map(Cap.unheld, caps))):
+                tightest = min(caps, key=Cap.left)
+                amount, limit = worst.within(tightest.left(), unheld)
+                if amount > tightest.left():
+                    if credit_is_fresh or tightest.period != "credit":
+                        raise tightest.exceeded(amount)
+                    await self._tabs.load([cap.tab for cap in caps])  # another node may have taken a top-up
                     caps, credit_is_fresh = self._caps(accounts, now), True
                     continue
-            claims = [(counter, amount, most) for _, counter, most, _, _ in caps]
+            claims = [(cap.counter, amount, cap.most) for cap in caps]
             if await self._counters.hold(claims, self._counters.generation):
                 return Hold(claims, limit, input_tokens)
             blocked_at = blocked_at or time.monotonic()
             if (waited := time.monotonic() - blocked_at) > WAIT_FOR_HOLDS:
-                raise _held_up(min(caps, key=_unheld), amount)
+                raise min(caps, key=Cap.unheld).held_up(amount)
             await asyncio.sleep(min(waited, _LOOK_EVERY))
             caps = self._caps(accounts, now)
 
@@ -174,7 +142,7 @@ class Budgets:
                     await self._counters.refresh(counter for tab in tabs for counter in tab.watched)
                 except Refusal:
                     shared = False
-            standings += [_standing(a.budget or _NO_BUDGET, tab) for a, tab in zip(some, tabs, strict=True)]
+            standings += [standing_of(a.budget or _NO_BUDGET, tab) for a, tab in zip(some, tabs, strict=True)]
             await asyncio.sleep(0)
         return standings
 
@@ -197,7 +165,7 @@ class Budgets:
             await self._tabs.read([tab], urgent=True)
         except Refusal:
             tab.generation = -1  # the top-up stands, so the admin must not be told to repeat it
-        return _standing(account.budget, tab)
+        return standing_of(account.budget, tab)
 
     def _unready(self, accounts: Iterable[Account], now: float) -> list[Tab]:
         unready = []
@@ -208,86 +176,21 @@ class Budgets:
                     unready.append(tab)
         return unready
 
-    def _caps(self, accounts: tuple[Account, ...], now: float) -> list[_Cap] | None:
+    def _caps(self, accounts: tuple[Account, ...], now: float) -> list[Cap] | None:
         """The caps that bind, or None until the ledger has been read for them."""
-        caps: list[_Cap] = []
+        caps: list[Cap] = []
         for account in accounts:
             if not (budget := account.budget):
                 continue
             tab = self._tabs.get(account.tenant, account.agent, now)
             ready, known = self._tabs.ready(tab, budget.credit is not None, now), len(caps)
             if budget.hard and budget.daily is not None:
-                caps.append(("daily", tab.day, budget.daily, 0, tab))
+                caps.append(Cap("daily", tab, tab.day, budget.daily))
             if budget.hard and budget.monthly is not None:
-                caps.append(("monthly", tab.month, budget.monthly, 0, tab))
+                caps.append(Cap("monthly", tab, tab.month, budget.monthly))
             if budget.credit is not None:
                 before = tab.spent_before_credit or 0
-                caps.append(("credit", tab.all_time, before + budget.credit + tab.topped_up, before, tab))
+                caps.append(Cap("credit", tab, tab.all_time, before + budget.credit + tab.topped_up, before))
             if not ready and len(caps) > known:
                 return None
         return caps
-
-
-def _left(cap: _Cap) -> int:
-    return cap[2] - cap[1].all_spent
-
-
-def _unheld(cap: _Cap) -> int:
-    counter = cap[1]
-    return cap[2] - counter.spent - counter.others_spent - counter.held - counter.others_held
-
-
-def _is_tight(budget: Budget, tab: Tab) -> bool:
-    return (budget.daily is not None and tab.day.all_spent * 100 > budget.daily * TIGHT_PERCENT) or (
-        budget.monthly is not None and tab.month.all_spent * 100 > budget.monthly * TIGHT_PERCENT
-    )
-
-
-def _standing(budget: Budget, tab: Tab) -> Standing:
-    credit = None
-    if budget.credit is not None:
-        credit = _allowance(tab.all_time, budget.credit + tab.topped_up, tab.spent_before_credit or 0)
-    daily, monthly = _allowance(tab.day, budget.daily), _allowance(tab.month, budget.monthly)
-    return Standing(*tab.owner, budget.hard, _is_tight(budget, tab), daily, monthly, credit)
-
-
-def _allowance(counter: Counter, cap: int | None, before: int = 0) -> Allowance:
-    spent, held = max(counter.all_spent - before, 0), counter.all_held
-    if cap is None:
-        return Allowance(None, spent / NANO, held / NANO, None, None, spent, held)
-    return Allowance(cap / NANO, spent / NANO, held / NANO, max(cap - spent - held, 0) / NANO, cap, spent, held)
-
-
-def _account_of(cap: _Cap, needed: int, shortfall: int) -> tuple[str, dict[str, str | float]]:
-    """What a refusal says, in words and as data."""
-    name, counter, most, before, tab = cap
-    tenant, agent = tab.owner
-    amounts = {
-        "cap": most - before,
-        "spent": counter.all_spent - before,
-        "held": counter.all_held,
-        "needed": needed,
-        "shortfall": max(shortfall, 0),
-    }
-    words = (
-        "The {name} budget of {owner} is ${cap}: ${spent} is spent and ${held} is held by calls in flight. "
-        "This call may cost ${needed}, a shortfall of ${shortfall}."
-    ).format(
-        name=name,
-        owner=f"agent {agent}" if agent else f"tenant {tenant}",
-        **{label: usd_text(amount) for label, amount in amounts.items()},
-    )
-    figures = {f"{label}_usd": amount / NANO for label, amount in amounts.items()}
-    return words, {"scope": "agent" if agent else "tenant", "period": name, **figures}
-
-
-def _exceeded(cap: _Cap, needed: int) -> Refusal:
-    words, details = _account_of(cap, needed, needed - _left(cap))
-    message = f"{words} {_REMEDIES[cap[0]]}"
-    return Refusal(402, "budget_exceeded", message, headers={"x-should-retry": "false"}, details=details)
-
-
-def _held_up(cap: _Cap, needed: int) -> Refusal:
-    words, details = _account_of(cap, needed, needed - _unheld(cap))
-    message = f"{words} Try again when those calls have ended."
-    return Refusal(429, "rate_limit_exceeded", message, headers={"Retry-After": "1"}, details=details)

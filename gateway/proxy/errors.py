@@ -5,14 +5,13 @@ from math import ceil
 from time import time
 from urllib.parse import quote
 
-from gateway.core.call import Call
 from gateway.core.failure import Failure, FailureClass, Refusal
 from gateway.core.jsontext import MALFORMED, dumps, loads
 from gateway.proxy.leg import Leg
-from gateway.proxy.references import unresolvable
 from gateway.proxy.walk import Walk
 from gateway.routing.route import Route
 from gateway.routing.table import CONSEQUENCES, MAX_COOLDOWN
+from gateway.wire.base import Wire
 
 NO_RETRY = {"x-should-retry": "false"}  # or each SDK would walk the chain three times
 MAX_WORDS = 4000
@@ -29,12 +28,12 @@ class ProviderRefusal(Refusal):
     body: bytes | None = None  # as the provider sent it, where that is already in the caller's API's shape
 
 
-def nothing_eligible(call: Call, route: Route) -> Refusal:
+def nothing_eligible(wire: Wire, route: Route) -> Refusal:
     reasons = {skip.reason for skip in route.skipped}
     listed = "; ".join(f"{skip.model}: {skip.reason} ({skip.detail})" for skip in route.skipped)
     details = {"skipped": route.skipped}
-    if "not_issuer" in reasons and (call.api == "messages" or "cooling" not in reasons):
-        return unresolvable(call, f"The model that holds this call's history cannot take it. {listed}")
+    if "not_issuer" in reasons and (wire.resends_history or "cooling" not in reasons):
+        return wire.history_lost(f"The model that holds this call's history cannot take it. {listed}")
     if route.retry_after is not None:
         wait = _retry_after(route.retry_after)
         return Refusal(
@@ -65,8 +64,8 @@ def nothing_answered(walk: Walk) -> Refusal:
         )
     message = f"No model answered: {_story(walk.failed)}."
     if exchange.references is not None and exchange.references.issuer is not None:
-        if exchange.call.api == "messages":
-            return unresolvable(exchange.call, f"{first.link.model.name} holds this thread and is down ({kind})")
+        if exchange.wire.resends_history:
+            return exchange.wire.history_lost(f"{first.link.model.name} holds this thread and is down ({kind})")
         message += (
             f" Only {first.link.model.name} holds the history that this call refers to; send it whole to use another."
         )
@@ -105,13 +104,8 @@ def providers_words(leg: Leg) -> Refusal:
         _scrub(failure.message, leg)[:MAX_WORDS] or f"{leg.link.model.name} rejected the request.",
         headers=NO_RETRY,
     )
-    # Claude Code compacts only on Anthropic's own phrase.
-    if (
-        overflow
-        and wire.api == "messages"
-        and not re.search("prompt is too long|exceed context limit", refusal.message)
-    ):
-        refusal.message = f"prompt is too long: {refusal.message}"
+    if overflow and (reworded := wire.overflow_words(refusal.message)) != refusal.message:
+        refusal.message = reworded
     elif leg.outbound.translation is None and leg.attempt.status >= 400:
         try:
             if type((document := loads(failure.body)).get("error")) is dict:

@@ -67,8 +67,3 @@ class Exchange:
         self.evaluation = False  # an eval or a probe: never escalated, measured or remembered
         self.started_stream = False  # a provider's event has gone out
         self.waited = 0.0  # on providers and on the caller; the rest is our overhead
-
-    @property
-    def from_codex(self) -> bool:
-        client = f"{self.headers.get('originator')} {self.headers.get('user-agent')}".lower()
-        return self.wire.api == "responses" and ("codex" in client or "thread-id" in self.headers)

@@ -77,8 +77,7 @@ def _refuse(exchange: Exchange, refusal: Refusal) -> Outgoing:
     """Says it in the caller's API, and in the one way that the caller's SDK will notice."""
     wire, trace, opened = exchange.wire, exchange.trace, exchange.caller.opened
     trace.status, trace.outcome = refusal.status, refusal.code
-    # Codex knows overflow only as a streamed failure, and loses the code if the connection is then aborted.
-    clean = trace.streamed and exchange.from_codex
+    clean = trace.streamed and wire.fails_cleanly(exchange.headers)
     if opened or (clean and refusal.code == "context_length_exceeded"):
         events = wire.error_events(refusal, opened=exchange.started_stream, clean=clean)
         route = route_comment(exchange) if opened and not exchange.started_stream else b""

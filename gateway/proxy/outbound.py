@@ -35,10 +35,9 @@ class Outbound(Struct):
     translation: "translated.Translation | None"
 
 
-def holds_state(link: Link, api: str) -> bool:
-    """Other servers that speak Messages ignore `thread`, and would answer without the history."""
-    provider = link.model.provider
-    return link.api == api and (provider.type == "anthropic" if api == "messages" else provider.quirks.stores_state)
+def stores(link: Link, wire: Wire) -> bool:
+    """Whether a later call can continue from what this link answers."""
+    return link.api == wire.api and wire.is_stored_by(link.model.provider)
 
 
 def disowns(exchange: Exchange, model: Model, failure: Failure) -> bool:
@@ -111,9 +110,10 @@ def _for_this_model(
         if turns := references.expanded(data["input"], link.model.name, key.label, always=disowned):
             changes["input"] = turns
             adjusted.append("items_expanded")
-    if "thread" in data and wire.api == "messages" and not holds_state(link, wire.api):
-        changes["thread"] = UNSET
-        adjusted.append("thread")
+    for field in wire.storing_fields:
+        if field in data and not stores(link, wire):
+            changes[field] = UNSET
+            adjusted.append(field)
     if link.read_only:
         changes |= wire.only_tools(patched(data, changes), options.read_tools)
     if wire.generates and (ask.effort or options.effort):
@@ -132,7 +132,7 @@ def _set_effort(
     if asked and not reasons:
         changes |= wire.with_effort(data, None)
         return ["reasoning_effort"]
-    if not asked and reasons and (wire.api, default) != ("messages", "none"):  # which is to leave thinking out
-        changes |= wire.with_effort(data, default)
+    if not asked and reasons and (effort := wire.with_effort(data, default)):
+        changes |= effort
         return [f"effort={default}"]
     return []

@@ -9,16 +9,15 @@ from msgspec import Struct
 
 from gateway.core.call import Call
 from gateway.core.failure import Refusal
-from gateway.core.jsontext import dumps, loads
+from gateway.core.jsontext import Json, dumps, loads
 from gateway.proxy.bindings import ANYONE, Binding, Bindings, filed
 from gateway.routing.route import Stint
 from gateway.state import State
+from gateway.wire import WIRES
 from gateway.wire.body import Body
 from gateway.wire.content import BodyContent
 from gateway.wire.history import read_parts
 from gateway.wire.responses import COMPACTIONS, reference_id
-
-Json = dict[str, Any]
 
 ITEM_SECONDS = 30 * 60
 MAX_ITEM_BYTES = 64 * 1024 * 1024
@@ -66,7 +65,7 @@ class ProviderState:
             call.ask.held_tokens = needed[-1].tokens
         issuers = {(binding.model, binding.key) for binding in needed}
         if len(issuers) > 1:
-            raise unresolvable(call, "The history that this call refers to is split between models or keys")
+            raise WIRES[call.api].history_lost("The history that this call refers to is split between models or keys")
         if needed:
             found.issuer, found.conversation = Stint(*issuers.pop()), needed[-1].conversation
         if found.copies:
@@ -141,26 +140,12 @@ def _count_in(call: Call, body: Body, found: References) -> None:
 
 def _held(call: Call, binding: Binding) -> Binding:
     if not binding.held:
-        raise unresolvable(call, f"{binding.model} did not keep the history that this call refers to")
+        raise WIRES[call.api].history_lost(f"{binding.model} did not keep the history that this call refers to")
     return binding
 
 
 def _not_found(call: Call, reference: str) -> Refusal:
-    cause = f"This tenant has no stored response or item {reference[:80]!r}"
-    if call.api == "messages":
-        return unresolvable(call, cause)
+    wire = WIRES[call.api]
+    lost = wire.history_lost(f"This tenant has no stored response or item {reference[:80]!r}")
     code = "previous_response_not_found" if reference == call.ask.previous else "item_not_found"
-    return Refusal(404, code, f"{cause}. Send the whole history instead.")
-
-
-def unresolvable(call: Call, cause: str) -> Refusal:
-    """Anthropic's SDK answers `thread_not_found` by sending the whole history."""
-    message = f"{cause}. Send the whole history instead."
-    if call.api == "messages":
-        return Refusal(404, "thread_not_found", message, details={"details": {"error_code": "thread_not_found"}})
-    return Refusal(400, "history_unavailable", message)
-
-
-def binds(call: Call) -> bool:
-    """Whether a later call may name the reply. Responses items come back with their ids even if nothing is stored."""
-    return call.ask.stores or call.api == "responses"
+    return lost if wire.resends_history else Refusal(404, code, lost.message)

@@ -3,7 +3,7 @@
 from gateway.proxy.bindings import Binding
 from gateway.proxy.exchange import Exchange
 from gateway.proxy.leg import Leg
-from gateway.proxy.outbound import holds_state
+from gateway.proxy.outbound import stores
 from gateway.proxy.quality import CanarySide, Run
 from gateway.proxy.services import Services
 from gateway.routing.canary import on_canary
@@ -26,11 +26,11 @@ def note_conversation(services: Services, exchange: Exchange, route: Route, answ
 
 def bind(leg: Leg) -> None:
     call, reading, translation = leg.exchange.call, leg.reading, leg.outbound.translation
-    held = call.ask.stores and holds_state(leg.link, call.api)
+    held = call.ask.stores and stores(leg.link, leg.exchange.wire)
     tokens = leg.attempt.input_tokens + leg.attempt.output_tokens
     binding = Binding(leg.link.model.name, leg.key.label, call.conversation, held, tokens)
     items = []
-    if call.api == "responses":
+    if leg.exchange.wire.issues_items:
         items = output_items(reading.transcript() or b"".join(reading.held), call.ask.streamed)
     reply_id = leg.seen.id if translation is None else translation.response_id
     copies = call.ask.stores and leg.route.plan.options.keep_items

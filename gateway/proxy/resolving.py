@@ -36,7 +36,7 @@ async def find_route(services: Services, exchange: Exchange) -> Route:
     route = resolve(call, exchange.snapshot, signals)
     _trace(exchange, route)
     if not route.links:
-        raise nothing_eligible(call, route)
+        raise nothing_eligible(exchange.wire, route)
     if route.reason and route.plan.options.measured and exchange.wire.billed and not exchange.evaluation:
         services.quality.decided(call.tenant, route.plan.role, call.category, route.links[0].model.name, route.reason)
     return route

@@ -14,7 +14,6 @@ from gateway.proxy.exchange import Exchange, Outgoing
 from gateway.proxy.headers import route_comment, stream_headers, whole_headers
 from gateway.proxy.keepalive import Keepalive
 from gateway.proxy.leg import Leg
-from gateway.proxy.references import binds
 from gateway.proxy.remembering import bind, measure, note_conversation, note_failure
 from gateway.proxy.resolving import find_route
 from gateway.proxy.services import Services
@@ -43,7 +42,7 @@ async def serve(services: Services, exchange: Exchange) -> Outgoing:
 
 async def _answer(services: Services, exchange: Exchange, route: Route) -> Outgoing:
     options, streamed = route.plan.options, exchange.call.ask.streamed
-    contract, binding = contract_of(exchange, options), binds(exchange.call)
+    contract, binding = contract_of(exchange, options), exchange.call.ask.stores or exchange.wire.issues_items
     enforced = contract if contract and contract.enforced else None
     whole = not streamed or enforced is not None or options.stream == "buffered"
     keepalive = Keepalive(exchange, options.keepalive) if streamed else None

@@ -10,7 +10,7 @@ from msgspec import UNSET, Struct
 from gateway.core.call import Ask
 from gateway.core.failure import Refusal
 from gateway.core.jsontext import dumps, loads
-from gateway.core.model import Model
+from gateway.core.model import Model, Provider
 from gateway.core.money import Usage
 from gateway.wire.body import Body
 
@@ -60,6 +60,9 @@ class Wire(ABC):
     max_reply: ClassVar[int] = 64 * 1024 * 1024
     generates: ClassVar[bool] = True
     billed: ClassVar[bool] = True
+    issues_items: ClassVar[bool] = False  # later calls send a reply's items back with their ids, stored or not
+    resends_history: ClassVar[bool] = False  # its SDKs recover from `history_lost` by sending all of it
+    storing_fields: ClassVar[tuple[str, ...]] = ()  # must not reach a provider that would ignore them
     # Once content flows, only events that match are parsed. Inside a JSON string a quote is escaped, so the model's
     # own words cannot match; a false match would cost only a parse.
     markers: ClassVar[tuple[re.Pattern[bytes], ...]] = ()
@@ -108,6 +111,9 @@ class Wire(ABC):
         changes["mcp_servers"] = UNSET
         return changes | ({} if changes["tools"] is not UNSET else {"parallel_tool_calls": UNSET})
 
+    def is_stored_by(self, provider: Provider) -> bool:
+        return provider.quirks.stores_state
+
     def parse_reply(self, reply: bytes) -> Any:
         return loads(reply)
 
@@ -118,6 +124,17 @@ class Wire(ABC):
     def observe_event(self, event: dict[str, Any], seen: Seen) -> str:
         """Says what the event is: "content", "usage" (and nothing else), "error", or "" for the rest."""
         return ""
+
+    def history_lost(self, cause: str) -> Refusal:
+        return Refusal(400, "history_unavailable", f"{cause}. Send the whole history instead.")
+
+    def overflow_words(self, said: str) -> str:
+        """A provider's message, made into one that this API's agents compact on."""
+        return said
+
+    def fails_cleanly(self, headers: Mapping[str, str]) -> bool:
+        """Whether this caller needs a failed stream to end properly, and not to be aborted."""
+        return False
 
     def error_body(self, refusal: Refusal) -> dict[str, Any]:
         error = {"message": refusal.message, "type": error_type(refusal), "param": None, "code": refusal.code}

@@ -11,7 +11,17 @@ from msgspec import UNSET, Raw
 
 from gateway.core.failure import Refusal
 from gateway.core.jsontext import MALFORMED, Pieces, decode, dumps, mask_surrogates, unmask_surrogates, windows
-from gateway.wire.outline import LARGE, MAX_DEPTH, check_depth, in_full, is_list, opened, outline, top_level
+from gateway.wire.outline import (
+    LARGE,
+    MAX_DEPTH,
+    check_depth,
+    in_full,
+    is_list,
+    is_unread_text,
+    opened,
+    outline,
+    top_level,
+)
 
 T = TypeVar("T")
 
@@ -35,7 +45,7 @@ class Body:
 
     - `raw` is what goes on, with the caller's own bytes inside.
     - `excerpt` is what routing reads. It may lack `omitted` later turns that hold nothing but text.
-    - `data` has every turn. In both, a turn's long text may stand as `Raw` until `in_full`. Neither is ever mutated.
+    - `data` has every turn. In both, a long text may stand as `Raw` until `in_full`. Neither is ever mutated.
     """
 
     omitted = 0
@@ -115,6 +125,8 @@ def _parse(text: bytes) -> Body:
     for name, value in body.raw.items():
         if name == "tools" and len(written := dumps(value)) <= _KEPT_TOOLS:
             body.excerpt[name], body.tools_digest = _tools(written)
+        elif name == "input" and is_unread_text(value):
+            body.excerpt[name] = value
         elif name == "messages" and (abridged := _abridged(opened(value))):
             body.excerpt[name], body.omitted = outline(abridged[0], 2, _TEXTS), abridged[1]
         else:

@@ -21,7 +21,7 @@ class Embeddings(Wire):
     max_reply = 256 * 1024 * 1024
 
     def read_rest(self, body: Body, ask: Ask) -> None:
-        if type(body.excerpt.get("input")) not in (str, list):
+        if type(body.excerpt.get("input")) not in (str, Raw, list):
             raise invalid("`input` must be a string or a list")
         ask.batched = type(body.excerpt["input"]) is list
 

@@ -9,11 +9,11 @@ from msgspec import Raw
 from gateway.core.call import Ask
 from gateway.core.jsontext import dumps
 from gateway.wire.base import invalid, member, text_at, tool_name
-from gateway.wire.body import SYSTEM_ROLES, Body, digest
-from gateway.wire.outline import LARGE
+from gateway.wire.body import OUTLINED, SYSTEM_ROLES, Body, digest
 
 IMAGE_TOKENS = 1000
 _GIST_PARTS = 100
+_GIST_BYTES = 4096
 # By the `type` of a content part: the capability that it needs.
 _MEDIA = {
     **dict.fromkeys(("image_url", "input_image", "image", "computer_screenshot"), "vision"),
@@ -64,8 +64,16 @@ def _gist(turn: Any) -> list[Any]:
     """Enough to tell one first turn from another, without its cache mark, which clients move to the newest turn."""
     content = turn.get("content") if type(turn) is dict else turn
     parts = content[:_GIST_PARTS] if type(content) is list else [content]
-    said = [part.get("text") or _string_bytes(part) if type(part) is dict else part for part in parts]
-    return [len(text) if isinstance(text, str | Raw) and len(text) > LARGE else text for text in said]
+    return [_shortened(part.get("text") or _string_bytes(part) if type(part) is dict else part) for part in parts]
+
+
+def _shortened(said: Any) -> Any:
+    """A text this long is left unparsed in a body of any size, so its length and its ends stand for it."""
+    if type(said) is str and len(said) > OUTLINED:
+        said = Raw(dumps(said))
+    if type(said) is Raw and len(said) > OUTLINED:
+        return len(said), memoryview(said)[:_GIST_BYTES], memoryview(said)[-_GIST_BYTES:]
+    return said
 
 
 def read_parts(parts: Iterable[Any], ask: Ask, needs: set[str]) -> None:

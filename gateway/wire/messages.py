@@ -7,13 +7,14 @@ from msgspec import UNSET
 
 from gateway.core.call import Ask
 from gateway.core.failure import Refusal
+from gateway.core.model import Provider
 from gateway.wire.base import ERROR_MARKER, Changes, Seen, Wire, error_type, event, member, text_at
 from gateway.wire.body import Body
 from gateway.wire.history import read_history
 from gateway.wire.usage import anthropic_usage
 
 _HIGH_THINKING = 16_000  # a thinking budget from here on counts as high effort
-_EFFORTS = {"none": "low", "minimal": "low"}
+_EFFORTS = {"minimal": "low"}
 
 
 class Messages(Wire):
@@ -22,6 +23,8 @@ class Messages(Wire):
     passed_headers = ("anthropic-version", "anthropic-beta")
     default_headers = {"anthropic-version": "2023-06-01"}  # noqa: RUF012
     markers = (re.compile(rb"message_(?:delta|stop)"), ERROR_MARKER)
+    resends_history = True
+    storing_fields = ("thread",)
     keepalive = b'event: ping\ndata: {"type": "ping"}\n\n'
 
     def read_rest(self, body: Body, ask: Ask) -> None:
@@ -40,9 +43,15 @@ class Messages(Wire):
 
     def with_effort(self, data: dict[str, Any], effort: str | None) -> Changes:
         config = data["output_config"] if type(data.get("output_config")) is dict else {}
+        if effort == "none":  # which is to leave thinking out
+            return {}
         if effort:
             return {"output_config": config | {"effort": _EFFORTS.get(effort, effort)}}
         return {"thinking": UNSET, "output_config": {k: v for k, v in config.items() if k != "effort"} or UNSET}
+
+    def is_stored_by(self, provider: Provider) -> bool:
+        """Other servers that speak Messages ignore `thread`, and would answer without the history."""
+        return provider.type == "anthropic"
 
     def observe_reply(self, reply: dict[str, Any], seen: Seen) -> bool:
         self._observe(reply, seen)
@@ -72,6 +81,14 @@ class Messages(Wire):
     def _observe(self, message: dict[str, Any], seen: Seen) -> None:
         seen.id, seen.version = message.get("id") or "", message.get("model") or ""
         seen.usage = anthropic_usage(message.get("usage"), None)
+
+    def history_lost(self, cause: str) -> Refusal:
+        message = super().history_lost(cause).message
+        return Refusal(404, "thread_not_found", message, details={"details": {"error_code": "thread_not_found"}})
+
+    def overflow_words(self, said: str) -> str:
+        """Claude Code compacts only on Anthropic's own phrases."""
+        return said if re.search("prompt is too long|exceed context limit", said) else f"prompt is too long: {said}"
 
     def error_body(self, refusal: Refusal) -> dict[str, Any]:
         error = {"type": error_type(refusal), "message": refusal.message, "code": refusal.code}

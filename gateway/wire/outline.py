@@ -68,6 +68,10 @@ def is_list(value: Any) -> bool:
     return type(value) is list or type(value) is GeneratorType
 
 
+def is_unread_text(value: Any) -> bool:
+    return type(value) is Raw and memoryview(value)[0] == _STRING
+
+
 def in_full(part: Any) -> Any:
     """A copy of some part of an outline, with every text parsed."""
     if type(part) is dict:

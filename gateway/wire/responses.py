@@ -1,9 +1,10 @@
 """OpenAI's Responses."""
 
 import re
+from collections.abc import Mapping
 from typing import Any
 
-from msgspec import UNSET
+from msgspec import UNSET, Raw
 
 from gateway.core.call import Ask
 from gateway.core.failure import Refusal
@@ -53,6 +54,7 @@ class Responses(Wire):
     name = api = "responses"
     limit_fields = ("max_output_tokens",)
     passed_headers = ("openai-beta",)
+    issues_items = True
     markers = (re.compile(rb"response\.(?:completed|incomplete|failed|done)"), ERROR_MARKER)
 
     def read_rest(self, body: Body, ask: Ask) -> None:
@@ -64,7 +66,11 @@ class Responses(Wire):
         turns = data.get("input", [])
         schema = text_at(data, "text", "format", "type") == "json_schema"
         read_history(
-            body, ask, [turns] if type(turns) is str else turns, system=data.get("instructions"), schema=schema
+            body,
+            ask,
+            [turns] if isinstance(turns, str | Raw) else turns,
+            system=data.get("instructions"),
+            schema=schema,
         )
         ask.effort = text_at(data, "reasoning", "effort")
         ask.stores = data.get("store") is not False
@@ -117,6 +123,10 @@ class Responses(Wire):
         seen.refused |= member(response, "incomplete_details", "reason") == "content_filter"
         if usage := openai_usage(response.get("usage"), response.get("service_tier")):
             seen.usage, seen.usage_final = usage, True
+
+    def fails_cleanly(self, headers: Mapping[str, str]) -> bool:
+        """Codex knows overflow only as a streamed failure, and loses the code if the connection is then aborted."""
+        return "codex" in f"{headers.get('originator')} {headers.get('user-agent')}".lower() or "thread-id" in headers
 
     def error_events(self, refusal: Refusal, *, opened: bool, clean: bool) -> bytes:
         error = {"code": refusal.code, "message": refusal.message}

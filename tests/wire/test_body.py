@@ -105,12 +105,24 @@ def test_an_excerpt_is_routed_like_the_whole_history(size, history):
         assert parsed.in_full(parsed.data) == json.loads(text)
 
 
-def test_a_conversations_opening_is_the_same_however_long_it_grows():
-    def read(*more):
-        start = [{"role": "system", "content": "é" * 600}, {"role": "user", "content": "ü" * 600}]
+@pytest.mark.parametrize("api", ["responses", "embeddings"])
+def test_an_input_that_is_one_text_is_read_alike_at_any_size(api):
+    text, asks = json.dumps({"input": "Say é, at some length."}).encode(), []
+    for size in SIZES:
+        with treated_as(size):
+            asks.append(WIRES[api].read(parsed := parse_body(text)))
+            assert parsed.in_full(parsed.data) == json.loads(text)
+    assert asks[0] == asks[1] == asks[2]
+
+
+@pytest.mark.parametrize("length", [600, 3000, 20_000])
+def test_a_conversations_opening_is_the_same_however_long_it_grows(length):
+    def read(*more, question="?"):
+        start = [{"role": "system", "content": "é" * 600}, {"role": "user", "content": "ü" * length + question}]
         return WIRES["chat"].read(parse_body(json.dumps({"messages": [*start, *more]}).encode()))
 
     assert len({read(*[{"role": "assistant", "content": "x" * 9000}] * turns).opening for turns in (0, 5, 500)}) == 1
+    assert read().opening != read(question="!").opening
 
 
 @given(st.binary(max_size=20) | objects.map(lambda document: json.dumps(document).encode()[:-1]))

@@ -18,7 +18,8 @@ from gateway.core.jsontext import dumps
 from gateway.core.money import NANO, nano, usd_text
 from gateway.policy.compile import DEFAULT_TENANT
 from gateway.policy.problems import unknown
-from gateway.proxy.budget import LARGEST_TOP_UP, Standing
+from gateway.proxy.budget import LARGEST_TOP_UP
+from gateway.proxy.standings import Standing
 from gateway.records import spend
 from gateway.records.spend import Dimension, SpendFilters, SpendReport, SpendRow
 from gateway.web.admin.common import Label, Reason, Scoped
