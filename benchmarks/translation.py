@@ -12,7 +12,6 @@ from gateway.core.quirks import Quirks
 from gateway.sim import Answer, Simulator, ToolCall
 from gateway.upstream.interface import Dispatch
 from gateway.upstream.translated import load, translate
-from gateway.wire.body import parse_body
 from tests.harness import Client
 from tests.upstream.translated.bedrock import AWS, BEDROCK_BEGINS, BEDROCK_ENDS, CLAUDE, CONVERSE, aws_event
 
@@ -61,7 +60,7 @@ async def pair(sim, source, target):
         return Client(sim.port).call(target, "m", stream=answer.events is not None, **with_tools(target)).raw
 
     def beginning(body):
-        return partial(translate, source, target, parse_body(dumps(body(source))).data, MODEL)
+        return partial(translate, source, target, body(source), MODEL)
 
     async def stream(answer):
         return await microseconds(partial(streamed, beginning(small), said(answer).split(b"\n\n")), 10)

@@ -5,14 +5,12 @@ What only compiling can tell, such as an unknown model, is left to `gateway chec
 """
 
 import json
-from typing import Any
 
 from msgspec import NODEFAULT, inspect
 
+from gateway.core.jsontext import Json
 from gateway.policy.document import BOOLEANS, FORMS
 from gateway.policy.schema import Settings
-
-Json = dict[str, Any]
 
 _NULL = {"type": "null"}
 _VARIABLE = {"$ref": "#/$defs/variable"}

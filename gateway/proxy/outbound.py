@@ -67,7 +67,7 @@ def build(exchange: Exchange, route: Route, link: Link, key: Key, output_limit: 
                 headers[name] = value
     else:
         dropped, notes = drop_foreign(wire.api, data, since)
-        translation = translated.translate(wire.api, link.api, patched(data, dropped), model)
+        translation = translated.translate(wire.api, link.api, body.in_full(patched(data, dropped)), model)
         wire, data, changes, since = WIRES[link.api], translation.request, {}, 0
         adjusted += (*notes, *translation.dropped)
         headers |= translation.headers

@@ -9,7 +9,8 @@ from gateway.proxy.exchange import Caller
 from gateway.proxy.outbound import Outbound
 from gateway.proxy.timing import TimeLimits
 from gateway.upstream.interface import Reply
-from gateway.wire.scanner import Scanner, StreamScanner, TooLarge, lf_only
+from gateway.wire.scanner import Scanner, StreamScanner, TooLarge
+from gateway.wire.sse import lf_only
 
 MAX_HELD_BYTES = 64 * 1024 * 1024
 MAX_KEPT_BYTES = 16 * 1024 * 1024  # of a live stream, for its contract and its items

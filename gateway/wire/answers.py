@@ -8,13 +8,12 @@ from typing import Any
 import msgspec
 
 from gateway.core.answer import Answer, Expectation, ToolCall
-from gateway.core.jsontext import MALFORMED, loads
-from gateway.wire.expectations import Json, as_object, as_objects, as_text
+from gateway.core.jsontext import MALFORMED, Json, loads
+from gateway.wire.expectations import as_object, as_objects, as_text
+from gateway.wire.sse import data_of
 
 _REFUSED = ("content_filter", "refusal")
 _TRUNCATED = ("length", "max_tokens", "model_context_window_exceeded")
-_DATA_ONWARD = re.compile(rb"\ndata:([^\n]*(?:\n[^\n]+)*)")  # to the end of its event
-_NEXT_LINE = re.compile(rb"\n(?:data:|.*)")
 _EVERY_EVENT = re.compile(b"")
 # A mark may also match inside text. That costs a parse and nothing else.
 _CHAT_CALL = re.compile(rb'_calls?"\s*:\s*(?:\[\s*)?\{')
@@ -67,8 +66,7 @@ def _events(stream: bytes, mark: re.Pattern[bytes]) -> list[Json]:
     """Those whose data has the mark."""
     if not (first := mark.search(stream)):
         return []
-    written = _DATA_ONWARD.findall(b"\n" + stream[stream.rfind(b"\n\n", 0, first.start()) + 1 :])
-    return [_parse(_NEXT_LINE.sub(b"", data) if b"\n" in data else data) for data in filter(mark.search, written)]
+    return list(map(_parse, filter(mark.search, data_of(stream[stream.rfind(b"\n\n", 0, first.start()) + 1 :]))))
 
 
 def _stop(answer: Answer, reason: Any) -> None:

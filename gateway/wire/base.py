@@ -9,10 +9,11 @@ from msgspec import UNSET, Struct
 
 from gateway.core.call import Ask
 from gateway.core.failure import Refusal
-from gateway.core.jsontext import dumps, loads
+from gateway.core.jsontext import loads
 from gateway.core.model import Model, Provider
 from gateway.core.money import Usage
 from gateway.wire.body import Body
+from gateway.wire.sse import data_event
 
 Changes = dict[str, Any]  # top-level fields to replace, or to remove by UNSET
 
@@ -142,7 +143,7 @@ class Wire(ABC):
 
     def error_events(self, refusal: Refusal, *, opened: bool, clean: bool) -> bytes:
         """`opened` says whether the stream's first event has gone out, and `clean` whether a proper end follows."""
-        return b"data: %s\n\n" % dumps(self.error_body(refusal))
+        return data_event(self.error_body(refusal))
 
 
 _PLAIN_FIELDS = (_READ_FIELDS - _ROUTING_FIELDS) | {"temperature", "tool_choice", "system", "instructions", "store"}
@@ -191,7 +192,3 @@ def tool_name(tool: Any) -> str:
 
 def error_type(refusal: Refusal) -> str:
     return _ERROR_TYPES.get(refusal.status, "api_error" if refusal.status >= 500 else "invalid_request_error")
-
-
-def event(document: dict[str, Any]) -> bytes:
-    return b"event: %s\ndata: %s\n\n" % (document["type"].encode(), dumps(document))

@@ -6,8 +6,7 @@ from functools import partial
 from typing import Any
 
 from gateway.core.answer import FREE_TEXT, Expectation, ToolCall
-
-Json = dict[str, Any]
+from gateway.core.jsontext import Json
 
 _ANY_OBJECT = {"type": "object"}
 # Where each API keeps its output format: a field, then the path within it.

@@ -8,9 +8,10 @@ from msgspec import UNSET
 from gateway.core.call import Ask
 from gateway.core.failure import Refusal
 from gateway.core.model import Provider
-from gateway.wire.base import ERROR_MARKER, Changes, Seen, Wire, error_type, event, member, text_at
+from gateway.wire.base import ERROR_MARKER, Changes, Seen, Wire, error_type, member, text_at
 from gateway.wire.body import Body
 from gateway.wire.history import read_history
+from gateway.wire.sse import named_event
 from gateway.wire.usage import anthropic_usage
 
 _HIGH_THINKING = 16_000  # a thinking budget from here on counts as high effort
@@ -95,7 +96,7 @@ class Messages(Wire):
         return {"type": "error", "error": error | refusal.details}
 
     def error_events(self, refusal: Refusal, *, opened: bool, clean: bool) -> bytes:
-        return event(self.error_body(refusal))
+        return named_event(self.error_body(refusal))
 
 
 def _has_content(block: dict[str, Any]) -> bool:

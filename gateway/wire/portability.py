@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
-Json = dict[str, Any]
+from gateway.core.jsontext import Json
 
 INLINE = "inline"  # as a target: any API, at a model that cannot fetch an image or a file
 

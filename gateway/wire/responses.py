@@ -8,9 +8,10 @@ from msgspec import UNSET, Raw
 
 from gateway.core.call import Ask
 from gateway.core.failure import Refusal
-from gateway.wire.base import ERROR_MARKER, Changes, Seen, Wire, event, invalid, member, text_at, tool_name
+from gateway.wire.base import ERROR_MARKER, Changes, Seen, Wire, invalid, member, text_at, tool_name
 from gateway.wire.body import Body
 from gateway.wire.history import read_history
+from gateway.wire.sse import named_event
 from gateway.wire.usage import openai_usage
 
 MAX_IDS = 20_000  # in one call
@@ -137,7 +138,7 @@ class Responses(Wire):
             {"type": "response.failed", "response": response | {"status": "failed", "error": error}},
         ]
         wanted = (not opened, not clean, True)
-        return b"".join(event(each | {"sequence_number": n}) for n, each in enumerate(events) if wanted[n])
+        return b"".join(named_event(each | {"sequence_number": n}) for n, each in enumerate(events) if wanted[n])
 
 
 def _has_content(kind: str, event: dict[str, Any]) -> bool:

@@ -8,6 +8,7 @@ import re
 
 from gateway.core.jsontext import MALFORMED, loads
 from gateway.wire.base import Seen, Wire
+from gateway.wire.sse import data_of, last_boundary, lf_only
 
 MAX_EVENT = 16 * 1024 * 1024
 BYTES_PER_TOKEN = 4
@@ -126,7 +127,7 @@ class StreamScanner(Scanner):
 
     def _whole_events(self, chunk: bytes) -> bytes:
         window = self._last_bytes + chunk
-        end = _last_boundary(window) - len(self._last_bytes)
+        end = last_boundary(window) - len(self._last_bytes)
         if end <= 0:
             self._keep(chunk, MAX_EVENT)
             self._last_bytes = window[-3:]
@@ -153,7 +154,7 @@ class StreamScanner(Scanner):
         kept_to = position = 0
         while position < len(events) and marks != []:
             if marks:
-                position += _last_boundary(events[position : marks[-1] + 1])
+                position += last_boundary(events[position : marks[-1] + 1])
             boundary = _BLANK_LINE.search(events, position)
             end = boundary.end() if boundary else len(events)
             kind = self._observe(events[position:end])
@@ -192,25 +193,8 @@ class StreamScanner(Scanner):
         return kind
 
 
-def lf_only(events: bytes) -> bytes:
-    return events.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in events else events
-
-
-def _last_boundary(data: bytes) -> int:
-    """Where the last whole event ends, or 0. A final CR may be half of a CRLF, so it waits for the next read."""
-    if b"\r" not in data:
-        found = data.rfind(b"\n\n")
-        return found + 2 if found >= 0 else 0
-    data = data.removesuffix(b"\r")
-    found = max(data.rfind(b"\n\n"), data.rfind(b"\n\r"), data.rfind(b"\r\r"))
-    if found < 0:
-        return 0
-    return found + (3 if data[found + 1 : found + 3] == b"\r\n" else 2)
-
-
 def _event_data(event: bytes) -> bytes | None:
-    lines = [line[5:] for line in event.removeprefix(b"\xef\xbb\xbf").splitlines() if line.startswith(b"data:")]
-    return b"\n".join(lines).strip() if lines else None
+    return next(iter(data_of(lf_only(event))), None)
 
 
 def _is_json(data: bytes) -> bool:

@@ -7,9 +7,9 @@ import yaml
 from msgspec import Struct
 
 from gateway.control.litellm_import.deployments import Deployments, timeouts
-from gateway.control.litellm_import.providers import Json
 from gateway.control.litellm_import.roles import MAX_RETRIES, Roles
 from gateway.control.litellm_import.source import Part, Source
+from gateway.core.jsontext import Json
 from gateway.policy.compile import DEFAULT_TENANT, compile_settings
 from gateway.policy.document import Document
 from gateway.policy.problems import SettingsError

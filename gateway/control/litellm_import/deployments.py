@@ -9,7 +9,6 @@ import msgspec
 from msgspec import Struct
 
 from gateway.control.litellm_import.providers import (
-    Json,
     Unusable,
     catalogue_provider,
     provider_settings,
@@ -17,6 +16,7 @@ from gateway.control.litellm_import.providers import (
     type_of,
 )
 from gateway.control.litellm_import.source import Numbering, Part, Source
+from gateway.core.jsontext import Json
 from gateway.policy import litellm_data
 from gateway.policy.catalogue import describe
 from gateway.policy.presets import find_preset

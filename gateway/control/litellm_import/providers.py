@@ -1,15 +1,13 @@
 """The part of a deployment's `litellm_params` that says where it is and how to get in."""
 
 import re
-from typing import Any
 from urllib.parse import urlsplit
 
 from gateway.control.litellm_import.source import FROM_ENVIRONMENT, Part, variable_in
+from gateway.core.jsontext import Json
 from gateway.policy import litellm_data
 from gateway.policy.catalogue import describe
 from gateway.policy.presets import PRESETS, find_preset
-
-Json = dict[str, Any]
 
 # LiteLLM's names for providers, where `type` differs.
 _TYPES = {

@@ -6,8 +6,8 @@ from math import inf
 from typing import Any
 
 from gateway.control.litellm_import.deployments import Member, is_name
-from gateway.control.litellm_import.providers import Json
 from gateway.control.litellm_import.source import Part, Source
+from gateway.core.jsontext import Json
 from gateway.policy.plan import BUILT_IN
 from gateway.routing.table import MAX_MODELS
 

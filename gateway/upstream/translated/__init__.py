@@ -1,7 +1,7 @@
 """Everything that needs litellm. Importing this package does not import it: `load` does.
 
-`translate` rewrites a call from one API to another (`requests`), and its reply back (`replies`), with no I/O.
-`LitellmUpstream` reaches the providers that speak none of our APIs.
+`translate` rewrites a call from one API to another, and its reply back, with no I/O. `LitellmUpstream` reaches the
+providers that speak none of our APIs.
 """
 
 from gateway.upstream.translated.loader import load, translate

@@ -4,9 +4,9 @@ from functools import lru_cache
 
 import litellm
 
+from gateway.core.jsontext import Json
 from gateway.upstream.interface import Dispatch
-from gateway.upstream.translated.notes import Json, keep
-from gateway.upstream.translated.requests.pivot import strip_cache_marks
+from gateway.upstream.translated.pivot import keep, strip
 
 _REQUIRED = {"chat": ("messages",), "embeddings": ("input",), "decisions": ("input", "questions")}
 # Without one of these the answer would be to a different question.
@@ -55,7 +55,7 @@ def arguments(dispatch: Dispatch, data: Json, dropped: list[str]) -> Json:
         if any(tool["type"] != "function" for tool in fields.get("tools", ())):
             raise Unservable(f"{model.name} can be sent only function tools.")
         if name in _CACHES_APART and "claude" not in model.id:
-            strip_cache_marks(fields, dropped)
+            strip(fields, "cache_control", "cache_control", dropped)
         if dispatch.streamed:
             fields |= {"stream": True, "stream_options": {"include_usage": True}}
     access = {"api_base": provider.base_url, _KEY_ARGUMENT.get(name, "api_key"): dispatch.key.secret}

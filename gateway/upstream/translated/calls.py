@@ -12,15 +12,14 @@ import openai
 from litellm.litellm_core_utils.url_utils import SSRFError
 from litellm.llms.base_llm.chat.transformation import BaseLLMException
 
-from gateway.core.jsontext import Pieces, dumps, loads, unmask_surrogates
+from gateway.core.jsontext import Json, Pieces, dumps, loads, unmask_surrogates
 from gateway.upstream.interface import Broken, Dispatch, Upstream
 from gateway.upstream.translated.arguments import Unservable, arguments
 from gateway.upstream.translated.exchange import Exchange, current
-from gateway.upstream.translated.notes import Json
-from gateway.upstream.translated.replies.answer import data_event
-from gateway.upstream.translated.replies.chat import chat_usage
+from gateway.upstream.translated.pivot import chat_usage
 from gateway.wire.body import parse_body
 from gateway.wire.outline import in_full
+from gateway.wire.sse import data_event
 from gateway.wire.usage import openai_usage
 
 _FUNCTIONS = {"chat": "acompletion", "embeddings": "aembedding", "decisions": "adecisions"}

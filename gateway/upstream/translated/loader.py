@@ -11,10 +11,11 @@ from importlib import import_module
 from itertools import permutations
 
 from gateway.core.failure import Refusal
+from gateway.core.jsontext import Json
 from gateway.core.model import Model, Provider
 from gateway.core.quirks import Quirks
-from gateway.upstream.translated.notes import Json
-from gateway.upstream.translated.translation import Api, Translation
+from gateway.upstream.translated.pivot import CallerSide, ProviderSide
+from gateway.upstream.translated.translation import Translation
 
 _APIS = ("chat", "responses", "messages")
 _ENVIRONMENT = {
@@ -23,7 +24,7 @@ _ENVIRONMENT = {
     "LITELLM_MODE": "PRODUCTION",  # or it loads .env
     "MAX_IMAGE_URL_DOWNLOAD_SIZE_MB": "0",  # or it fetches any URL that a caller names
 }
-_apis: dict[str, Api] = {}
+_sides: dict[str, tuple[type[CallerSide], type[ProviderSide]]] = {}
 
 
 async def load() -> None:
@@ -35,7 +36,7 @@ async def load() -> None:
 
 def translate(source: str, target: str, data: Json, model: Model) -> Translation:
     """Call after `load`. Leaves `data` as it is."""
-    caller, provider = _apis[source], _apis[target]
+    caller, provider = _sides[source][0], _sides[target][1]
     try:
         return Translation(caller, provider, data, model)
     except Exception:  # litellm raises every kind, and its messages quote the prompt
@@ -82,8 +83,8 @@ def _import() -> None:
     exchange.install()
     shortcuts.install()
     for api in _APIS:
-        requests, replies = (import_module(f"{__package__}.{way}.{api}") for way in ("requests", "replies"))
-        _apis[api] = Api(requests.to_chat, requests.from_chat, requests.CARRIES, replies.Reader, replies.Writer)
+        module = import_module(f"{__package__}.{api}")
+        _sides[api] = module.Caller, module.Provider
     _rehearse()
 
 
@@ -91,7 +92,10 @@ def _rehearse() -> None:
     """litellm imports modules and builds validators on first use, which would otherwise stall the event loop."""
     model = Model("", Provider("", "", (), {}, (), {}, {}, Quirks()), "rehearsal")
     turns = [{"role": "user", "content": "?"}]
-    asked = {"input": turns, "messages": turns, "response_format": {"type": "json_object"}}
+    said = b'{"content":"!","tool_calls":[{"id":"1","function":{"name":"f","arguments":"{}"}}]}'
     for source, target in permutations(_APIS, 2):
-        translate(source, target, asked, model)
-    translate("chat", "messages", asked, model).reply(b'{"content":[{"type":"text","text":"{}"}]}')
+        translation = translate(source, target, {"input": turns, "messages": turns}, model)
+        if target == "chat":
+            translation.reply(b'{"choices":[{"message":%s}]}' % said)
+            translation.feed(b'data: {"choices":[{"delta":%s}]}\n\n' % said)
+            translation.finish()

@@ -1,24 +1,34 @@
 """One attempt's request, rewritten for the provider, and its reply, rewritten for the caller."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from functools import wraps
-from secrets import token_hex
-from typing import Any, NamedTuple, ParamSpec
+from typing import ParamSpec
 
-from gateway.core.jsontext import dumps, unmask_surrogates
+from gateway.core.jsontext import Json, dumps, loads, unmask_surrogates
 from gateway.core.model import Model
-from gateway.upstream.translated.notes import Json, Notes, keep
-from gateway.upstream.translated.replies.answer import Answer, Reader, Writer
+from gateway.core.money import Usage
+from gateway.core.quirks import ToolIds
+from gateway.upstream.translated.pivot import (
+    CallerSide,
+    Outcome,
+    Piece,
+    ProviderSide,
+    keep,
+    signatures,
+    texts,
+    tidy,
+    tool_call,
+)
+from gateway.upstream.translated.steps import Steps
+from gateway.wire.mends.common import TOOL_CALL_IDS, accepted_id
+from gateway.wire.sse import data_of
 
 P = ParamSpec("P")
 
-
-class Api(NamedTuple):
-    to_chat: Callable[[Json, Notes], Json]
-    from_chat: Callable[[Json, Model, Notes], Json]
-    carries: Collection[str]  # the fields of a chat request that it has a place for
-    reader: type[Reader[Any]]
-    writer: type[Writer]
+_CUT_SHORT = {
+    **dict.fromkeys(("length", "max_tokens", "model_length", "model_context_window_exceeded"), "length"),
+    **dict.fromkeys(("content_filter", "refusal", "sensitive"), "content_filter"),
+}
 
 
 def _for_the_caller(method: Callable[P, bytes]) -> Callable[P, bytes]:
@@ -26,7 +36,7 @@ def _for_the_caller(method: Callable[P, bytes]) -> Callable[P, bytes]:
     def guarded(*args: P.args, **kwargs: P.kwargs) -> bytes:
         try:
             return unmask_surrogates(method(*args, **kwargs))
-        except Exception as error:  # of every kind, and its message may quote the reply
+        except Exception as error:  # litellm raises every kind, and its messages quote the reply
             raise ValueError(f"the reply cannot be translated ({type(error).__name__})") from error
 
     return guarded
@@ -35,42 +45,77 @@ def _for_the_caller(method: Callable[P, bytes]) -> Callable[P, bytes]:
 class Translation:
     """Send `request` with `headers`. Then call `reply`, or `feed` and `finish`: each may raise ValueError."""
 
-    def __init__(self, caller: Api, provider: Api, data: Json, model: Model) -> None:
-        notes = Notes(data, f"gw{token_hex(12)}")
-        chat = keep(caller.to_chat(data, notes), provider.carries, notes.dropped)
+    def __init__(self, caller: type[CallerSide], provider: type[ProviderSide], data: Json, model: Model) -> None:
+        dropped: list[str] = []
+        self._outcome = Outcome(model.id, Usage())
+        self._caller = caller(data, self._outcome, dropped)
+        self._provider = provider(model, dropped)
+        self._steps = Steps(self._provider, self._outcome)
+
+        chat = keep(self._caller.request(), provider.carries, dropped)
+        chat["messages"] = [tidy(turn) for turn in chat["messages"]]
         if not chat["messages"]:
             raise ValueError("no messages")
+        if provider.tool_ids:
+            _fit_tool_ids(chat["messages"], provider.tool_ids, dropped)
         if tools := chat.pop("tools", None):
-            chat["tools"] = list(map(dict, tools))
+            chat["tools"] = [dict(tool) for tool in tools]
         else:  # providers reject these without tools
             chat.pop("tool_choice", None)
             chat.pop("parallel_tool_calls", None)
-        if "reasoning_effort" in chat and model.capabilities is not None and "reasoning" not in model.capabilities:
+        if model.capabilities is not None and "reasoning" not in model.capabilities and "reasoning_effort" in chat:
             del chat["reasoning_effort"]
-            notes.dropped.append("reasoning")
+            dropped.append("reasoning")
 
-        self.request = {**provider.from_chat(chat, model, notes), "model": model.id}
+        self.request: Json = {**self._provider.request(chat), "model": model.id}
         if data.get("stream") is not None:
             self.request["stream"] = data["stream"]
-        self.headers = notes.headers
-        self.dropped = list(dict.fromkeys(notes.dropped))
-        self.response_id = f"resp_{notes.token}"  # that a Responses caller is given
-        answer = Answer(model.id)
-        self._reader, self._writer = provider.reader(answer, notes), caller.writer(answer, notes)
+        self.headers = self._provider.headers
+        self.dropped = list(dict.fromkeys(dropped))
+
+    @property
+    def response_id(self) -> str:
+        """The id that a Responses caller is given."""
+        return f"resp_{self._caller.token}"
 
     @_for_the_caller
     def reply(self, body: bytes) -> bytes:
-        self._reader.read_whole(body)
-        self._reader.end()
-        return dumps(self._writer.whole())
+        said = self._outcome.note(self._provider.reply(loads(body)))["message"]
+        text, reasoning = texts(said)
+        calls = [tool_call(call) for call in said.get("tool_calls") or ()]
+        self._settle(called=bool(calls))
+        extras = {
+            "refusal": said.get("refusal"),
+            "reasoning_content": reasoning,
+            "thinking_blocks": said.get("thinking_blocks") or signatures(said),
+            "tool_calls": calls,
+        }
+        message = {"role": "assistant", "content": text or (None if calls or extras["refusal"] else "")}
+        return dumps(self._caller.reply(message | {name: value for name, value in extras.items() if value}))
 
     @_for_the_caller
     def feed(self, events: bytes) -> bytes:
-        """Takes whole events, with lines that end in LF."""
-        self._reader.feed(events)
-        return self._writer.catch_up()
+        read, write = self._steps.read, self._caller.write
+        said = (data for data in data_of(events) if data and data != b"[DONE]")
+        return b"".join([write(piece) for data in said for piece in read(loads(data))])
 
     @_for_the_caller
     def finish(self) -> bytes:
-        self._reader.end()
-        return self._writer.catch_up() + self._writer.finish()
+        self._steps.end()
+        calls = self._steps.has_arguments
+        self._settle(called=bool(calls))
+        bare = [] if self._outcome.cut_short else [call for call, has in enumerate(calls) if not has]
+        return b"".join([self._caller.write(Piece("arguments", "{}", call)) for call in bare]) + self._caller.finish()
+
+    def _settle(self, *, called: bool) -> None:
+        """Some providers say `stop` after a tool call, and an agent that believed them would not run it."""
+        self._outcome.finish = _CUT_SHORT.get(self._outcome.finish) or ("tool_calls" if called else "stop")
+
+
+def _fit_tool_ids(turns: list[Json], rule: ToolIds, dropped: list[str]) -> None:
+    """Ahead of litellm, which would change them unreported, and could make two ids into one."""
+    for turn in turns:
+        for holder, name in (turn, "tool_call_id"), *((call, "id") for call in turn.get("tool_calls", ())):
+            if name in holder and (accepted := accepted_id(holder[name], rule, foreign=False)) != holder[name]:
+                holder[name] = accepted
+                dropped.append(TOOL_CALL_IDS)

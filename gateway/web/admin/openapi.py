@@ -10,9 +10,8 @@ import msgspec
 from aiohttp import web
 from msgspec import Struct
 
+from gateway.core.jsontext import Json
 from gateway.web.api import ENDPOINTS, Context, Endpoint, endpoint
-
-Json = dict[str, Any]
 
 _PATH_PARAMETER = re.compile(r"\{(\w+)[^}]*\}")  # aiohttp allows a pattern after the name
 

@@ -8,10 +8,11 @@ rest of the request.
 
 from typing import Any
 
+from gateway.core.jsontext import Json
 from gateway.core.model import Model
 from gateway.core.quirks import Quirks
 from gateway.wire.mends import chat, effort, messages, responses, settings
-from gateway.wire.mends.common import DISOWNED, Json
+from gateway.wire.mends.common import DISOWNED
 
 __all__ = ["DISOWNED", "drop_foreign", "mend", "reads_turns"]
 

@@ -2,6 +2,7 @@
 
 from msgspec import UNSET
 
+from gateway.core.jsontext import Json
 from gateway.core.quirks import Quirks
 from gateway.wire.mends.common import (
     DEVELOPER_ROLE,
@@ -12,7 +13,6 @@ from gateway.wire.mends.common import (
     REASONING_FILLED,
     THINKING_OFF,
     TOOL_CALL_IDS,
-    Json,
     accepted_id,
     without,
     without_blank_text,

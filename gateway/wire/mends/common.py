@@ -4,15 +4,14 @@ import re
 import sys
 from collections.abc import Container
 from hashlib import sha256
-from typing import Any
 
 from msgspec import Raw
 
+from gateway.core.jsontext import Json
 from gateway.core.quirks import ToolIds
 
 _SPACE = re.compile(rb'"(?: |\\[nrt])*"')  # as it stands in JSON
 
-Json = dict[str, Any]
 
 REASONING_DROPPED = "reasoning_dropped"
 REASONING_FILLED = "reasoning_filled"
@@ -24,7 +23,7 @@ EMPTY_BLOCKS = "empty_blocks"
 DISOWNED = sys.maxsize  # as `own_from`: the model has refused even what would usually pass between models
 GEMINI_SIGNATURE = "gemini_thought:"  # opens redacted thinking in which translation carries a call's signature
 PLACEHOLDER_REASONING = " "
-SIGNATURE_IN_ID = "__thought__"  # litellm appends Gemini's signature to a tool call's id after this
+_SIGNATURE_IN_ID = "__thought__"  # litellm appends Gemini's signature to a tool call's id after this
 _ALPHANUMERIC = "0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
 
 
@@ -34,8 +33,8 @@ def without(fields: Json, names: Container[str]) -> Json:
 
 def accepted_id(call_id: str, rule: ToolIds | None, foreign: bool) -> str:
     """The id itself, or one that depends on nothing else, so that the provider's prompt cache holds between calls."""
-    if foreign and SIGNATURE_IN_ID in call_id:
-        call_id = call_id.partition(SIGNATURE_IN_ID)[0]
+    if foreign and _SIGNATURE_IN_ID in call_id:
+        call_id = call_id.partition(_SIGNATURE_IN_ID)[0]
     if rule is None or rule.valid.fullmatch(call_id):
         return call_id
     digest = sha256(call_id.encode(errors="replace")).digest()
@@ -52,8 +51,8 @@ def without_blank_text(blocks: list[Json], notes: list[str]) -> list[Json]:
 
 
 def is_blank(block: Json) -> bool:
-    return block.get("type") == "text" and (not (text := block.get("text")) or is_space(text))
+    return block.get("type") == "text" and (not (text := block.get("text")) or _is_space(text))
 
 
-def is_space(text: str | Raw) -> bool:
+def _is_space(text: str | Raw) -> bool:
     return text.isspace() if isinstance(text, str) else _SPACE.fullmatch(text) is not None

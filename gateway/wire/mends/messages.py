@@ -2,6 +2,7 @@
 
 from msgspec import UNSET
 
+from gateway.core.jsontext import Json
 from gateway.core.quirks import Quirks
 from gateway.wire.mends.common import (
     EMPTY_BLOCKS,
@@ -11,7 +12,6 @@ from gateway.wire.mends.common import (
     REASONING_FILLED,
     THINKING_OFF,
     TOOL_CALL_IDS,
-    Json,
     accepted_id,
     is_blank,
     without,

@@ -2,8 +2,9 @@
 
 import re
 
+from gateway.core.jsontext import Json
 from gateway.core.quirks import Quirks
-from gateway.wire.mends.common import DEVELOPER_ROLE, REASONING_DROPPED, TOOL_CALL_IDS, Json, accepted_id, without
+from gateway.wire.mends.common import DEVELOPER_ROLE, REASONING_DROPPED, TOOL_CALL_IDS, accepted_id, without
 
 # Items that are whole without their id. With it, OpenAI asks for the reasoning item that came before.
 _CALLS = frozenset({"function_call", "custom_tool_call"})

@@ -2,8 +2,9 @@
 
 from msgspec import UNSET
 
+from gateway.core.jsontext import Json
 from gateway.core.model import Model
-from gateway.wire.mends.common import Json, without
+from gateway.wire.mends.common import without
 from gateway.wire.mends.effort import LEAST_BUDGET
 from gateway.wire.mends.messages import turn_thinking_off
 

@@ -1,12 +1,13 @@
 import json
 import re
 from email import message_from_string
+from unittest.mock import patch
 
 import pytest
 
 from gateway.core.jsontext import dumps, loads
 from gateway.sim import Answer, ToolCall
-from gateway.upstream.translated import translate
+from gateway.upstream.translated import steps, translate
 from tests.harness import Reply
 from tests.upstream.translated.samples import DIRECTIONS, PATHS, SCHEMA, TOOLS, chat_stream, events, model, request
 
@@ -46,8 +47,10 @@ async def test_a_stream_is_the_same_however_it_is_split_into_reads(bridge, sourc
     async with bridge.session.post(bridge.sim.url + PATHS[target], json=body) as reply:
         said = (await reply.read()).replace(b'"m"', b'"100%d"')
     at_once, paced = through(source, target, said), through(source, target, *said.split(b"\n\n"))
-    varying = re.compile(rb'gw\w{24}|"created\w*":\d+|"usage":\{.*?\}')
-    assert varying.sub(b"", at_once) == varying.sub(b"", paced)
+    with patch.object(steps, "_MAX_UNTOLD", 0):  # so that litellm reads every event by itself
+        unhurried = through(source, target, said)
+    varying = re.compile(rb'gw\w{24}|msg_[\w-]{36}|"created\w*":\d+|"usage":\{.*?\}')
+    assert varying.sub(b"", at_once) == varying.sub(b"", paced) == varying.sub(b"", unhurried)
     heard = Reply(200, message_from_string("Content-Type: text/event-stream"), at_once, aborted=False)
     assert (heard.text, json.loads(heard.arguments)) == (AWKWARD, arguments)
 
@@ -68,13 +71,11 @@ def test_an_emoji_that_is_split_between_events_is_whole_again():
 
 
 @pytest.mark.parametrize("source", ["responses", "messages"])
-@pytest.mark.parametrize(("bound", "value"), [("MAX_KEPT", 100), ("MAX_PARTS", 1)])
-def test_what_is_kept_for_the_end_of_a_stream_is_bounded(source, bound, value, monkeypatch):
-    monkeypatch.setattr(f"gateway.upstream.translated.replies.answer.{bound}", value)
-    call = {"function": {"name": "f", "arguments": json.dumps({"a": "x" * 100})}}
-    said = chat_stream({"content": "So"}, {"tool_calls": [call]})
+def test_what_is_kept_for_the_end_of_a_stream_is_bounded(source, monkeypatch):
+    monkeypatch.setattr("gateway.upstream.translated.steps.MAX_SAID", 100)
+    assert through(source, "chat", chat_stream(*[{"content": "x" * 10}] * 10))
     with pytest.raises(ValueError, match="cannot be translated"):
-        through(source, "chat", said)
+        through(source, "chat", chat_stream(*[{"content": "x" * 10}] * 11))
 
 
 def test_calls_are_told_apart_in_a_responses_stream_that_numbers_no_item():

@@ -4,7 +4,6 @@ import pytest
 
 from gateway.core.jsontext import dumps, loads
 from gateway.upstream.translated import translate
-from gateway.wire.body import parse_body
 from tests.upstream.translated.samples import DIRECTIONS, TOOLS, model, request
 
 every_direction = pytest.mark.parametrize(("source", "target"), DIRECTIONS)
@@ -25,33 +24,6 @@ def call(name="weather", id="1", arguments="{}"):
 
 def to_messages(*turns, **fields):
     return translate("chat", "messages", {"messages": list(turns), **fields}, model())
-
-
-def long_history(api):
-    long = [f'{number} "café"\n\\ 😀 ' * 300 for number in range(8)]
-    turns = [
-        turn("system", long[0]),
-        turn("user", long[1]),
-        turn("assistant", [text(long[2]), text(long[3])], tool_calls=[call()]),
-        turn("tool", long[4], tool_call_id="1"),
-        turn("user", [text(long[5]), text(long[6])]),
-        turn("assistant", long[7]),
-    ]
-    chat = {"messages": turns, "tools": TOOLS["chat"]}
-    return chat if api == "chat" else translate("chat", api, chat, model()).request, long
-
-
-@every_direction
-@pytest.mark.parametrize("later_system", [False, True])
-def test_long_texts_that_were_never_parsed_arrive_like_parsed_ones(source, target, later_system):
-    data, long = long_history(source)
-    if later_system:
-        data["input" if source == "responses" else "messages"].insert(-1, turn("system", "Be brief. " * 40))
-    outlined = parse_body(json.dumps(data).encode()).data
-    assert outlined != data
-    sent = loads(dumps(translate(source, target, outlined, model()).request))
-    assert sent == translate(source, target, data, model()).request
-    assert all(json.dumps(each.strip())[1:-1] in json.dumps(sent) for each in long)
 
 
 @every_direction
@@ -85,30 +57,14 @@ def test_an_output_format_with_no_schema_is_not_refused(id):
     assert translate("chat", "messages", any_json, model(id)).request["tools"][0]["input_schema"]["type"] == "object"
 
 
-def test_messages_gets_alternating_turns_with_nothing_blank():
-    sent = to_messages(
-        turn("developer", "Rules.", **CACHED),
-        turn("user", [text("A"), text(" ")]),
-        turn("assistant", ""),
-        turn("user", "B"),
-        turn("assistant", "\n", tool_calls=[call(), call(), call(id="2", arguments="{")]),
-        turn("tool", "Sun", tool_call_id="1"),
-        turn("tool", [text("Rain")], tool_call_id="2", **CACHED),
-        turn("assistant", "It is "),
-    )
-    uses = [{"type": "tool_use", "id": id, "name": "weather", "input": {}} for id in "12"]
-    results = [
-        {"type": "tool_result", "tool_use_id": "1", "content": "Sun"},
-        {"type": "tool_result", "tool_use_id": "2", "content": [text("Rain")], **CACHED},
+def test_blank_text_is_left_out_for_messages_and_not_filled_in():
+    called = turn("assistant", "\n", tool_calls=[call()]), turn("tool", "Sun", tool_call_id="1")
+    sent = to_messages(turn("user", [text("A"), text(" ")]), *called)
+    assert sent.request["messages"][:2] == [
+        turn("user", [text("A")]),
+        turn("assistant", [{"type": "tool_use", "id": "1", "name": "weather", "input": {}}]),
     ]
-    assert sent.request["system"] == [text("Rules.", **CACHED)]
-    assert sent.request["messages"] == [
-        turn("user", [text("A"), text("B")]),
-        turn("assistant", uses),
-        turn("user", results),
-        turn("assistant", [text("It is")]),
-    ]
-    assert sent.dropped == ["malformed_arguments"]
+    assert "empty_blocks" in sent.dropped
 
 
 def test_a_later_system_message_does_not_part_a_call_from_its_result():

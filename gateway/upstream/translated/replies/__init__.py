@@ -1,1 +1,0 @@
-"""A reply, whole or streamed, goes through an `Answer`: the provider's `Reader` fills it for the caller's `Writer`."""
