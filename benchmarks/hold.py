@@ -10,6 +10,7 @@ import socket
 import time
 from dataclasses import replace
 from functools import partial
+from itertools import product
 
 import psutil
 
@@ -83,8 +84,8 @@ async def _stream_delays(endpoint, load):
 
 async def streams():
     """2,000 at once, each of 40 events 250 ms apart; the delay is each event's, from provider to caller"""
-    load = Load("", answer=Answer(BLANK * 40, events=40, pace=0.25))
-    for target in (gateway, tensorzero):
+    for target, body in product((gateway, tensorzero), (small, agent)):
+        load = Load("", body=body, answer=Answer(BLANK * 40, events=40, pace=0.25))
         provider = _Stamping(load)
         async with staged(target, provider) as (endpoint, straight):
             alone, _, _ = await _stream_delays(straight, load)
@@ -93,7 +94,7 @@ async def streams():
         verify(replies, load, provider.reply)
         p50, p99 = (through - direct for through, direct in zip(percentiles(delays), percentiles(alone), strict=True))
         print(
-            f"  {target.__name__}: all complete, {at_once:,} at once, {memory.peak:.0f} MB, "
+            f"  {target.__name__}, {body.__name__} calls: all complete, {at_once:,} at once, {memory.peak:.0f} MB, "
             f"added delay {p50:.1f} ms at p50 and {p99:.1f} ms at p99"
         )
 

@@ -1,6 +1,6 @@
 """Checks on replies. One Checker serves a process; `await checker.close()` ends its subprocesses.
 
-    expected = expectation(api, data, always=enforce or claim_check)    # from gateway.wire.answers
+    expected = expectation(api, data, always=enforce or claim_check)    # from gateway.wire.expectations
     if expected is not None:                                            # else keep no reply and check nothing
         answers = read_answers(api, reply, streamed, expected, claim_check)
         violation = await checker.check(expected, answers, claim_check=claim_check, tenant=tenant)

@@ -29,7 +29,7 @@ from gateway.records.queries import AttemptFilters, list_attempts
 from gateway.wire import WIRES
 from gateway.wire.answers import read_answers
 from gateway.wire.expectations import expectation
-from gateway.wire.scanner import lf_only
+from gateway.wire.sse import lf_only
 
 
 class Reply(Struct):

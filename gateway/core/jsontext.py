@@ -1,7 +1,7 @@
 """JSON as callers and providers write it, half an emoji included."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import msgspec
@@ -11,12 +11,12 @@ import msgspec
 _MASK_ESCAPED = rb"\ufdd0"
 _MASK = "\ufdd0".encode()
 _MASKABLE = rb"d[89a-f][0-9a-f]{2}|fdd0"  # the noncharacter masks itself too, so that unmasking is exact
-_ESCAPES = re.compile(rb"\\(?:\\|ud[89ab]\w\w\\ud[c-f]\w\w|u(%s))" % _MASKABLE, re.IGNORECASE)
-# Two patterns, since one that starts with a fixed byte is searched for many times faster.
-_MASKED = [re.compile(form % _MASKABLE, re.IGNORECASE) for form in (rb"\\(?:\\|ufdd0(%s))", _MASK + b"(%s)")]
+_ESCAPES = re.compile(rb"\\u(?:d[89ab]\w\w\\ud[c-f]\w\w|(%s))" % _MASKABLE, re.IGNORECASE)
+_MASKED = re.compile(rb"\\ufdd0(%s)" % _MASKABLE, re.IGNORECASE)
+_BACKSLASH, _SET_ASIDE = b"\\\\", b"\0\0"  # an escaped one, and what no JSON holds
 _WINDOW = 256 * 1024
-# Before an escape that cannot be the second of a pair, before what may be a mask, or well clear of both.
-_SEAM = re.compile(rb"(?<!\\)\\(?=[^u]|u[^d]|ud[^c-f])|\xef|(?<=[^\\\xef]{12})", re.IGNORECASE)
+# Where no escape, pair or mask is split: before one, after the second of a pair, or well clear of them all.
+_SEAM = re.compile(rb"(?<!\\)\\(?=[^u]|u[^d]|ud[^c-f])|\xef|(?<=\\ud[c-f]\w\w)|(?<=[^\\\xef]{12})", re.IGNORECASE)
 
 MALFORMED = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
@@ -30,23 +30,32 @@ decode = msgspec.json.Decoder().decode  # refuses half an emoji, which `loads` t
 def windows(text: bytes) -> Iterator[bytes]:
     """For searching a long text without holding the GIL throughout. No escape, pair of them or mask is split."""
     start = 0
-    while start < len(text):
-        seam = _SEAM.search(text, start + _WINDOW, start + 2 * _WINDOW)
-        yield text[start : (start := seam.start() if seam else len(text))]
+    while (end := start + _WINDOW) < len(text):
+        if seam := _SEAM.search(text, end, end + 64):
+            end = seam.start()
+        elif end + 64 >= len(text):
+            break
+        else:  # a run of backslashes, which is cut between two pairs
+            end -= (_WINDOW - len(text[start:end].rstrip(b"\\"))) % 2
+        yield text[start : (start := end)]
+    yield text[start:]
 
 
 def mask_surrogates(text: bytes) -> bytes:
-    def mask(escape: re.Match[bytes]) -> bytes:
-        return _MASK_ESCAPED + escape[1] if escape[1] else escape[0]
-
-    return b"".join([_ESCAPES.sub(mask, window.replace(_MASK, _MASK_ESCAPED)) for window in windows(text)])
+    return _rewritten(text, _ESCAPES, lambda escape: _MASK_ESCAPED + escape[1] if escape[1] else escape[0])
 
 
 def unmask_surrogates(text: bytes) -> bytes:
-    def unmask(masked: re.Match[bytes]) -> bytes:
-        return b"\\u" + masked[1] if masked[1] else masked[0]
+    if not any(_MASK in window or _MASK_ESCAPED in window for window in windows(text)):
+        return text
+    return _rewritten(text, _MASKED, lambda masked: b"\\u" + masked[1])
 
-    return b"".join([_MASKED[1].sub(unmask, _MASKED[0].sub(unmask, window)) for window in windows(text)])
+
+def _rewritten(text: bytes, escapes: re.Pattern[bytes], rewrite: Callable[[re.Match[bytes]], bytes]) -> bytes:
+    if b"\0" in text:  # malformed in any case
+        return text
+    plain = (window.replace(_BACKSLASH, _SET_ASIDE).replace(_MASK, _MASK_ESCAPED) for window in windows(text))
+    return b"".join([escapes.sub(rewrite, window).replace(_SET_ASIDE, _BACKSLASH) for window in plain])
 
 
 def loads(text: bytes) -> Any:

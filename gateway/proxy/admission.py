@@ -1,6 +1,5 @@
 """Who is calling, and what for: a request's key, headers and body, read into a Call."""
 
-import asyncio
 import re
 from collections.abc import Mapping
 from functools import lru_cache
@@ -15,11 +14,11 @@ from gateway.core.model import Capability
 from gateway.policy.compile import DEFAULT_TENANT
 from gateway.policy.plan import plan_for
 from gateway.policy.snapshot import Agent, Snapshot, key_digest
+from gateway.proxy.aside import aside
 from gateway.proxy.exchange import Exchange
 from gateway.wire.base import Wire
 from gateway.wire.body import Body, parse_body
 from gateway.wire.content import BodyContent
-from gateway.wire.outline import LARGE
 
 MAX_LABEL = 256
 _LOOPBACK = re.compile(r"(localhost|127(\.\d{1,3}){3}|\[::1\])(:\d+)?", re.IGNORECASE)
@@ -64,7 +63,7 @@ async def admit(exchange: Exchange) -> None:
     exchange.waited -= perf_counter()
     text = await exchange.caller.read()
     exchange.waited += perf_counter()
-    body, ask = await asyncio.to_thread(_read, wire, text) if len(text) > LARGE else _read(wire, text)
+    body, ask = await aside(len(text), _read, wire, text)
     call = Call(wire.api, agent.tenant, agent.name, "", ask, content=BodyContent(wire.api, body))
     exchange.body, exchange.call, trace.streamed = body, call, ask.streamed
 

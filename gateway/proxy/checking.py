@@ -1,19 +1,16 @@
 """A call's output contract: what its request asked for, held against what a model gave."""
 
-import asyncio
-from functools import partial
-
 from gateway.core.answer import Expectation
 from gateway.core.failure import Refusal
 from gateway.core.records import ContractResult
 from gateway.policy.plan import Options
+from gateway.proxy.aside import aside
 from gateway.proxy.errors import NO_RETRY
 from gateway.proxy.exchange import Exchange
 from gateway.proxy.leg import Leg
 from gateway.wire.answers import read_answers
 from gateway.wire.body import patched
 from gateway.wire.expectations import expectation
-from gateway.wire.outline import LARGE
 
 
 class Contract:
@@ -24,15 +21,14 @@ class Contract:
     async def check(self, leg: Leg) -> ContractResult | None:
         """None for a stream that was too long to keep, which an enforced one never is."""
         services, exchange, options, expected = leg.services, leg.exchange, leg.route.plan.options, self._expected
-        call, reply = exchange.call, leg.reading.transcript()
+        call, claims, reply = exchange.call, options.claim_check, leg.reading.transcript()
         if reply is None:
             return None
         if leg.link.read_only:
             offered = patched(exchange.body.data, exchange.wire.only_tools(exchange.body.data, options.read_tools))
             expected = expectation(call.api, offered, always=True) or expected
-        read = partial(read_answers, call.api, reply, call.ask.streamed, expected, options.claim_check)
-        answers = await asyncio.to_thread(read) if len(reply) > LARGE else read()
-        found = await services.checker.check(expected, answers, claim_check=options.claim_check, tenant=call.tenant)
+        answers = await aside(len(reply), read_answers, call.api, reply, call.ask.streamed, expected, claims)
+        found = await services.checker.check(expected, answers, claim_check=claims, tenant=call.tenant)
         mode = "enforce" if self.enforced else "observe"
         result = ContractResult(mode, True) if found is None else ContractResult(mode, False, found.check, found.detail)
         exchange.trace.contract = result

@@ -19,8 +19,9 @@ class Deadline:
 
     def __exit__(self, kind: type[BaseException] | None, error: object, traceback: TracebackType | None) -> None:
         self._timer.cancel()
+        task, self._task = self._task, None  # its result may lead back here
         # If someone else has cancelled the task too, that outranks the limit.
-        if self._expired and self._task and not self._task.uncancel() and kind is asyncio.CancelledError:
+        if self._expired and task and not task.uncancel() and kind is asyncio.CancelledError:
             raise TimeoutError
 
     def move(self, when: float) -> None:

@@ -1,6 +1,6 @@
 """One request on its way through the gateway, and the two ends that it talks to."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Protocol
 
 from msgspec import Struct
@@ -12,6 +12,7 @@ from gateway.proxy.references import References
 from gateway.routing.route import Memory, Signals
 from gateway.wire.base import Wire
 from gateway.wire.body import Body
+from gateway.wire.expectations import without_history
 
 
 class Caller(Protocol):
@@ -19,7 +20,7 @@ class Caller(Protocol):
 
     opened: bool  # a stream's headers have gone out
 
-    async def read(self) -> bytes:
+    def read(self) -> Awaitable[bytes]:
         """The whole body. Raises a Refusal for one that is too large or too slow."""
 
     async def open(self, headers: Mapping[str, str]) -> None: ...
@@ -67,3 +68,8 @@ class Exchange:
         self.evaluation = False  # an eval or a probe: never escalated, measured or remembered
         self.started_stream = False  # a provider's event has gone out
         self.waited = 0.0  # on providers and on the caller; the rest is our overhead
+
+    def forget_history(self) -> None:
+        """A stream that is under way cannot be sent again, and thousands may run for minutes."""
+        kept = without_history(self.body.excerpt)
+        self.body, self.call.content, self.call.ask.items = Body(kept, kept, 0), None, ()

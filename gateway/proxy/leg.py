@@ -8,6 +8,7 @@ from gateway.core.model import Key
 from gateway.core.money import Usage
 from gateway.core.records import Attempt
 from gateway.proxy import outbound
+from gateway.proxy.aside import aside
 from gateway.proxy.budget import Hold
 from gateway.proxy.deadline import Deadline
 from gateway.proxy.exchange import Exchange
@@ -18,7 +19,6 @@ from gateway.proxy.timing import TimeLimits
 from gateway.routing.classify import classify
 from gateway.routing.route import Link, Route
 from gateway.upstream.interface import Broken, Dispatch, Reply
-from gateway.wire.outline import LARGE
 from gateway.wire.scanner import TooLarge
 
 MAX_ERROR_BYTES = 256 * 1024
@@ -87,12 +87,8 @@ class Leg:
         crash = (Usage(tokens), "estimated") if exchange.wire.billed else (None, "none")
         charge(attempt, model, *crash)  # what stands if this process dies
         try:
-            output_limit = self.hold.max_output if self.hold else None
-            building = (exchange, self.route, link, self.key, output_limit)
-            if exchange.body.size > LARGE:  # mending or translating it would hold up every other call
-                self.outbound = await asyncio.to_thread(outbound.build, *building)
-            else:
-                self.outbound = outbound.build(*building)
+            limit = self.hold.max_output if self.hold else None
+            self.outbound = await aside(exchange.body.size, outbound.build, exchange, self.route, link, self.key, limit)
             # Numbered only now, or a hedge could take the same number.
             attempt.id = f"{trace.id}-{str(len(exchange.attempts) + 1).zfill(2)}"
             services.ledger.begin(attempt)

@@ -75,6 +75,7 @@ def _shutting_down() -> Refusal:
 
 def _refuse(exchange: Exchange, refusal: Refusal) -> Outgoing:
     """Says it in the caller's API, and in the one way that the caller's SDK will notice."""
+    refusal.__traceback__ = refusal.__context__ = None  # whoever raised it may hold it too, and so the whole call
     wire, trace, opened = exchange.wire, exchange.trace, exchange.caller.opened
     trace.status, trace.outcome = refusal.status, refusal.code
     clean = trace.streamed and wire.fails_cleanly(exchange.headers)

@@ -71,6 +71,7 @@ def build(exchange: Exchange, route: Route, link: Link, key: Key, output_limit: 
         wire, data, changes, since = WIRES[link.api], translation.request, {}, 0
         adjusted += (*notes, *translation.dropped)
         headers |= translation.headers
+        translation.request = {}  # only its bytes are kept
 
     mended, notes = mend(wire.api, data, model, since)
     changes |= mended

@@ -40,13 +40,14 @@ class Reading:
         self._whole = whole
         self.first_content_at: float | None = None
         self._caller: Caller | None = None
-        self._relayed: bytes | bytearray | None = b""
+        self._relayed: list[bytes] | None = []
+        self._relayed_bytes = 0
         self._held_bytes = 0
         self._inspect_at = 0.0
 
     def relay_to(self, caller: Caller, *, keep: bool) -> None:
         """The stream's last bytes stay held, so that its attempt is recorded before the caller has them."""
-        self._caller, self._relayed = caller, bytearray() if keep else None
+        self._caller, self._relayed = caller, [] if keep else None
 
     async def run(self, reply: Reply, deadline: Deadline) -> bool:
         """Says whether the reply is over, well or badly."""
@@ -81,6 +82,7 @@ class Reading:
             self.held.append(events)
             self._held_bytes += len(events)
             if self._held_bytes > MAX_HELD_BYTES:
+                self.held.clear()
                 raise TooLarge
         if seen.ended:
             self._deadline.move(min(self._deadline.when, now + LINGER))
@@ -88,8 +90,9 @@ class Reading:
 
     def _pass_on(self, caller: Caller, events: bytes) -> bool:
         if self._relayed is not None:
-            self._relayed += events
-            if len(self._relayed) > MAX_KEPT_BYTES:
+            self._relayed.append(events)
+            self._relayed_bytes += len(events)
+            if self._relayed_bytes > MAX_KEPT_BYTES:
                 self._relayed = None
         return caller.write(events)
 
@@ -112,5 +115,5 @@ class Reading:
         """All that the caller gets, with a stream's lines ending in LF. None if it was not kept."""
         if self._relayed is None:
             return None
-        reply = b"".join((self._relayed, *self.held) if self._relayed else self.held)
+        reply = b"".join(self._relayed + self.held)
         return lf_only(reply) if self._streamed else reply

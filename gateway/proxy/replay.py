@@ -12,11 +12,11 @@ import msgspec
 from msgspec import Struct
 
 from gateway.core.failure import Refusal
+from gateway.proxy.aside import aside
 from gateway.proxy.exchange import Caller, Exchange, Outgoing
 from gateway.records.rolling import RollingLog
 from gateway.state import State
 from gateway.state.memory import MemoryTable
-from gateway.wire.outline import LARGE
 
 KEPT_SECONDS = 24 * 3600
 CLAIM_SECONDS = 10.0  # renewed while the call runs, so that a dead node's claim lapses
@@ -51,7 +51,8 @@ class _Recording:
 
     def __init__(self, caller: Caller) -> None:
         self.opened = False
-        self.sent = bytearray()
+        self.sent: list[bytes] = []
+        self._size = 0
         self._caller = caller
 
     async def read(self) -> bytes:
@@ -65,8 +66,9 @@ class _Recording:
         await self._caller.open(headers)
 
     def write(self, events: bytes) -> bool:
-        if len(self.sent) <= MAX_REPLY_BYTES:
-            self.sent += events
+        if self._size <= MAX_REPLY_BYTES:
+            self.sent.append(events)
+            self._size += len(events)
         return self._caller.write(events)
 
 
@@ -88,7 +90,7 @@ class Replays:
         if len(key) > MAX_KEY:
             raise Refusal(400, "invalid_header", f"Idempotency-Key is longer than {MAX_KEY} characters. Shorten it.")
         slot = sha256(f"{exchange.call.tenant}\0{exchange.call.agent}\0{key!a}".encode()).hexdigest()[:32]
-        request = await asyncio.to_thread(_digest, exchange) if exchange.body.size > LARGE else _digest(exchange)
+        request = await aside(exchange.body.size, _digest, exchange)
         if first := await self._claim(exchange, slot, request):
             return await self._replay(exchange, slot, first)
 
@@ -99,7 +101,7 @@ class Replays:
         task.add_done_callback(self._tending.discard)
         try:
             outgoing = await serve()
-            ended.set_result(Outgoing(200, outgoing.headers, b"".join((recording.sent, outgoing.body))))
+            ended.set_result(Outgoing(200, outgoing.headers, b"".join((*recording.sent, outgoing.body))))
         finally:
             ended.cancel()  # unless it has its answer
             await stored.wait()
@@ -176,13 +178,13 @@ def _remembered(log: RollingLog[_Line]) -> MemoryTable:
 
 
 def _digest(exchange: Exchange) -> str:
-    """Spacing and the order of keys do not count. Lists go in pieces, since encoding holds up every thread."""
+    """Spacing, escapes and the order of keys do not count. Lists go in pieces, since encoding holds up every thread."""
     body = exchange.body
     digest = sha256(ascii([exchange.wire.name, body.masked, *map(exchange.headers.get, _ROUTING_HEADERS)]).encode())
     for name, value in sorted(body.data.items()):
         if isinstance(value, list) and value:
             for start in range(0, len(value), _ITEMS_AT_ONCE):
-                digest.update(_canonical((name, value[start : start + _ITEMS_AT_ONCE])))
+                digest.update(_canonical((name, body.in_full(value[start : start + _ITEMS_AT_ONCE]))))
         else:
-            digest.update(_canonical((name, value)))
+            digest.update(_canonical((name, body.in_full(value))))
     return digest.hexdigest()[:32]

@@ -1,10 +1,10 @@
 """Gathers what the resolver needs to know of a call, and notes in the trace what it decided."""
 
-import asyncio
 from time import time
 
 from msgspec.structs import replace
 
+from gateway.proxy.aside import aside
 from gateway.proxy.errors import nothing_eligible
 from gateway.proxy.exchange import Exchange
 from gateway.proxy.services import Services
@@ -31,7 +31,7 @@ async def find_route(services: Services, exchange: Exchange) -> Route:
     if not exchange.wire.billed:  # a count is how a caller finds out that its prompt is too long
         call = replace(call, ask=replace(ask, text_bytes=0))
     if exchange.body.size > LARGE:
-        await asyncio.to_thread(read_ahead, call, exchange.snapshot.models.values(), signals.sizing)
+        await aside(exchange.body.size, read_ahead, call, exchange.snapshot.models.values(), signals.sizing)
 
     route = resolve(call, exchange.snapshot, signals)
     _trace(exchange, route)

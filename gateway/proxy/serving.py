@@ -8,6 +8,7 @@ from gateway.contracts import UNCHECKED
 from gateway.core.failure import Refusal
 from gateway.core.jsontext import dumps
 from gateway.core.records import Switch
+from gateway.proxy.aside import aside
 from gateway.proxy.checking import Contract, broken, contract_of
 from gateway.proxy.errors import broke_off, nothing_answered
 from gateway.proxy.exchange import Exchange, Outgoing
@@ -42,7 +43,8 @@ async def serve(services: Services, exchange: Exchange) -> Outgoing:
 
 async def _answer(services: Services, exchange: Exchange, route: Route) -> Outgoing:
     options, streamed = route.plan.options, exchange.call.ask.streamed
-    contract, binding = contract_of(exchange, options), exchange.call.ask.stores or exchange.wire.issues_items
+    contract = await aside(exchange.body.size, contract_of, exchange, options)
+    binding = exchange.call.ask.stores or exchange.wire.issues_items
     enforced = contract if contract and contract.enforced else None
     whole = not streamed or enforced is not None or options.stream == "buffered"
     keepalive = Keepalive(exchange, options.keepalive) if streamed else None
@@ -53,6 +55,9 @@ async def _answer(services: Services, exchange: Exchange, route: Route) -> Outgo
     finally:
         if keepalive is not None:
             keepalive.stop()
+    if not (leg.finished or options.claim_check or leg.link.read_only):  # those two checks read the history again
+        await aside(exchange.body.size, exchange.forget_history)
+        contract = contract and contract_of(exchange, options)
     if streamed:
         await _relay(leg, keep=binding or contract is not None)
     if contract and not enforced:

@@ -19,7 +19,7 @@ from gateway.routing.route import Link, Route
 from gateway.routing.table import CONSEQUENCES, MAX_MODELS, MAX_RETRY_WAIT, falls_back
 from gateway.upstream import translated
 
-_backoff = wait_random_exponential(multiplier=0.2, min=0.05, max=MAX_RETRY_WAIT)
+_RETRYING = AsyncRetrying(wait=wait_random_exponential(multiplier=0.2, min=0.05, max=MAX_RETRY_WAIT))
 _Racer = asyncio.Task[Leg | None]
 
 
@@ -93,12 +93,10 @@ class Walk(Struct):
         leg = None
         try:
             leg = await self._try_keys(link, reason)
-            if leg.failure is not None and self._may_retry(leg, 0):
-                # tenacity costs as much as the rest of a call, so it is entered only after a failure.
-                async for turn in AsyncRetrying(wait=self._wait, retry=self._retry):
-                    if turn.retry_state.attempt_number > 1:
-                        leg = await self._try_keys(link, "retry")
-                    turn.retry_state.set_result(leg)
+            retries = 0
+            while leg.failure is not None and self._may_retry(leg, retries):
+                await self._back_off(leg, retries := retries + 1)
+                leg = await self._try_keys(link, "retry")
         except Refusal as refusal:
             if refusal.status not in (402, 429):
                 raise
@@ -106,7 +104,7 @@ class Walk(Struct):
             if leg is None and reason == "hedge":  # it may well fit as a fallback, once the first has let go its hold
                 self._ahead.insert(0, link)
                 return None
-            self.refusal = self.refusal or refusal
+            self.refusal = self.refusal or refusal.with_traceback(None)
             if leg is None:
                 self.route.skipped.append(Skip(link.model.name, "budget", "its worst case does not fit the budget"))
         if leg is not None and leg.failure is not None:
@@ -134,14 +132,12 @@ class Walk(Struct):
             return next((each for each in refused if each.attempt.outcome == FailureClass.RATE_LIMITED), leg)
         return leg
 
-    def _retry(self, state: RetryCallState) -> bool:
-        assert state.outcome is not None
-        return state.attempt_number == 1 or self._may_retry(state.outcome.result(), state.attempt_number - 1)
-
-    def _wait(self, state: RetryCallState) -> float:
-        assert state.outcome is not None
-        self.exchange.waited += (wait := self._recovery(state.outcome.result()) + _backoff(state))
-        return wait
+    async def _back_off(self, leg: Leg, retry: int) -> None:
+        """Only tenacity's pacing is used: its loop is a reference cycle, which would keep the request in memory."""
+        state = RetryCallState(_RETRYING, None, (), {})
+        state.attempt_number = retry
+        self.exchange.waited += (wait := self._recovery(leg) + _RETRYING.wait(state))
+        await asyncio.sleep(wait)
 
     def _may_retry(self, leg: Leg, retries: int) -> bool:
         failure, model = leg.failure, leg.link.model

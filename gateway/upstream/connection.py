@@ -18,6 +18,7 @@ from gateway.upstream.interface import Broken
 
 READ_AHEAD = 256 * 1024  # what may wait for a slow caller before the provider is slowed too; it bounds headers as well
 SENT_AT_ONCE = 1024 * 1024  # in one turn of the loop, since encrypting more would hold up other calls
+FULL_READ = 200_000  # after one, other calls get their turn: libuv would make 32 in a row
 _GZIP = 16 + zlib.MAX_WBITS
 
 
@@ -99,6 +100,8 @@ class HttpReply:
             while (self._pieces or self._inflater) and (piece := self._arrived()):
                 if not sink(piece):
                     return False
+                if self._inflater:  # which may have much more, with no need to wait for it
+                    await asyncio.sleep(0)
             if self._ended:
                 return True
             self._sink = sink
@@ -111,7 +114,7 @@ class HttpReply:
     def close(self) -> None:
         connection = self._connection
         if connection.reply is self:
-            connection.reply = self._parser = None
+            connection.reply = self._parser = self._waiter = None
             sending = connection.unsent or connection.transport.get_write_buffer_size()
             if self._reusable and not (self._paused or sending):
                 self._release(connection)
@@ -128,6 +131,9 @@ class HttpReply:
         self._unread += len(data)
         if self._sink is not None and self._pieces and self._inflater is None and not (self._ended or self._broken):
             self._pour_now(self._sink)
+            if len(data) > FULL_READ:
+                self._connection.transport.pause_reading()
+                self._connection.loop.call_soon(self._read_on)
             return
         if self._unread > READ_AHEAD and not (self._ended or self._broken or self._paused):
             self._paused = True
@@ -169,13 +175,17 @@ class HttpReply:
         return data
 
     def _pour_now(self, sink: Callable[[bytes], bool]) -> None:
-        waiter = self._waiter
-        if waiter is not None and not waiter.done():
+        """The waiter is in no variable here, or it and an error's traceback would keep each other in memory."""
+        if self._waiter is not None and not self._waiter.done():
             try:
                 if not sink(self._arrived()):
-                    waiter.set_result(False)
+                    self._waiter.set_result(False)
             except Exception as error:
-                waiter.set_exception(error)
+                self._waiter.set_exception(error)
+
+    def _read_on(self) -> None:
+        if not (self._paused or self._connection.transport.is_closing()):
+            self._connection.transport.resume_reading()
 
     def _wake(self) -> None:
         if self._waiter is not None and not self._waiter.done():

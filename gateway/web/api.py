@@ -17,6 +17,7 @@ from gateway.policy.snapshot import Admin, key_digest
 from gateway.proxy.admission import bearer
 from gateway.proxy.services import Services
 from gateway.web.calls import Handler, error_response, json_response
+from gateway.web.uploads import read_upload
 
 F = TypeVar("F", bound=Callable[..., Awaitable[Any]])
 
@@ -83,7 +84,7 @@ def admin_handler(services: Services, spec: Endpoint) -> Handler:
             if "query" in spec.types:
                 arguments["query"] = read_query(request, spec.types["query"])
             if "body" in spec.types:
-                arguments["body"] = await read_body(request, spec.types["body"])
+                arguments["body"] = await read_body(services, request, spec.types["body"])
             result = await spec.handler(context, **arguments)
         except Refusal as refusal:
             return error_response(request, refusal)
@@ -106,13 +107,8 @@ def read_query(request: web.Request, shape: type[Struct]) -> Any:
         raise Refusal(400, "invalid_request", f"The query is wrong: {error}.") from None
 
 
-async def read_body(request: web.Request, shape: Any, limit: int = MAX_BYTES) -> Any:
-    try:
-        body = await request.clone(client_max_size=limit).read()
-    except web.HTTPRequestEntityTooLarge:
-        raise Refusal(413, "request_too_large", f"The body is over the limit of {limit:,} bytes.") from None
-    except web.RequestPayloadError:
-        raise Refusal(400, "invalid_request", "The body does not match its Content-Encoding.") from None
+async def read_body(services: Services, request: web.Request, shape: Any, limit: int = MAX_BYTES) -> Any:
+    body = await read_upload(request, limit, services.snapshot.settings.server.caller_timeout)
     if sum(map(body.count, b",[{")) > MAX_VALUES:  # decoding cannot be interrupted, so it must be short
         raise Refusal(413, "request_too_large", f"The body has over {MAX_VALUES:,} values.")
     try:

@@ -1,7 +1,7 @@
-"""A call's connection: reads its body within limits, and writes its reply without waiting for a slow reader."""
+"""A call's connection: its reply is written without waiting, and a caller that stops reading is dropped."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Awaitable, Mapping
 from http.client import responses as reasons
 from typing import Any, cast
 
@@ -9,13 +9,11 @@ from aiohttp import hdrs, http, web
 from aiohttp.helpers import rfc822_formatted_time
 from multidict import CIMultiDict
 
-from gateway.core.failure import Refusal
 from gateway.proxy.exchange import Outgoing
+from gateway.web.uploads import read_upload
 from gateway.wire.body import MAX_BYTES
-from gateway.wire.outline import LARGE
 
-MIN_UPLOAD_RATE = 32 * 1024  # bytes a second that earn a body more time than `server.caller_timeout`
-ONE_WRITE = 64 * 1024  # a longer reply can meet a caller that has stopped reading
+ONE_WRITE = 32 * 1024  # a longer reply could fill the transport, and so be made to wait for its caller
 
 
 class _Sent(web.StreamResponse):
@@ -45,29 +43,8 @@ class HttpCaller:
         self._patience = patience
         self._keep_alive = request.keep_alive
 
-    async def read(self) -> bytes:
-        content = self._request.content
-        try:
-            if content.is_eof() and "content-encoding" not in self._request.headers:
-                return content.read_nowait()
-            if (self._request.content_length or 0) > MAX_BYTES:
-                raise _too_large()
-            return await self._read_as_it_comes()
-        except TimeoutError:
-            raise Refusal(408, "request_timeout", "The body arrived too slowly. Send it again.") from None
-        except (web.RequestPayloadError, http.HttpProcessingError):
-            raise Refusal(400, "invalid_body", "The body does not match its Content-Encoding or length.") from None
-
-    async def _read_as_it_comes(self) -> bytes:
-        pieces, size, began = [], 0, asyncio.get_running_loop().time()
-        async with asyncio.timeout(self._patience) as timer:
-            while piece := await self._request.content.readany():
-                pieces.append(piece)
-                if (size := size + len(piece)) > MAX_BYTES:
-                    raise _too_large()
-                if not self._request.content.is_eof():
-                    timer.reschedule(began + self._patience + size / MIN_UPLOAD_RATE)
-        return await asyncio.to_thread(b"".join, pieces) if size > LARGE else b"".join(pieces)
+    def read(self) -> Awaitable[bytes]:
+        return read_upload(self._request, MAX_BYTES, self._patience)
 
     async def open(self, headers: Mapping[str, str]) -> None:
         self.opened = True
@@ -119,20 +96,18 @@ class HttpCaller:
             await asyncio.sleep(0)  # so that a turn's replies go out together, as its requests do
         if not self._keep_alive and "content-encoding" in request.headers:
             request.protocol.close()  # any rest of its body is read and dropped, not inflated
-        if outgoing.abort or len(body) >= ONE_WRITE:
+        transport = request.transport
+        if transport and len(body) + transport.get_write_buffer_size() < ONE_WRITE and not outgoing.abort:
+            await self._writer.write_eof(body)
+        else:
             self._writer.send_headers()
             if not self.write(body):
                 await self.catch_up()
-            body = b""
-        if outgoing.abort:
-            return self.drop()
-        await self._writer.write_eof(body)
+            if outgoing.abort:
+                return self.drop()
+            self._writer.set_eof()
         return _KEPT_ALIVE if self._keep_alive else _CLOSED
 
     def drop(self) -> web.StreamResponse:
         self._request.protocol.force_close()
         return _CLOSED
-
-
-def _too_large() -> Refusal:
-    return Refusal(413, "request_too_large", f"The body is over the limit of {MAX_BYTES >> 20} MiB. Send less.")

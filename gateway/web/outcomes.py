@@ -18,7 +18,7 @@ def outcomes_handler(services: Services) -> Handler:
     async def serve(request: web.Request) -> web.StreamResponse:
         try:
             agent = authenticate(request.headers, services.snapshot, is_open=services.is_open)
-            outcome = await read_body(request, Outcome, MAX_BYTES)
+            outcome = await read_body(services, request, Outcome, MAX_BYTES)
             return json_response(await services.quality.report(agent.tenant, agent.name, outcome, time()))
         except Refusal as refusal:
             return error_response(request, refusal)

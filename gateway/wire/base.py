@@ -25,6 +25,7 @@ _READ_FIELDS = _ROUTING_FIELDS | {
     *("model", "stream", "stream_options", "messages", "input", "tools", "functions", "n", "provider", "thread"),
     *("max_tokens", "max_completion_tokens", "max_output_tokens", "previous_response_id", "conversation"),
 }
+_READ_WITHIN = frozenset({"stream_options", "thread", "provider"})
 _ERROR_TYPES = {
     401: "authentication_error",
     402: "billing_error",
@@ -84,6 +85,9 @@ class Wire(ABC):
                 ask.max_output = max(limit, ask.max_output or 0)
         if type(tier := data.get("service_tier")) is str:
             ask.service_tier = tier
+        if not _READ_WITHIN.isdisjoint(data):
+            for field in _READ_WITHIN:
+                body.send_as_read(field)
         self.read_rest(body, ask)
         return ask
 

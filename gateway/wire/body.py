@@ -69,6 +69,11 @@ class Body:
                 raise _malformed(error) from None
         return self._data
 
+    def send_as_read(self, name: str) -> None:
+        """For a field whose insides decide money or access, so that a repeated key cannot hide there either."""
+        if name in self.raw:
+            self.raw[name] = self.excerpt[name]
+
     def encode(self, changes: Mapping[str, Any]) -> Pieces:
         """With top-level fields replaced, or removed by UNSET."""
         return self.encode_other(patched(self.raw, changes))
@@ -79,9 +84,9 @@ class Body:
         return [unmask_surrogates(bytes(piece)) for piece in pieces] if self.masked else pieces
 
     def in_full(self, part: T) -> T:
-        """Some part of `data`, with every text parsed."""
+        """Some part of `data`, with every text parsed, and nothing that another call shares."""
         try:
-            return cast(T, in_full(part)) if self.size > OUTLINED else part
+            return cast(T, in_full(part)) if self.size > OUTLINED or self.tools_digest else part
         except MALFORMED as error:
             raise _malformed(error) from None
 
@@ -119,7 +124,10 @@ def parse_body(text: bytes) -> Body:
 def _parse(text: bytes) -> Body:
     if len(text) <= OUTLINED:
         data = decode(text)
-        return Body(_members(text), check_depth(data, 1) if len(text) > 2 * MAX_DEPTH else data, len(text))
+        body = Body(_members(text), check_depth(data, 1) if len(text) > 2 * MAX_DEPTH else data, len(text))
+        if "tools" in data:
+            data["tools"], body.tools_digest = _tools(bytes(body.raw["tools"]))
+        return body
     _check_count(text)
     body = Body(top_level(text), {}, len(text))
     for name, value in body.raw.items():
@@ -136,13 +144,13 @@ def _parse(text: bytes) -> Body:
 
 @lru_cache(maxsize=64)
 def _tools(written: bytes) -> tuple[Any, str]:
-    """An agent sends the same ones with every call."""
+    """An agent sends the same ones with every call, and its calls share them."""
     tools = check_depth(decode(written), 2)
     return tools, digest(tools)
 
 
 def _abridged(history: Any) -> tuple[list[Any], int] | None:
-    """Its opening and first answer, and how many turns that omits. None if a later one has parts or may be too deep."""
+    """Its opening and first answer, and how many turns that omits. None unless those are just text and calls."""
     if not is_list(history):
         return None
     turns, kept, omitted, answered = iter(history), [], 0, False
@@ -151,7 +159,7 @@ def _abridged(history: Any) -> tuple[list[Any], int] | None:
         if _role(turn) not in SYSTEM_ROLES:
             break
     for turn in turns:
-        if type(turn) is not dict or "type" in turn:
+        if type(turn) is not dict or "type" in turn or "tools" in turn:
             return None
         for name, value in turn.items():
             if (name == "content" or len(value) > _TOO_SHORT_TO_NEST) and memoryview(value)[0] in b"[{":
@@ -189,9 +197,21 @@ def _written_value(value: Any) -> Iterator[bytes | memoryview]:
 def _check_count(text: bytes) -> None:
     if len(text) <= 2 * MAX_VALUES:  # a value and its comma take two bytes at least
         return
-    if len(text) - sum(len(window.translate(None, b",[{")) for window in windows(text)) > MAX_VALUES:
+    if _count(windows(text)) > MAX_VALUES and _count(_outside_strings(text)) > MAX_VALUES:
         msgspec.json.decode(text, type=Raw)  # builds nothing, and raises if the real fault is nesting
         raise Refusal(413, "request_too_large", f"The body has more than {MAX_VALUES:,} values. Send less.")
+
+
+def _count(parts: Iterator[bytes]) -> int:
+    return sum(len(part) - len(part.translate(None, b",[{")) for part in parts)
+
+
+def _outside_strings(text: bytes) -> Iterator[bytes]:
+    inside = 0
+    for window in windows(text):
+        parts = window.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"')
+        yield b"".join(parts[inside::2])
+        inside = (inside + len(parts) - 1) % 2
 
 
 def _malformed(error: Exception) -> Refusal:

@@ -1,7 +1,7 @@
 """Reads from a request what its reply must be like. A part of an odd shape asks for nothing."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any
 
@@ -16,6 +16,9 @@ _FORMATS: dict[str, tuple[tuple[str, str], ...]] = {
     "messages": (("output_config", "format"), ("output_format", "")),
 }
 _HOSTED_VERSION = re.compile(r"_(?:preview|use|\d).*")  # `computer_use_preview` makes a `computer_call`
+_ByName = dict[str, list[Json]]  # toolsets and hosted tools have none
+_PROMPT = ("messages", "input", "system", "instructions")
+_DECLARE_NOTHING = ("text", "tool_use", "function_call", "function_call_output", "reasoning", "thinking")
 _NOT_DECLARATIONS = frozenset({"input", "arguments", "output"})
 
 
@@ -42,7 +45,7 @@ def expectation(api: str, data: Json, *, always: bool = False) -> Expectation | 
     offers_tools = data.get("tools") or data.get("functions")
     if not (offers_tools or always or output is not None):
         return None
-    expected = Expectation(partial(_schema_of, data), partial(_turn_called_tool, data), output)
+    expected = Expectation(_Schemas(data).of, partial(_turn_called_tool, data), output)
     if offers_tools:
         expected.single_call = data.get("parallel_tool_calls") is False
         if choice := data.get("tool_choice") or data.get("function_call"):
@@ -90,14 +93,43 @@ def _definition(tool: Json) -> Json:
     return inner if type(inner) is dict else tool
 
 
-def _schema_of(data: Json, call: ToolCall) -> Any:
-    tools = as_objects(data.get("tools") or data.get("functions"))
-    schema = _find(tools, call.namespace, call.name)
-    if schema is None:
-        schema = _find(list(_declared_in(_history(data))), call.namespace, call.name)
-    if schema is None and _tools_kept_by_provider(data, tools):
-        return _ANY_OBJECT
-    return schema
+def without_history(data: Json) -> Json:
+    """A request that expects the same of its reply, but for the check on claims."""
+    kept = {name: value for name, value in data.items() if name not in _PROMPT}
+    return kept | {"messages": list(_declared_in(_history(data)))[::-1]}
+
+
+class _Schemas:
+    """Looks tools up by name, since a reply may call thousands."""
+
+    def __init__(self, data: Json) -> None:
+        self._data = data
+        self._offered: _ByName | None = None
+        self._declared: _ByName | None = None
+
+    def of(self, call: ToolCall) -> Any:
+        data = self._data
+        if self._offered is None:
+            self._offered = _by_name(as_objects(data.get("tools") or data.get("functions")))
+        if (schema := _find_among(self._offered, call)) is not None:
+            return schema
+        if self._declared is None:
+            self._declared = _by_name(_declared_in(_history(data)))
+        if (schema := _find_among(self._declared, call)) is not None:
+            return schema
+        return _ANY_OBJECT if _tools_kept_by_provider(data, self._offered.get("", [])) else None
+
+
+def _by_name(tools: Iterable[Json]) -> _ByName:
+    named: _ByName = {}
+    for tool in tools:
+        named.setdefault(as_text(_definition(tool).get("name")), []).append(tool)
+    return named
+
+
+def _find_among(tools: _ByName, call: ToolCall) -> Any:
+    named = tools.get(call.namespace or call.name, [])
+    return _find(named + tools.get("", []) if call.namespace else named, call.namespace, call.name)
 
 
 def _find(tools: list[Json], namespace: str, name: str) -> Any:
@@ -126,9 +158,9 @@ def _declared_in(history: list[Json]) -> Iterator[Json]:
         item = pending.pop()
         if "parameters" in item or "input_schema" in item or item.get("type") in ("namespace", "custom"):
             yield item
-        elif "tool_calls" not in item:
+        elif "tool_calls" not in item and item.get("type") not in _DECLARE_NOTHING:
             for field, value in item.items():
-                if field not in _NOT_DECLARATIONS:
+                if type(value) in (dict, list) and field not in _NOT_DECLARATIONS:
                     pending += [value] if type(value) is dict else as_objects(value)
 
 

@@ -79,6 +79,7 @@ class Responses(Wire):
             ask.previous = str(data["previous_response_id"])
         if type(turns) is list and (items := _issued(turns)):
             ask.items, ask.points_at_items = items, any(len(item) < 3 and reference_id(item) for _, item in items)
+            body.send_as_read("input")
         ask.continued |= bool(ask.previous) or ask.points_at_items
         if loaded := [tool_name(tool) for item in _tool_carriers(turns) for tool in item["tools"]]:
             ask.tools, ask.needs = (*ask.tools, *loaded), ask.needs | {"tools"}

@@ -13,8 +13,10 @@ from gateway.wire.sse import data_of, last_boundary, lf_only
 MAX_EVENT = 16 * 1024 * 1024
 BYTES_PER_TOKEN = 4
 
-_BLANK_LINE = re.compile(rb"(?:\r\n|\n|\r(?!\n)){2}")
-_NAMED_ERROR = re.compile(rb"^event: ?error\s*$", re.MULTILINE)
+# The first two start with fixed bytes, which are searched for many times faster.
+_BLANK_LINE = re.compile(rb"\n(?:\n|\r\n?)|\r\n?+(?:\n|\r\n?)")
+_NAMED_ERROR = re.compile(rb"event:(?<![^\n]event:) ?error\s*$", re.MULTILINE)
+_COMMENTS = re.compile(rb"(?:[\r\n]++|:[^\r\n]*+)*+")
 _SAYING = frozenset(
     {"content", "delta", "text", "thinking", "reasoning", "reasoning_content", "arguments", "partial_json"}
 )
@@ -66,6 +68,7 @@ class Scanner:
         self._pending.append(chunk)
         self._pending_size += len(chunk)
         if self._pending_size > limit:
+            self._pending.clear()  # the next attempt may need as much
             raise TooLarge
 
     def _take(self) -> bytes:
@@ -155,6 +158,8 @@ class StreamScanner(Scanner):
         while position < len(events) and marks != []:
             if marks:
                 position += last_boundary(events[position : marks[-1] + 1])
+            elif events[position] in b":\r\n" and (quiet := _COMMENTS.match(events, position)):
+                position += last_boundary(quiet[0])
             boundary = _BLANK_LINE.search(events, position)
             end = boundary.end() if boundary else len(events)
             kind = self._observe(events[position:end])

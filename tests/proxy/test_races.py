@@ -6,6 +6,7 @@ import socket
 import time
 from email.utils import parsedate_to_datetime
 
+import psutil
 import pytest
 
 from gateway.sim import Answer, Error
@@ -116,6 +117,42 @@ def test_a_connection_is_kept_or_closed_as_its_caller_asks(gateway, version, ask
             assert abs(parsedate_to_datetime(reply.headers["Date"]).timestamp() - time.time()) < 60
             assert json.loads(reply.read())["choices"]
         assert told != "close" or caller.recv(1) == b""
+
+
+def upload(gateway, path, sent, length):
+    caller = socket.create_connection(("127.0.0.1", gateway.port), timeout=20)
+    caller.sendall(f"POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {length}\r\n\r\n".encode() + sent)
+    return caller
+
+
+@pytest.mark.parametrize(("path", "sent"), [("/v1/outcomes", 1), ("/v1/chat/completions", 5_000_000)])
+def test_a_body_that_stops_coming_is_refused_however_well_it_began(sim, start_gateway, path, sent):
+    gateway = start_gateway(settings(sim.url) | {"server": {"caller_timeout": 0.5}})
+    with upload(gateway, path, b" " * sent, sent + 10) as caller:
+        assert caller.recv(12) == b"HTTP/1.1 408"
+
+
+def test_a_caller_that_reads_none_of_its_many_replies_is_dropped(sim, start_gateway):
+    gateway = start_gateway(settings(sim.url) | {"server": {"caller_timeout": 0.5}})
+    sim.script("a", Answer("x" * 30_000))
+    body = json.dumps({"model": "chat", "messages": [{"role": "user", "content": "Hi"}]})
+    request = f"POST /v1/chat/completions HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body)}\r\n\r\n{body}"
+    with socket.socket() as caller:
+        caller.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+        caller.connect(("127.0.0.1", gateway.port))
+        caller.sendall(request.encode() * 500)
+        own, process = caller.getsockname(), psutil.Process(gateway.process.pid)
+        eventually(sim.seen)
+        eventually(lambda: all(each.raddr != own for each in process.net_connections()), 30)
+    assert len(sim.seen()) < 500
+
+
+def test_a_repeat_is_replayed_however_its_long_text_is_escaped(gateway):
+    asked = {"model": "chat", "messages": [{"role": "user", "content": "é" * 20_000}]}
+    for escaped in (True, False):
+        body = json.dumps(asked, ensure_ascii=escaped).encode()
+        reply = gateway.request("POST", "/v1/chat/completions", body, {"Idempotency-Key": "once"})
+    assert reply.headers["X-Gateway-Replayed"] == "true"
 
 
 def test_the_role_filter_ignores_letter_case(gateway):

@@ -8,12 +8,15 @@ from unittest.mock import patch
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
-from msgspec import UNSET
+from msgspec import UNSET, Raw
 
 from gateway.core import jsontext
+from gateway.core.answer import ToolCall
 from gateway.core.failure import Refusal
 from gateway.wire import WIRES, body, outline
 from gateway.wire.body import parse_body
+from gateway.wire.expectations import expectation, without_history
+from gateway.wire.mends.common import is_blank
 
 strings = st.lists(
     st.sampled_from(["a", "\\", '"', "\ud83d", "\ude42", "🙂", "\\ud83d", "{", "\ufdd0", "\\ufdd0", "d83d"])
@@ -26,6 +29,7 @@ values = st.recursive(
 objects = st.dictionaries(st.sampled_from(["model", "stream", "x"]) | strings, values, max_size=4)
 
 
+runs = st.sampled_from(["plain words, long enough to cut", "\\" * 70, "\ude42" * 15])
 SIZES = ["small", "outlined", "large"]
 
 
@@ -49,7 +53,10 @@ def test_patching_changes_only_what_was_asked(document, indent, size):
         assert json.loads(b"".join(parse_body(text).encode({"model": "m", "stream": UNSET}))) == expected
 
 
-@given(st.lists(strings | st.just("plain words, long enough to cut"), min_size=3).map("".join), st.integers(1, 40))
+@given(
+    st.lists(strings | runs, min_size=3).map("".join),
+    st.integers(2, 40),
+)
 def test_half_an_emoji_is_masked_alike_wherever_a_window_ends(said, window):
     def unescaped(text):
         return re.sub(rb"(\\\\)|\\ufdd0", lambda found: found[1] or "\ufdd0".encode(), text)
@@ -179,6 +186,52 @@ def test_a_large_object_is_refused_past_its_limit_of_keys(outer):
         assert parse_body(keys(50)).data == json.loads(keys(50))
         with pytest.raises(Refusal, match="keys"):
             parse_body(keys(51))
+
+
+@given(values, st.integers(2, 40))
+def test_only_values_count_towards_their_limit(value, window):
+    def count(each):
+        inner = list(each.values()) if type(each) is dict else each
+        return max(len(inner), 1) + sum(map(count, inner)) if type(inner) is list else 0
+
+    document = {"table": '1,"2",[3]\\' * 20, "x": json.loads(json.dumps(value))}
+    text = json.dumps(document).encode()
+    with treated_as("outlined"), patch.object(jsontext, "_WINDOW", window):
+        with patch.object(body, "MAX_VALUES", count(document)):
+            assert parse_body(text).size
+        with patch.object(body, "MAX_VALUES", count(document) - 1), pytest.raises(Refusal, match="values"):
+            parse_body(text)
+
+
+@pytest.mark.parametrize("size", SIZES)
+@pytest.mark.parametrize(
+    ("api", "written"),
+    [
+        ("chat", '"messages":[],"stream_options":{"include_usage":"hidden","include_usage":true}'),
+        ("messages", '"messages":[],"thread":{"previous_message_id":"hidden","previous_message_id":"mine"}'),
+        ("responses", '"input":[{"id":"hidden","id":"mine"}]'),
+    ],
+)
+def test_a_repeated_key_cannot_hide_in_what_decides_money_or_access(size, api, written):
+    with treated_as(size):
+        WIRES[api].read(parsed := parse_body(f"{{{written}}}".encode()))
+        assert b"hidden" not in b"".join(parsed.encode({}))
+
+
+@pytest.mark.parametrize("size", SIZES)
+def test_a_tool_that_a_later_turn_declares_is_known_even_without_the_history(size):
+    declaring = {"role": "system", "tools": [{"name": "late", "parameters": {"title": "Late"}}]}
+    turns = [{"role": "user", "content": "?"}, {"role": "assistant", "content": "!"}, declaring]
+    with treated_as(size):
+        excerpt = parse_body(json.dumps({"messages": turns}).encode()).excerpt
+    for data in excerpt, without_history(excerpt):
+        assert expectation("chat", data, always=True).schema_of(ToolCall("late")) == {"title": "Late"}
+
+
+@pytest.mark.parametrize(("said", "blank"), [(" \n" * 150, True), ("\xa0" * 150, True), (" " * 300 + "a", False)])
+def test_a_long_text_is_blank_whether_or_not_it_is_parsed(said, blank):
+    for text in said, Raw(json.dumps(said).encode()), Raw(json.dumps(said, ensure_ascii=False).encode()):
+        assert is_blank({"type": "text", "text": text}) is blank
 
 
 IMAGE = "data:image/png;base64," + "A" * 400_000

@@ -20,7 +20,7 @@ from gateway.upstream.translated.pivot import (
     tool_call,
 )
 from gateway.upstream.translated.steps import Steps
-from gateway.wire.mends.common import TOOL_CALL_IDS, accepted_id
+from gateway.wire.mends.common import TOOL_CALL_IDS, accepted_id, without
 from gateway.wire.sse import data_of
 
 P = ParamSpec("P")
@@ -72,6 +72,7 @@ class Translation:
             self.request["stream"] = data["stream"]
         self.headers = self._provider.headers
         self.dropped = list(dict.fromkeys(dropped))
+        self._caller.data = without(data, ("messages", "input", "system"))  # a stream may last for minutes
 
     @property
     def response_id(self) -> str:

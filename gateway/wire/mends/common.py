@@ -7,10 +7,10 @@ from hashlib import sha256
 
 from msgspec import Raw
 
-from gateway.core.jsontext import Json
+from gateway.core.jsontext import Json, decode
 from gateway.core.quirks import ToolIds
 
-_SPACE = re.compile(rb'"(?: |\\[nrt])*"')  # as it stands in JSON
+_SURELY_NOT_SPACE = re.compile(rb'[^" \\nrtu0-9a-fA-F\x80-\xff]')  # however JSON spells it
 
 
 REASONING_DROPPED = "reasoning_dropped"
@@ -55,4 +55,6 @@ def is_blank(block: Json) -> bool:
 
 
 def _is_space(text: str | Raw) -> bool:
-    return text.isspace() if isinstance(text, str) else _SPACE.fullmatch(text) is not None
+    if isinstance(text, Raw):
+        return not _SURELY_NOT_SPACE.search(text, 0, 200) and bool(decode(text).isspace())
+    return text.isspace()

@@ -83,6 +83,7 @@ def _mend_blocks(
     blocks: list[Json], quirks: Quirks, foreign: bool, new_ids: dict[str, str], notes: list[str]
 ) -> list[Json]:
     mended: list[Json] = []
+    thought = False
     for block in blocks:
         kind = block["type"]
         if kind == "text":
@@ -97,8 +98,9 @@ def _mend_blocks(
             if "provider_specific_fields" in block and (foreign or quirks.signed_thinking):  # litellm's signature
                 block = without(block, ("provider_specific_fields",))
                 notes.append(REASONING_DROPPED)
-            if quirks.wants_reasoning and not any(earlier["type"] == "thinking" for earlier in mended):
+            if quirks.wants_reasoning and not thought:
                 mended.insert(0, _UNSIGNED_THINKING)
+                thought = True
                 notes.append(REASONING_FILLED)
         elif kind == "tool_result":
             if new_ids and block["tool_use_id"] in new_ids:
@@ -111,6 +113,7 @@ def _mend_blocks(
         elif kind in _THINKING and (foreign or _unverifiable(block, quirks)):
             notes.append(REASONING_DROPPED)
             continue
+        thought = thought or kind == "thinking"
         mended.append(block)
     return mended
 

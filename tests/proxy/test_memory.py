@@ -1,0 +1,113 @@
+"""What a call leaves in memory. The collector seldom runs, so nothing of a call may be left in a reference cycle."""
+
+import json
+import signal
+from contextlib import closing
+
+import pytest
+
+from gateway import sim as steps
+from tests.harness import STREAMING_APIS, Gateway, eventually
+
+# Loaded into the gateway's process, to count on SIGUSR1 what is alive there.
+CENSUS = """
+import collections, gc, json, signal
+gc.disable()
+gc.enable = lambda: None
+WATCHED = {"Exchange", "Body", "Scanner", "StreamScanner", "HttpReply", "Translation", "HttpCaller"}
+def census(*_):
+    kinds = (type(each) for each in gc.get_objects())
+    alive = [kind.__name__ for kind in kinds if kind.__name__ in WATCHED and kind.__module__.startswith("gateway")]
+    history = sum(type(each) is dict and each.get("name") == "historian" for each in gc.get_objects())
+    print(json.dumps({"event": "census", "alive": collections.Counter(alive), "turns": history}))
+signal.signal(signal.SIGUSR1, census)
+"""
+FAULTS = {
+    **{name: getattr(steps, name) for name in ("REFUSAL", "RESET", "SILENCE", "ERROR_IN_200", "HTML_IN_200", "CUT")},
+    **{name: getattr(steps, name) for name in ("OPENER_THEN_ERROR", "STALL", "ERROR_AFTER_CONTENT", "ENDLESS_LINE")},
+    "answer": steps.Answer(),
+    "retried": steps.Error(500),
+    "slow": steps.Answer(delay=0.15),
+    "wrong tool": steps.Answer(tools=[steps.ToolCall("unoffered")]),
+    "bad gzip": steps.Raw("plain", headers={"Content-Encoding": "gzip"}),
+}
+ROLES = {
+    "plain": {"chain": ["a", "b"]},
+    "hedged": {"chain": ["a", "b"], "hedge_after": 0.05},
+    "enforced": {"chain": ["a"], "contract": "enforce"},
+    "translated": {"chain": ["c", "b"]},
+    "unaffordable": {"chain": ["a", "dear"]},
+}
+
+
+@pytest.fixture(scope="module")
+def gateway(module_sim, tmp_path_factory):
+    directory = tmp_path_factory.mktemp("gateway")
+    (directory / "sitecustomize.py").write_text(CENSUS)
+    providers = {"all": {"apis": list(STREAMING_APIS)}, "chat": {}}
+    settings = {
+        "providers": {name: {"base_url": module_sim.url, **fields} for name, fields in providers.items()},
+        "models": {"a": {"provider": "all"}, "b": {"provider": "all"}, "c": {"provider": "chat"}},
+        "tenants": {"default": {"budget": {"daily_usd": 1}}},
+        "health": {"min_cooldown": 0.001, "max_cooldown": 0.001},
+        "defaults": {"timeouts": {"first_token": 0.3, "reply": 0.3, "idle": 0.3}},
+        "roles": json.loads(json.dumps(ROLES)) | {"chat": {"chain": ["b"], "timeouts": {"idle": 60}}},
+    }
+    settings["models"]["dear"] = {"provider": "all"}
+    for name, model in settings["models"].items():
+        model["price"] = dict.fromkeys(("input", "output"), 100_000 if name == "dear" else 0.001)
+    gateway = Gateway(directory, settings)
+    gateway.env["PYTHONPATH"] += f":{directory}"
+    yield gateway.start()
+    gateway.kill()
+
+
+def census(gateway):
+    before = len(gateway.logs("census"))
+    gateway.process.send_signal(signal.SIGUSR1)
+    return eventually(lambda: gateway.logs("census")[before:], 30)[0]
+
+
+def assert_nothing_is_left(gateway):
+    counts = []
+    try:
+        eventually(lambda: counts.append(census(gateway)["alive"]) or not counts[-1], 3)
+    finally:
+        assert counts[-1] == {}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_call_is_freed_however_it_ends(gateway, module_sim, fault):
+    for number, role in enumerate(ROLES):
+        for stream in (False, True):
+            for model in "ac":
+                module_sim.script(model, FAULTS[fault])
+            headers = {"Idempotency-Key": f"{fault} {role}"} if stream else {}
+            gateway.call(STREAMING_APIS[2 - number % 2], role, stream=stream, headers=headers)
+    assert_nothing_is_left(gateway)
+
+
+def test_a_refused_call_is_freed(gateway):
+    for body in b'{"model": "chat", "messages": [}', b'{"model": "none", "messages": []}', b"[" * 2_000_000:
+        assert gateway.request("POST", "/v1/chat/completions", body).status in (400, 404)
+    assert_nothing_is_left(gateway)
+
+
+@pytest.mark.parametrize("step", [steps.SILENCE, steps.STALL])
+def test_a_call_is_freed_when_its_caller_hangs_up(gateway, module_sim, step):
+    module_sim.script("b", step)
+    seen = len(module_sim.seen())
+    with closing(gateway.begin(stream=True)):
+        eventually(lambda: len(module_sim.seen()) > seen)
+    assert_nothing_is_left(gateway)
+
+
+def test_a_stream_under_way_lets_go_of_its_history(gateway, module_sim):
+    module_sim.script("b", steps.SILENCE, steps.STALL)
+    turns = [{"role": "user", "name": "historian", "content": [{"type": "text", "text": "Hello"}]}]
+    asked = {"stream": True, "messages": turns, "tools": [{"type": "function", "function": {"name": "f"}}]}
+    with closing(gateway.begin(**asked)):
+        eventually(lambda: census(gateway)["turns"] == 1)
+    with closing(gateway.begin(**asked)) as connection:
+        assert connection.getresponse().read(1)
+        assert census(gateway)["turns"] == 0
