@@ -23,7 +23,8 @@ _GZIP = 16 + zlib.MAX_WBITS
 
 
 class Connection(asyncio.Protocol):
-    transport: asyncio.Transport
+    transport: asyncio.Transport  # with TLS, if there is any
+    tcp: asyncio.Transport  # reading is paused here, since a paused TLS layer drops what it holds when the peer closes
 
     def __init__(self) -> None:
         self.loop = asyncio.get_running_loop()
@@ -32,7 +33,7 @@ class Connection(asyncio.Protocol):
         self.unsent: deque[bytes | memoryview] = deque()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self.transport = cast(asyncio.Transport, transport)
+        self.transport = self.tcp = cast(asyncio.Transport, transport)
 
     def send_soon(self, pieces: Pieces) -> None:
         """A turn's writes then go out together, and wake a receiver on this machine once, not each time."""
@@ -132,12 +133,12 @@ class HttpReply:
         if self._sink is not None and self._pieces and self._inflater is None and not (self._ended or self._broken):
             self._pour_now(self._sink)
             if len(data) > FULL_READ:
-                self._connection.transport.pause_reading()
+                self._connection.tcp.pause_reading()
                 self._connection.loop.call_soon(self._read_on)
             return
         if self._unread > READ_AHEAD and not (self._ended or self._broken or self._paused):
             self._paused = True
-            self._connection.transport.pause_reading()
+            self._connection.tcp.pause_reading()
         self._wake()
 
     def lose(self, *, cleanly: bool) -> None:
@@ -184,8 +185,8 @@ class HttpReply:
                 self._waiter.set_exception(error)
 
     def _read_on(self) -> None:
-        if not (self._paused or self._connection.transport.is_closing()):
-            self._connection.transport.resume_reading()
+        if not (self._paused or self._connection.tcp.is_closing()):
+            self._connection.tcp.resume_reading()
 
     def _wake(self) -> None:
         if self._waiter is not None and not self._waiter.done():
@@ -198,7 +199,7 @@ class HttpReply:
             if self._unread:
                 raise Broken("too_large")  # all that, and none of it body
             self._paused = False
-            self._connection.transport.resume_reading()
+            self._connection.tcp.resume_reading()
         self._waiter = self._connection.loop.create_future()
         return self._waiter
 

@@ -107,40 +107,47 @@ async def _ask(connection: Connection, head: str, body: Pieces, release: Callabl
 
 
 async def _connect(origin: _Origin, timeout: float) -> Connection:
-    loop, proxy, connection = asyncio.get_running_loop(), origin.proxy, None
+    proxy, connection = origin.proxy, None
     try:
         async with asyncio.timeout(timeout):
             if proxy is None:
-                return await _open(origin.host, origin.port, tls=origin.tls)
-            connection = await _open(proxy.raw_host or "", proxy.port or 0, tls=proxy.scheme == "https")
+                connection = await _open(origin.host, origin.port)
+            else:
+                connection = await _open(proxy.raw_host or "", proxy.port or 0)
+                await _pass_through(connection, proxy, origin)
             if origin.tls:
-                authority = URL.build(scheme="tcp", host=origin.host, port=origin.port).host_port_subcomponent
-                head = (
-                    f"CONNECT {authority} HTTP/1.1\r\nhost: {authority}\r\n{_basic('proxy-authorization', proxy)}\r\n"
-                )
-                if (await _ask(connection, head, [], lambda _: None)).status != 200:
-                    raise Broken("proxy")
-                connection.reply = None
-                tunnel = await loop.start_tls(connection.transport, connection, _tls(), server_hostname=origin.host)
-                assert tunnel is not None
-                connection.transport = tunnel
+                await _secure(connection, origin.host)
             return connection
     except BaseException as error:
         if connection is not None:
-            connection.transport.abort()
+            connection.tcp.abort()
         if isinstance(error, OSError | Broken):
             raise _not_connected(error) from None
         raise
 
 
-async def _open(host: str, port: int, *, tls: bool) -> Connection:
+async def _open(host: str, port: int) -> Connection:
     loop = asyncio.get_running_loop()
     addresses = await loop.getaddrinfo(host, port, type=socket.SOCK_STREAM)
     connected = await start_connection(addresses, happy_eyeballs_delay=0.25, loop=loop)
-    secure = _tls() if tls else None
-    return (
-        await loop.create_connection(Connection, sock=connected, ssl=secure, server_hostname=host if tls else None)
-    )[1]
+    return (await loop.create_connection(Connection, sock=connected))[1]
+
+
+async def _pass_through(connection: Connection, proxy: URL, origin: _Origin) -> None:
+    if proxy.scheme == "https":
+        await _secure(connection, proxy.raw_host or "")
+    if origin.tls:
+        authority = URL.build(scheme="tcp", host=origin.host, port=origin.port).host_port_subcomponent
+        head = f"CONNECT {authority} HTTP/1.1\r\nhost: {authority}\r\n{_basic('proxy-authorization', proxy)}\r\n"
+        if (await _ask(connection, head, [], lambda _: None)).status != 200:
+            raise Broken("proxy")
+        connection.reply = None
+
+
+async def _secure(connection: Connection, host: str) -> None:
+    secured = await connection.loop.start_tls(connection.transport, connection, _tls(), server_hostname=host)
+    assert secured is not None
+    connection.transport = secured
 
 
 def _not_connected(error: Exception) -> Broken:

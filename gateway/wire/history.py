@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from hashlib import blake2b
 from typing import Any
+from zlib import crc32
 
 from msgspec import Raw
 
@@ -13,7 +14,6 @@ from gateway.wire.body import OUTLINED, SYSTEM_ROLES, Body, digest
 
 IMAGE_TOKENS = 1000
 _GIST_PARTS = 100
-_GIST_BYTES = 4096
 # By the `type` of a content part: the capability that it needs.
 _MEDIA = {
     **dict.fromkeys(("image_url", "input_image", "image", "computer_screenshot"), "vision"),
@@ -68,11 +68,11 @@ def _gist(turn: Any) -> list[Any]:
 
 
 def _shortened(said: Any) -> Any:
-    """A text this long is left unparsed in a body of any size, so its length and its ends stand for it."""
+    """A text this long is left unparsed in a body of any size, so a checksum stands for it."""
     if type(said) is str and len(said) > OUTLINED:
         said = Raw(dumps(said))
     if type(said) is Raw and len(said) > OUTLINED:
-        return len(said), memoryview(said)[:_GIST_BYTES], memoryview(said)[-_GIST_BYTES:]
+        return len(said), crc32(said)
     return said
 
 

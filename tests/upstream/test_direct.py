@@ -5,6 +5,7 @@ import contextlib
 import gzip
 import random
 import re
+import socket
 import ssl
 
 import pytest
@@ -47,14 +48,18 @@ def replying(reply, heads, times=1):
     return handle
 
 
+def dispatch(url, proxy=None, connect=5, sent=(b"{}",)):
+    provider = compile_provider("p", ProviderSettings(base_url=url, proxy=proxy))
+    model = compile_model("m", ModelSettings(provider="p"), {"p": provider}, ())
+    return Dispatch(model, provider.keys[0], "chat", url, {"a": "b"}, sent, False, connect)
+
+
 @pytest.fixture
 async def fetch():
     upstream = DirectUpstream()
 
-    async def fetch(url, proxy=None, connect=5, sent=(b"{}",)):
-        provider = compile_provider("p", ProviderSettings(base_url=url, proxy=proxy))
-        model = compile_model("m", ModelSettings(provider="p"), {"p": provider}, ())
-        reply = await upstream.send(Dispatch(model, provider.keys[0], "chat", url, {"a": "b"}, sent, False, connect))
+    async def fetch(url, proxy=None, **options):
+        reply = await upstream.send(dispatch(url, proxy, **options))
         with contextlib.closing(reply):
             body = b""
             while piece := await reply.read():
@@ -156,6 +161,29 @@ async def test_a_long_body_arrives_whole_and_in_order(fetch, tls, scheme):
 
     async with listening(echo, tls if scheme == "https" else None) as port:
         assert await fetch(f"{scheme}://localhost:{port}/v1", sent=pieces) == b"".join(pieces)
+
+
+@pytest.mark.parametrize("framing", ["long", "gzip"])
+async def test_a_slow_reader_loses_nothing_when_tls_ends_without_notice(tls, framing):
+    body = random.Random(0).randbytes(1_500_000)
+    said = gzipped(body) if framing == "gzip" else OK + b"Content-Length: %d\r\n\r\n" % len(body) + body
+
+    def serve(listener):
+        with tls.wrap_socket(listener.accept()[0], server_side=True) as connection:
+            heard = b""
+            while not heard.endswith(b"{}"):
+                heard += connection.recv(65536)
+            connection.sendall(said)
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        serving, upstream = asyncio.create_task(asyncio.to_thread(serve, listener)), DirectUpstream()
+        reply = await upstream.send(dispatch(f"https://localhost:{listener.getsockname()[1]}/v1"))
+        with contextlib.closing(reply):
+            pieces = []
+            while await reply.pour(lambda piece: pieces.append(piece) or len(pieces) % 3) is False:
+                await asyncio.sleep(0.02)
+        await serving
+    assert b"".join(pieces) == body
 
 
 async def test_tls_is_tunnelled_through_a_proxy_that_alone_sees_its_password(fetch, tls):

@@ -125,7 +125,8 @@ def test_an_input_that_is_one_text_is_read_alike_at_any_size(api):
 @pytest.mark.parametrize("length", [600, 3000, 20_000])
 def test_a_conversations_opening_is_the_same_however_long_it_grows(length):
     def read(*more, question="?"):
-        start = [{"role": "system", "content": "é" * 600}, {"role": "user", "content": "ü" * length + question}]
+        said = question.center(length, "ü")
+        start = [{"role": "system", "content": "é" * 600}, {"role": "user", "content": said}]
         return WIRES["chat"].read(parse_body(json.dumps({"messages": [*start, *more]}).encode()))
 
     assert len({read(*[{"role": "assistant", "content": "x" * 9000}] * turns).opening for turns in (0, 5, 500)}) == 1

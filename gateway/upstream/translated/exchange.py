@@ -40,6 +40,7 @@ class Exchange(httpx.AsyncByteStream):
         self.headers: dict[str, str] = {}
         self.body = bytearray()
         self.broken: Broken | None = None
+        self.tool_names: dict[str, str] = {}  # the caller's, by those that Bedrock was given
 
     async def request(self, request: httpx.Request) -> httpx.Response:
         if request.method != "POST":  # for Bedrock, litellm would download any image that a caller names
@@ -93,6 +94,17 @@ class _Transport(httpx.AsyncBaseTransport, httpx.BaseTransport):
         raise RuntimeError("the gateway makes no blocking requests")  # litellm's look-ups of models and media
 
 
+class _ToolNames:
+    """In place of litellm's one table for the whole process, which can give a call another tenant's name."""
+
+    @property
+    def cache_dict(self) -> dict[str, str]:
+        return current.get().tool_names
+
+    def set_cache(self, key: str, value: str) -> None:
+        self.cache_dict[key] = value
+
+
 def _async_client(*_: Any, **__: Any) -> httpx.AsyncClient:
     return httpx.AsyncClient(transport=_Transport(), trust_env=False)
 
@@ -102,6 +114,7 @@ def _blocking_client(*_: Any, **__: Any) -> httpx.Client:
 
 
 def install() -> None:
+    litellm.bedrock_tool_name_mappings = _ToolNames()  # type: ignore[assignment]
     AsyncHTTPHandler.create_client = _async_client  # type: ignore[method-assign]
     HTTPHandler.create_client = _blocking_client  # type: ignore[method-assign]
     litellm.module_level_aclient.client = _async_client()

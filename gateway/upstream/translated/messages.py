@@ -302,7 +302,7 @@ class Provider(ProviderSide):
         if event.get("type") != "content_block_delta" or self._reading["json_mode"]:
             return None
         field = _DELTA_FIELDS.get(kind := event["delta"].get("type"))
-        return ((event.get("index"), kind), event["delta"][field]) if field else None
+        return ((event.get("index"), kind), event["delta"][field]) if field and len(event["delta"]) == 2 else None
 
     def with_text(self, delta: Json, text: str) -> Json:
         return delta | {"delta": {"type": delta["delta"]["type"], _DELTA_FIELDS[delta["delta"]["type"]]: text}}

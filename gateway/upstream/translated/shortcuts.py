@@ -18,7 +18,6 @@ from litellm.llms.bedrock.chat import converse_transformation as converse
 from litellm.llms.vertex_ai.gemini import vertex_and_google_ai_studio_gemini as gemini
 
 from gateway.upstream.translated.exchange import current
-from gateway.upstream.translated.remembering import remembered
 
 _MODELS = 4096  # answers kept for each look-up
 
@@ -62,7 +61,6 @@ _CHANGES: list[tuple[Any, str, Callable[[Any], Any]]] = [
     (anthropic_native, "renames_tool_use_ids_up_front", lru_cache(_MODELS)),
     (bedrock, "get_bedrock_base_model", lru_cache(_MODELS)),
     (bedrock, "_bedrock_converse_model_flag", lru_cache(_MODELS)),
-    (converse, "_bedrock_tools_pt", remembered),
     (mid_conversation_system, "_as_mapping", _replaced_by(_as_mapping)),
     (converse.AmazonConverseConfig, "_async_transform_request", _on_a_thread_if_large),
     (gemini, "async_transform_request_body", _on_a_thread_if_large),

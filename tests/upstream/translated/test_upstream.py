@@ -127,6 +127,18 @@ async def test_bedrock_answers_as_chat(send, native, streamed):
     assert b"weather" in sent
 
 
+async def test_each_call_to_bedrock_gets_its_own_tool_names_back(send, native):
+    use = {"toolUse": {"toolUseId": "1", "name": "files_read", "input": {}}}
+    native.says(CONVERSE | {"output": {"message": {"role": "assistant", "content": [use]}}, "stopReason": "tool_use"})
+
+    async def called(name):
+        reply = await send("bedrock", native.url, chat(tools=[{"type": "function", "function": {"name": name}}]))
+        return json.loads(await read(reply))["choices"][0]["message"]["tool_calls"][0]["function"]["name"]
+
+    names = ["files.read", "files/read", "files_read", "files.read"]
+    assert await asyncio.gather(*map(called, names)) == names == [await called(name) for name in names]
+
+
 @simulated
 @streamed_or_not
 async def test_other_providers_answer_as_chat(send, sim, name, streamed):
