@@ -15,9 +15,14 @@ _ESCAPES = re.compile(rb"\\u(?:d[89ab]\w\w\\ud[c-f]\w\w|(%s))" % _MASKABLE, re.I
 _MASKED = re.compile(rb"\\ufdd0(%s)" % _MASKABLE, re.IGNORECASE)
 _BACKSLASH, _SET_ASIDE = b"\\\\", b"\0\0"  # an escaped one, and what no JSON holds
 _WINDOW = 256 * 1024
-# Where no escape, pair or mask is split: before one, after the second of a pair, or well clear of them all.
-_SEAM = re.compile(rb"(?<!\\)\\(?=[^u]|u[^d]|ud[^c-f])|\xef|(?<=\\ud[c-f]\w\w)|(?<=[^\\\xef]{12})", re.IGNORECASE)
+_SHORT_TEXT = 8 * 1024
+_GAP = msgspec.Raw(b'"\0"')
+# Where no character, escape, pair or mask is split: before one, after the second of a pair, or well clear of them all.
+_SEAM = re.compile(
+    rb"(?<!\\)\\(?=[^u]|u[^d]|ud[^c-f])|\xef|(?<=\\ud[c-f]\w\w)|(?<=[^\\\xef]{12})[^\x80-\xbf]", re.IGNORECASE
+)
 
+AT_ONCE = 8 * 1024 * 1024  # of text; reading or writing more in one call would hold the GIL too long
 MALFORMED = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 Json = dict[str, Any]
@@ -27,8 +32,8 @@ dumps = msgspec.json.Encoder().encode
 decode = msgspec.json.Decoder().decode  # refuses half an emoji, which `loads` takes
 
 
-def windows(text: bytes) -> Iterator[bytes]:
-    """For searching a long text without holding the GIL throughout. No escape, pair of them or mask is split."""
+def windows(text: bytes | memoryview) -> Iterator[bytes]:
+    """For going through a long text without holding the GIL throughout."""
     start = 0
     while (end := start + _WINDOW) < len(text):
         if seam := _SEAM.search(text, end, end + 64):
@@ -36,9 +41,38 @@ def windows(text: bytes) -> Iterator[bytes]:
         elif end + 64 >= len(text):
             break
         else:  # a run of backslashes, which is cut between two pairs
-            end -= (_WINDOW - len(text[start:end].rstrip(b"\\"))) % 2
-        yield text[start : (start := end)]
-    yield text[start:]
+            end -= (_WINDOW - len(bytes(text[start:end]).rstrip(b"\\"))) % 2
+        yield bytes(text[start : (start := end)])
+    yield bytes(text[start:])
+
+
+def read_text(written: msgspec.Raw) -> Any:
+    """Decodes a JSON string."""
+    if len(written) <= AT_ONCE:
+        return decode(written)
+    return "".join([decode(b'"%b"' % window) for window in windows(memoryview(written)[1:-1])])
+
+
+def dumps_in_pieces(part: Any) -> Iterator[bytes]:
+    """Long texts are taken out, and written a window at a time into the gaps that they leave."""
+    texts: list[str] = []
+    opening, *rest = dumps(_with_gaps(part, texts)).split(b"\0")
+    yield opening
+    for text, following in zip(texts, rest, strict=True):
+        for start in range(0, len(text), _WINDOW):
+            yield dumps(text[start : start + _WINDOW])[1:-1]
+        yield following
+
+
+def _with_gaps(part: Any, texts: list[str]) -> Any:
+    if type(part) is dict:
+        return {name: _with_gaps(value, texts) for name, value in part.items()}
+    if type(part) is list:
+        return [_with_gaps(each, texts) for each in part]
+    if type(part) is str and len(part) > _SHORT_TEXT:
+        texts.append(part)
+        return _GAP
+    return part
 
 
 def mask_surrogates(text: bytes) -> bytes:

@@ -10,7 +10,17 @@ import msgspec
 from msgspec import UNSET, Raw
 
 from gateway.core.failure import Refusal
-from gateway.core.jsontext import MALFORMED, Pieces, decode, dumps, mask_surrogates, unmask_surrogates, windows
+from gateway.core.jsontext import (
+    AT_ONCE,
+    MALFORMED,
+    Pieces,
+    decode,
+    dumps,
+    dumps_in_pieces,
+    mask_surrogates,
+    unmask_surrogates,
+    windows,
+)
 from gateway.wire.outline import (
     LARGE,
     MAX_DEPTH,
@@ -80,8 +90,8 @@ class Body:
 
     def encode_other(self, document: Mapping[str, Any]) -> Pieces:
         """Encodes something made from parts of this body."""
-        pieces: Pieces = list(_written(document)) if self.size > LARGE else [dumps(document)]
-        return [unmask_surrogates(bytes(piece)) for piece in pieces] if self.masked else pieces
+        pieces: Pieces = list(_written(document, self.size)) if self.size > LARGE else [dumps(document)]
+        return [unmask_surrogates(b"".join(pieces))] if self.masked else pieces
 
     def in_full(self, part: T) -> T:
         """Some part of `data`, with every text parsed, and nothing that another call shares."""
@@ -99,9 +109,9 @@ def patched(fields: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, 
     return merged
 
 
-def digest(part: Any) -> str:
+def digest(part: Any, body_size: int = 0) -> str:
     hashed = sha256()
-    for piece in _written_value(part):
+    for piece in _written_value(part, body_size):
         hashed.update(piece)
     return hashed.hexdigest()[:16]
 
@@ -175,23 +185,27 @@ def _role(turn: Any) -> Any:
     return decode(turn.get("role", b'"assistant"')) if type(turn) is dict else None
 
 
-def _written(document: Mapping[str, Any]) -> Iterator[bytes | memoryview]:
+def _written(document: Mapping[str, Any], body_size: int) -> Iterator[bytes | memoryview]:
     """With no copy of what the caller wrote, and no long call for the rest."""
     yield b"{"
     for number, (name, value) in enumerate(document.items()):
         yield b"%b%b:" % (b"," if number else b"", dumps(name))
-        yield from _written_value(value)
+        yield from _written_value(value, body_size)
     yield b"}"
 
 
-def _written_value(value: Any) -> Iterator[bytes | memoryview]:
+def _written_value(value: Any, body_size: int) -> Iterator[bytes | memoryview]:
     if type(value) is list and len(value) > _WRITTEN_AT_ONCE:
         for start in range(0, len(value), _WRITTEN_AT_ONCE):
             yield b"," if start else b"["
             yield memoryview(dumps(value[start : start + _WRITTEN_AT_ONCE]))[1:-1]
         yield b"]"
+    elif type(value) is Raw:
+        yield memoryview(value)
+    elif body_size > AT_ONCE:
+        yield from dumps_in_pieces(value)
     else:
-        yield memoryview(value) if type(value) is Raw else dumps(value)
+        yield dumps(value)
 
 
 def _check_count(text: bytes) -> None:

@@ -40,13 +40,13 @@ def read_history(body: Body, ask: Ask, turns: Any, *, system: Any = None, schema
                 raise invalid(f"`{field}` must be a list")
             needs.add("tools")
             ask.tools += tuple(map(tool_name, tools))
-            ask.tools_digest = body.tools_digest or digest(tools)
+            ask.tools_digest = body.tools_digest or digest(tools, body.size)
     first = 0
     while first < len(turns) and type(turns[first]) is dict and turns[first].get("role") in SYSTEM_ROLES:
         first += 1
     # In full, or the digests would change as the history grows.
     if system or first:
-        ask.system_digest = digest([system, body.in_full(turns[:first])])
+        ask.system_digest = digest([system, body.in_full(turns[:first])], body.size)
     opening = dumps(body.in_full(_gist(turns[first]))) if first < len(turns) else b""
     ask.opening = f"{ask.system_digest}{blake2b(opening, digest_size=12).hexdigest()}"
     ask.turns = len(turns) + body.omitted

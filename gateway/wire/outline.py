@@ -16,7 +16,7 @@ import msgspec
 from msgspec import Raw
 
 from gateway.core.failure import Refusal
-from gateway.core.jsontext import decode, dumps
+from gateway.core.jsontext import decode, dumps, read_text
 
 MAX_DEPTH = 200
 MAX_KEYS = 250_000  # in one object, whose dict would otherwise take too long to grow and to free
@@ -48,6 +48,8 @@ def opened(value: Any) -> Any:
         return value
     if len(value) <= LARGE:
         return _open(value)
+    if is_unread_text(value):
+        return read_text(value)
     return _one_by_one(value) if memoryview(value)[0] == _LIST else _gently(value, _LargeElement)
 
 
@@ -78,7 +80,7 @@ def in_full(part: Any) -> Any:
         return {name: value if type(value) is str else in_full(value) for name, value in part.items()}
     if type(part) is list:
         return [in_full(each) for each in part]
-    return decode(part) if type(part) is Raw else part
+    return read_text(part) if type(part) is Raw else part
 
 
 def check_depth(value: Any, depth: int) -> Any:
@@ -99,7 +101,7 @@ def _members(members: dict[str, Raw], depth: int, texts: Container[str]) -> dict
         if len(value) <= LONG_TEXT:  # and so too short to be nested too deeply
             parsed[name] = decode(value)
         elif (opener := memoryview(value)[0]) == _STRING:
-            parsed[name] = value if name in texts else decode(value)
+            parsed[name] = value if name in texts else read_text(value)
         elif depth < _DEEPEST_OPENED and (len(value) > LARGE or (opener == _LIST and name in texts)):
             parsed[name] = outline(opened(value), depth + 1, texts)
         else:

@@ -38,8 +38,9 @@ def treated_as(size):
     """Shrinks the thresholds, so that short documents take the ways of long ones."""
     outlined, large = {"small": (1 << 30, 1 << 30), "outlined": (0, 1 << 30), "large": (0, 10)}[size]
     with (
-        patch.multiple(body, OUTLINED=outlined, LARGE=large, _WRITTEN_AT_ONCE=2),
+        patch.multiple(body, OUTLINED=outlined, LARGE=large, AT_ONCE=large, _WRITTEN_AT_ONCE=2),
         patch.multiple(outline, LONG_TEXT=3, LARGE=large),
+        patch.multiple(jsontext, AT_ONCE=large, _SHORT_TEXT=3, _WINDOW=min(large, jsontext._WINDOW)),
     ):
         yield
 
@@ -68,6 +69,19 @@ def test_half_an_emoji_is_masked_alike_wherever_a_window_ends(said, window):
         with patch.object(jsontext, "_WINDOW", window):
             masked = jsontext.mask_surrogates(text)
             assert (masked, jsontext.unmask_surrogates(whole), jsontext.unmask_surrogates(rewritten)) == expected
+
+
+@given(
+    st.lists(strings | runs | st.sampled_from(["é" * 20, "語" * 9, "🙂" * 9, "\0"])).map("".join), st.integers(2, 40)
+)
+def test_a_long_text_is_read_and_written_alike_wherever_a_window_ends(said, window):
+    for escaped in True, False:
+        text = jsontext.mask_surrogates(json.dumps(said, ensure_ascii=escaped).encode(errors="backslashreplace"))
+        whole = jsontext.decode(text)
+        document = [{"b": whole, "a": [1, whole[::-1]]}, "and one more"]
+        with patch.multiple(jsontext, _WINDOW=window, AT_ONCE=0, _SHORT_TEXT=0):
+            assert jsontext.read_text(Raw(text)) == whole
+            assert b"".join(jsontext.dumps_in_pieces(document)) == jsontext.dumps(document)
 
 
 turns = st.recursive(
