@@ -20,6 +20,7 @@ from gateway.policy.snapshot import Admin, Agent, Layer, Pool, Rule, Snapshot, T
 T = TypeVar("T")
 
 DEFAULT_TENANT = "default"
+MAX_INHERITANCE = 32  # for a change; a stored policy that goes deeper still serves
 _POLICIES = ("chain", "fixed", "auto")
 
 
@@ -241,7 +242,7 @@ def _stacks(snapshot: Snapshot) -> Iterator[tuple[Layer, ...]]:
 
 def _check_role(snapshot: Snapshot, layers: tuple[Layer, ...], role: str, chosen: set[str]) -> None:
     path, rule = (*layers[0].path, "roles", role), layers[0].rules[role]
-    plan = build_plan(snapshot, layers, role)
+    plan = build_plan(snapshot, layers, role, deepest=MAX_INHERITANCE)
     if plan is None:
         # A wide layer may give only constraints or options to a role whose models narrower layers choose.
         if role not in BUILT_IN and role not in chosen:

@@ -1,5 +1,6 @@
 """A role as its layers add up for one caller: the part of routing that only the settings decide."""
 
+from math import inf
 from typing import Any
 from zlib import crc32
 
@@ -13,7 +14,6 @@ from gateway.policy.schema import AutoSettings
 from gateway.policy.snapshot import Layer, Pool, Rule, Snapshot
 
 MAX_PLANS = 100_000
-MAX_INHERITANCE = 32
 SOURCES = ("pin", "agent", "stage", "tenant", "platform")  # narrowest first
 
 
@@ -137,7 +137,9 @@ def role_names(snapshot: Snapshot, tenant: str, agent: str = "", stage: str = ""
     return [name for name in dict.fromkeys([*written, *BUILT_IN]) if plan_for(snapshot, tenant, agent, stage, name)]
 
 
-def build_plan(snapshot: Snapshot, layers: tuple[Layer, ...], role: str, via: tuple[str, ...] = ()) -> Plan | None:
+def build_plan(
+    snapshot: Snapshot, layers: tuple[Layer, ...], role: str, via: tuple[str, ...] = (), deepest: float = inf
+) -> Plan | None:
     """Raises SettingsError for a cycle or an unknown parent; compiling tries every role, so traffic never meets one."""
     rules = [(layer, layer.rules[role]) for layer in layers if role in layer.rules]
     built_in = BUILT_IN.get(role, Rule())
@@ -151,7 +153,7 @@ def build_plan(snapshot: Snapshot, layers: tuple[Layer, ...], role: str, via: tu
     for layer, rule in choosing:
         if rule is built_in and choices and (rule.inherits in via or _inherits(layers, rule.inherits, role)):
             continue
-        parent = _parent(snapshot, layers, layer, rule, (*via, role))
+        parent = _parent(snapshot, layers, layer, rule, (*via, role), deepest)
         if parent is not None and (rule is not built_in or not choices):
             constraints += parent.constraints
         if parent is not None or rule.pools:
@@ -190,18 +192,18 @@ def _inherits(layers: tuple[Layer, ...], heir: str | None, role: str) -> bool:
 
 
 def _parent(
-    snapshot: Snapshot, layers: tuple[Layer, ...], layer: Layer, rule: Rule, via: tuple[str, ...]
+    snapshot: Snapshot, layers: tuple[Layer, ...], layer: Layer, rule: Rule, via: tuple[str, ...], deepest: float
 ) -> Plan | None:
     if rule.inherits is None:
         return None
     path = (*layer.path, "roles", via[-1], "inherits")
     if rule.inherits in via:
         raise SettingsError(path, f"roles inherit in a cycle: {' -> '.join((*via, rule.inherits))}")
-    if len(via) > MAX_INHERITANCE:
-        raise SettingsError(path, f"roles inherit through more than {MAX_INHERITANCE} others")
+    if len(via) > deepest:
+        raise SettingsError(path, f"roles inherit through more than {deepest} others")
     if rule.inherits not in BUILT_IN and not any(rule.inherits in each.rules for each in layers):
         raise SettingsError(path, unknown("role", rule.inherits, {*BUILT_IN, *(n for x in layers for n in x.rules)}))
-    return build_plan(snapshot, layers, rule.inherits, via)
+    return build_plan(snapshot, layers, rule.inherits, via, deepest)
 
 
 def _shared_constraints(snapshot: Snapshot, layers: tuple[Layer, ...]) -> Constraints:

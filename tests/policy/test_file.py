@@ -2,8 +2,12 @@
 
 import pytest
 
+from gateway.policy.compile import build_snapshot
+from gateway.policy.document import Document
 from gateway.policy.file import load_file
+from gateway.policy.plan import plan_for
 from gateway.policy.problems import SettingsError
+from gateway.policy.schema import Settings
 
 GOOD = """\
 providers:
@@ -123,3 +127,10 @@ def test_a_mistake_is_refused_with_its_place_and_cause(load, right, wrong, messa
 def test_text_that_is_not_utf8_is_refused(load):
     with pytest.raises(SettingsError, match="UTF-8"):
         load(("# café\n" + GOOD).encode("cp1252"))
+
+
+def test_a_stored_policy_serves_although_it_inherits_deeper_than_a_new_one_may():
+    deep = "".join(f"  r{n + 1}: {{inherits: r{n}}}\n" for n in range(100))
+    text = 'providers: {local: {base_url: "http://127.0.0.1:1"}}\nroles:\n  r0: {chain: [local/m]}\n' + deep
+    plan = plan_for(build_snapshot(Document(text).read(Settings)), "default", "", "", "r100")
+    assert [model.name for model in plan.choices[0].models()] == ["local/m"]
