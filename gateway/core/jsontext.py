@@ -9,7 +9,8 @@ import msgspec
 # JavaScript slices strings between surrogates, and msgspec rejects the halves. While a document is parsed, each
 # half stands as this noncharacter followed by its four hex digits.
 _MASK_ESCAPED = rb"\ufdd0"
-_MASK = "\ufdd0".encode()
+MASK = "\ufdd0"
+_MASK = MASK.encode()
 _MASKABLE = rb"d[89a-f][0-9a-f]{2}|fdd0"  # the noncharacter masks itself too, so that unmasking is exact
 _ESCAPES = re.compile(rb"\\u(?:d[89ab]\w\w\\ud[c-f]\w\w|(%s))" % _MASKABLE, re.IGNORECASE)
 _MASKED = re.compile(rb"\\ufdd0(%s)" % _MASKABLE, re.IGNORECASE)
@@ -83,6 +84,17 @@ def unmask_surrogates(text: bytes) -> bytes:
     if not any(_MASK in window or _MASK_ESCAPED in window for window in windows(text)):
         return text
     return _rewritten(text, _MASKED, lambda masked: b"\\u" + masked[1])
+
+
+def replace_surrogates(text: bytes) -> bytes:
+    return _rewritten(text, _ESCAPES, lambda escape: rb"\ufffd" if escape[1] and escape[1][0] in b"dD" else escape[0])
+
+
+def with_masks_bare(inner: str) -> str:
+    """For JSON that goes inside a string, where an escaped mask would be escaped again and never unmasked."""
+    if (escaped := _MASK_ESCAPED.decode()) not in inner:
+        return inner
+    return "\\\\".join(part.replace(escaped, MASK) for part in inner.split("\\\\"))
 
 
 def _rewritten(text: bytes, escapes: re.Pattern[bytes], rewrite: Callable[[re.Match[bytes]], bytes]) -> bytes:

@@ -90,7 +90,10 @@ def build(exchange: Exchange, route: Route, link: Link, key: Key, output_limit: 
     if key.secret:
         name, prefix = model.provider.auth[link.api]
         headers[name] = prefix + key.secret
-    encoded = body.encode(changes) if translation is None else body.encode_other(patched(data, changes))
+    if translation is None:
+        encoded = body.encode(changes)
+    else:
+        encoded = body.encode_other(patched(data, changes), masked=translation.masked)
     url = model.provider.urls.get(link.api, "") + wire.suffix
     return Outbound(wire, url, headers, encoded, adjusted, bool(asking) and translation is None, translation)
 

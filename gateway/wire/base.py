@@ -24,6 +24,7 @@ _ROUTING_FIELDS = frozenset({"models", "route", "fallbacks", "fallback", "preset
 _READ_FIELDS = _ROUTING_FIELDS | {
     *("model", "stream", "stream_options", "messages", "input", "tools", "functions", "n", "provider", "thread"),
     *("max_tokens", "max_completion_tokens", "max_output_tokens", "previous_response_id", "conversation"),
+    "background",
 }
 _READ_WITHIN = frozenset({"stream_options", "thread", "provider"})
 _ERROR_TYPES = {

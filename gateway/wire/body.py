@@ -40,6 +40,7 @@ MAX_VALUES = 4_000_000  # counted by commas and brackets; each takes far more me
 OUTLINED = 16 * 1024  # past this, the long texts of a history are not parsed
 SYSTEM_ROLES = ("system", "developer")
 _TOO_SHORT_TO_NEST = 2 * (MAX_DEPTH - 3)  # bytes, for a member of a turn
+_LONGEST_ESCAPE = len(r"\ud83d\ude42")
 _KEPT_TOOLS = 128 * 1024
 _WRITTEN_AT_ONCE = 1000  # elements of a list
 _HISTORIES = ("messages", "input")
@@ -88,17 +89,14 @@ class Body:
         """With top-level fields replaced, or removed by UNSET."""
         return self.encode_other(patched(self.raw, changes))
 
-    def encode_other(self, document: Mapping[str, Any]) -> Pieces:
+    def encode_other(self, document: Mapping[str, Any], *, masked: bool = False) -> Pieces:
         """Encodes something made from parts of this body."""
         pieces: Pieces = list(_written(document, self.size)) if self.size > LARGE else [dumps(document)]
-        return [unmask_surrogates(b"".join(pieces))] if self.masked else pieces
+        return [unmask_surrogates(b"".join(pieces))] if self.masked or masked else pieces
 
     def in_full(self, part: T) -> T:
         """Some part of `data`, with every text parsed, and nothing that another call shares."""
-        try:
-            return cast(T, in_full(part)) if self.size > OUTLINED or self.tools_digest else part
-        except MALFORMED as error:
-            raise _malformed(error) from None
+        return cast(T, in_full(part)) if self.size > OUTLINED or self.tools_digest else part
 
 
 def patched(fields: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
@@ -139,12 +137,17 @@ def _parse(text: bytes) -> Body:
             data["tools"], body.tools_digest = _tools(bytes(body.raw["tools"]))
         return body
     _check_count(text)
+    if not text.isascii():
+        for window in windows(text):
+            window.decode()  # since nothing else reads the long texts
     body = Body(top_level(text), {}, len(text))
     for name, value in body.raw.items():
         if name == "tools" and len(written := dumps(value)) <= _KEPT_TOOLS:
             body.excerpt[name], body.tools_digest = _tools(written)
         elif name == "input" and is_unread_text(value):
             body.excerpt[name] = value
+        elif name == "input" and type(value) is str and len(value) > OUTLINED // _LONGEST_ESCAPE:
+            body.excerpt[name] = _members(text)[name]  # as it will stand in the history of the next call
         elif name == "messages" and (abridged := _abridged(opened(value))):
             body.excerpt[name], body.omitted = outline(abridged[0], 2, _TEXTS), abridged[1]
         else:

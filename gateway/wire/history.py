@@ -69,11 +69,7 @@ def _gist(turn: Any) -> list[Any]:
 
 def _shortened(said: Any) -> Any:
     """A text this long is left unparsed in a body of any size, so a checksum stands for it."""
-    if type(said) is str and len(said) > OUTLINED:
-        said = Raw(dumps(said))
-    if type(said) is Raw and len(said) > OUTLINED:
-        return len(said), crc32(said)
-    return said
+    return (len(said), crc32(said)) if type(said) is Raw and len(said) > OUTLINED else said
 
 
 def read_parts(parts: Iterable[Any], ask: Ask, needs: set[str]) -> None:

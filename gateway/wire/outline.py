@@ -87,9 +87,11 @@ def check_depth(value: Any, depth: int) -> Any:
     """`depth` is the level of `value` itself, the whole document's being 1. Raises RecursionError, as msgspec does."""
     level = [value]
     for _ in range(MAX_DEPTH + 1 - depth):
-        level = gc.get_referents(*level)  # every member of every list and dict, without a Python loop
+        holders, level = level, gc.get_referents(*level)  # every member of every list and dict, without a Python loop
         if not level:
             return value
+        if len(level) > MAX_KEYS and any(type(each) is dict and len(each) > MAX_KEYS for each in holders):
+            raise _too_many_keys()
     if any(isinstance(member, list | dict) for member in level):
         raise RecursionError
     return value
@@ -115,6 +117,8 @@ def _one_by_one(elements: Raw) -> Iterator[Any]:
             yield _open_element(each) if len(each) <= LARGE else _gently(each, _LargeElement)
     else:  # such as numbers, of which there can be too many to find in one call
         for each in _gently(elements, list[object]):
+            if type(each) is dict and len(each) > MAX_KEYS:
+                raise _too_many_keys()
             yield _open_element(dumps(each)) if type(each) is dict else each
 
 
@@ -124,8 +128,12 @@ def _gently(value: bytes | Raw, shape: Any) -> Any:
 
     def hook(kind: type, found: object) -> object:
         if kind is Hashable and next(keys) > MAX_KEYS:
-            raise Refusal(413, "request_too_large", f"An object has more than {MAX_KEYS:,} keys. Send less.")
+            raise _too_many_keys()
         return found
 
     time.sleep(len(value) * _PAUSE_PER_BYTE)  # between two passes, the calls that waited get time to finish
     return msgspec.json.decode(value, type=shape, dec_hook=hook)
+
+
+def _too_many_keys() -> Refusal:
+    return Refusal(413, "request_too_large", f"An object has more than {MAX_KEYS:,} keys. Send less.")

@@ -81,7 +81,9 @@ class Responses(Wire):
             ask.items, ask.points_at_items = items, any(len(item) < 3 and reference_id(item) for _, item in items)
             body.send_as_read("input")
         ask.continued |= bool(ask.previous) or ask.points_at_items
-        if loaded := [tool_name(tool) for item in _tool_carriers(turns) for tool in item["tools"]]:
+        if carriers := _tool_carriers(turns):
+            body.send_as_read("input")
+        if loaded := [tool_name(tool) for item in carriers for tool in item["tools"]]:
             ask.tools, ask.needs = (*ask.tools, *loaded), ask.needs | {"tools"}
 
     def only_tools(self, data: dict[str, Any], allowed: frozenset[str]) -> Changes:

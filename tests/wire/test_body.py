@@ -147,6 +147,26 @@ def test_a_conversations_opening_is_the_same_however_long_it_grows(length):
     assert read().opening != read(question="!").opening
 
 
+@pytest.mark.parametrize("escaped", [True, False])
+@pytest.mark.parametrize(
+    "said", ["中" * 8000, "abcdefg\n" * 2000, "é" + "a" * 20_000, "🙂" * 1400, "é" * 2_000_000], ids=len
+)
+def test_a_conversation_that_opens_with_one_text_is_the_same_once_that_is_a_turn(said, escaped):
+    def opening(turns):
+        return WIRES["responses"].read(parse_body(json.dumps({"input": turns}, ensure_ascii=escaped).encode())).opening
+
+    assert opening(said) == opening([{"role": "user", "content": said}, {"role": "assistant", "content": "x" * 9000}])
+
+
+@pytest.mark.parametrize("size", SIZES)
+@pytest.mark.parametrize("broken", ["中".encode()[:-1], b"\xed\xa0\xbd", b"\xff"])
+def test_a_text_that_is_not_utf_8_is_refused_wherever_it_is(size, broken):
+    turns = [{"role": role, "content": "語" * 100} for role in ("user", "assistant", "user")]
+    text = json.dumps({"messages": [*turns, {"role": "user", "content": "語語@"}]}, ensure_ascii=False).encode()
+    with treated_as(size), pytest.raises(Refusal, match="UTF-8"):
+        parse_body(text.replace(b"@", broken))
+
+
 @given(st.binary(max_size=20) | objects.map(lambda document: json.dumps(document).encode()[:-1]))
 def test_what_is_not_a_json_object_is_refused(text):
     with pytest.raises(Refusal, match="JSON object"):
@@ -166,7 +186,15 @@ def test_a_repeated_or_escaped_key_reaches_the_provider_once_as_we_read_it(size)
 
 @pytest.mark.parametrize(
     "field",
-    [{"Model": "x"}, {"\u017ftream": True}, {"stream": "yes"}, {"max_tokens": "9"}, {"models": ["x"]}, {"n": -2}],
+    [
+        {"Model": "x"},
+        {"Background": True},
+        {"\u017ftream": True},
+        {"stream": "yes"},
+        {"max_tokens": "9"},
+        {"models": ["x"]},
+        {"n": -2},
+    ],
 )
 def test_a_field_that_a_provider_could_read_differently_is_refused(field):
     with pytest.raises(Refusal) as refused:
@@ -192,7 +220,7 @@ def test_nesting_is_refused_from_level_201(size, inner, outer):
                 parse_body(nested(levels))
 
 
-@pytest.mark.parametrize("outer", [b"%b", b'{"x":%b}', b'{"messages":[{},%b]}'])
+@pytest.mark.parametrize("outer", [b"%b", b'{"x":%b}', b'{"messages":[{},%b]}', b'{"x":[0,%b]}', b'{"x":[[%b]]}'])
 def test_a_large_object_is_refused_past_its_limit_of_keys(outer):
     def keys(count):
         return outer % json.dumps(dict.fromkeys(range(count))).encode()
@@ -225,6 +253,7 @@ def test_only_values_count_towards_their_limit(value, window):
         ("chat", '"messages":[],"stream_options":{"include_usage":"hidden","include_usage":true}'),
         ("messages", '"messages":[],"thread":{"previous_message_id":"hidden","previous_message_id":"mine"}'),
         ("responses", '"input":[{"id":"hidden","id":"mine"}]'),
+        ("responses", '"input":[{"type":"additional_tools","tools":[{"name":"hidden"}],"tools":[]}]'),
     ],
 )
 def test_a_repeated_key_cannot_hide_in_what_decides_money_or_access(size, api, written):

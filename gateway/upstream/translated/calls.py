@@ -4,6 +4,7 @@ import asyncio
 import struct
 from base64 import b64encode
 from collections.abc import AsyncIterator, Callable, Iterator
+from functools import partial
 from typing import Any, Self
 
 import httpx
@@ -12,13 +13,12 @@ import openai
 from litellm.litellm_core_utils.url_utils import SSRFError
 from litellm.llms.base_llm.chat.transformation import BaseLLMException
 
-from gateway.core.jsontext import Json, Pieces, dumps, loads, unmask_surrogates
+from gateway.core.jsontext import Json, Pieces, dumps, replace_surrogates, unmask_surrogates
 from gateway.upstream.interface import Broken, Dispatch, Upstream
 from gateway.upstream.translated.arguments import Unservable, arguments
 from gateway.upstream.translated.exchange import Exchange, current
 from gateway.upstream.translated.pivot import chat_usage
 from gateway.wire.body import parse_body
-from gateway.wire.outline import in_full
 from gateway.wire.sse import data_event
 from gateway.wire.usage import openai_usage
 
@@ -92,7 +92,8 @@ class LitellmReply:
 
     async def _call(self) -> AsyncIterator[bytes]:
         api, body = self._dispatch.api, self._dispatch.body
-        data = await asyncio.to_thread(_parsed_in_steps, body) if self._exchange.is_large else loads(b"".join(body))
+        parsing = partial(_parsed, body, self._dropped)
+        data = await asyncio.to_thread(parsing) if self._exchange.is_large else parsing()
         result = await getattr(litellm, _FUNCTIONS[api])(**arguments(self._dispatch, data, self._dropped))
         if self._dispatch.streamed:
             async for event in self._events(result):
@@ -141,8 +142,11 @@ class LitellmReply:
         return data_event({"error": {"message": said.message, "code": getattr(said, "status_code", None)}})
 
 
-def _parsed_in_steps(body: Pieces) -> Any:
-    return in_full(parse_body(b"".join(body)).data)
+def _parsed(pieces: Pieces, dropped: list[str]) -> Json:
+    if (body := parse_body(text := b"".join(pieces))).masked:  # litellm signs what it writes, so no mask could come off
+        dropped.append("half_characters")
+        body = parse_body(replace_surrogates(text))
+    return body.in_full(body.data)
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:

@@ -14,7 +14,7 @@ from litellm.llms.anthropic.messages.adapters.transformation import ChatRouteInp
 from litellm.llms.base_llm.base_utils import response_format_schema
 from litellm.types.utils import ModelResponse
 
-from gateway.core.jsontext import Json, dumps
+from gateway.core.jsontext import MASK, Json, dumps, with_masks_bare
 from gateway.core.model import Model
 from gateway.core.quirks import ToolIds
 from gateway.upstream.translated.pivot import (
@@ -251,6 +251,7 @@ class Provider(ProviderSide):
             if whole is None:  # an earlier model's mistake, which must not end the conversation
                 self.dropped.append("malformed_arguments")
             call["function"]["arguments"] = whole or "{}"
+            self.masked |= MASK in (whole or "")
         if type(turn["content"]) is list:  # litellm would put words of its own in their place
             turn["content"] = without_blank_text(turn["content"], self.dropped) or ""
         if "tool_calls" in turn and (not turn["content"] or str(turn["content"]).isspace()):
@@ -291,6 +292,8 @@ class Provider(ProviderSide):
         body = {"model": self.model.id, "usage": {}, "stop_reason": None, **body}
         response = _config.transform_parsed_response(body, _NO_HEADERS, ModelResponse(), **self._reading)
         reply: Json = response.model_dump(exclude_none=True)
+        if self._reading["json_mode"] and (message := reply["choices"][0]["message"]).get("content"):
+            message["content"] = with_masks_bare(message["content"])
         return reply
 
     def chunks(self, event: Json) -> Iterator[Json]:

@@ -9,7 +9,7 @@ from typing import ClassVar, Literal
 
 from msgspec import Struct
 
-from gateway.core.jsontext import MALFORMED, Json, dumps, loads
+from gateway.core.jsontext import MALFORMED, Json, dumps, loads, with_masks_bare
 from gateway.core.model import Model
 from gateway.core.money import Usage
 from gateway.core.quirks import ToolIds
@@ -99,6 +99,7 @@ class ProviderSide(ABC):
 
     carries: ClassVar[Collection[str]]  # the fields of a chat request that this API has a place for
     tool_ids: ClassVar[ToolIds | None] = None  # what every server of this API takes
+    masked = False  # the request has half an emoji that was inside a string's JSON
 
     def __init__(self, model: Model, dropped: list[str]) -> None:
         self.model = model
@@ -169,7 +170,10 @@ def _tidy_part(part: Json) -> Json:
 
 
 def tool_call(call: Json) -> Json:
-    function = {"name": call["function"]["name"], "arguments": arguments_text(call["function"]) or "{}"}
+    function = {
+        "name": call["function"]["name"],
+        "arguments": with_masks_bare(arguments_text(call["function"])) or "{}",
+    }
     return {"id": call.get("id") or f"call_{token_hex(12)}", "type": "function", "function": function}
 
 

@@ -70,7 +70,7 @@ class Translation:
         self.request: Json = {**self._provider.request(chat), "model": model.id}
         if data.get("stream") is not None:
             self.request["stream"] = data["stream"]
-        self.headers = self._provider.headers
+        self.headers, self.masked = self._provider.headers, self._provider.masked
         self.dropped = list(dict.fromkeys(dropped))
         self._caller.data = without(data, ("messages", "input", "system"))  # a stream may last for minutes
 

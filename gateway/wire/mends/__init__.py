@@ -22,12 +22,7 @@ _HISTORIES = {
     "messages": ("messages", messages.mend_history),
 }
 _ACCEPTS_EVERYTHING = Quirks()
-_MALFORMED = (
-    AttributeError,
-    LookupError,
-    TypeError,
-    UnicodeDecodeError,
-)  # the provider will say what is wrong with such a request
+_MALFORMED = (AttributeError, LookupError, TypeError)  # the provider will say what is wrong with such a request
 
 
 def mend(api: str, data: Json, model: Model, own_from: int) -> tuple[dict[str, Any], list[str]]:

@@ -127,6 +127,13 @@ async def test_bedrock_answers_as_chat(send, native, streamed):
     assert b"weather" in sent
 
 
+async def test_half_an_emoji_reaches_bedrock_as_a_replacement_character(send, native):
+    native.says(CONVERSE)
+    reply = await send("bedrock", native.url, request("chat", "🙂 \ufdd0 cut \ud83d"))
+    assert reply.headers["x-gateway-adjusted"] == "half_characters"
+    assert json.loads(native.seen[-1][-1])["messages"][0]["content"] == [{"text": "🙂 \ufdd0 cut \ufffd"}]
+
+
 async def test_each_call_to_bedrock_gets_its_own_tool_names_back(send, native):
     use = {"toolUse": {"toolUseId": "1", "name": "files_read", "input": {}}}
     native.says(CONVERSE | {"output": {"message": {"role": "assistant", "content": [use]}}, "stopReason": "tool_use"})
