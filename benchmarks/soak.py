@@ -34,9 +34,13 @@ ROLES = {
     "enforced": {"contract": "enforce"},
     "translated": {"chain": ["chat-only", "second"]},
 }
-# Loaded into the gateway's process, to report on SIGUSR1 what cannot be seen from outside.
+# Loaded into the gateway's process, to report on SIGUSR1 what cannot be seen from outside. Its bounded tables are made
+# small enough to fill early, or their filling would hide a leak.
 CENSUS = """
 import asyncio, gc, json, signal, sys
+from gateway.state.memory import MemoryTable
+bounded = MemoryTable.__init__
+MemoryTable.__init__ = lambda table, ttl, max_bytes: bounded(table, ttl, min(max_bytes, 256 * 1024))
 def census(*_):
     gc.collect()
     print(json.dumps({"event": "census", "tasks": len(asyncio.all_tasks()), "blocks": sys.getallocatedblocks()}))
@@ -62,11 +66,11 @@ def settings(url, edition):
 
 
 class Callers:
-    def __init__(self, session):
-        self.ended, self._session, self._dice = Counter(), session, random.Random(0)
+    def __init__(self, url):
+        self.ended, self._url, self._dice = Counter(), url, random.Random(0)
         self._bodies = {api: [small(api), with_tools(api), agent(api)] for api in STREAMING_APIS}
 
-    async def call(self):
+    async def call(self, session):
         dice = self._dice
         api, streamed = dice.choice(STREAMING_APIS), dice.random() < 0.6
         body = {"model": dice.choice(list(ROLES)), "stream": streamed, **dice.choices(self._bodies[api], (12, 7, 1))[0]}
@@ -77,7 +81,7 @@ class Callers:
         try:
             async with (
                 asyncio.timeout(dice.random() * 0.05 if hangs_up else 60),
-                self._session.post(f"/v1{APIS[api].path}", json=body, headers=headers) as reply,
+                session.post(f"/v1{APIS[api].path}", json=body, headers=headers) as reply,
             ):
                 await reply.read()
                 self.ended[str(reply.status)] += 1
@@ -87,11 +91,12 @@ class Callers:
             self.ended["broken off"] += 1
 
     async def run(self, rate, seconds):
-        began = time.monotonic()
-        async with asyncio.TaskGroup() as group:
+        """Closes its connections at the end, since each holds a task and a descriptor of the gateway's."""
+        began, session = time.monotonic(), aiohttp.ClientSession(self._url, headers={"Authorization": f"Bearer {KEY}"})
+        async with session, asyncio.TaskGroup() as group:
             for number in range(int(rate * seconds)):
                 await asyncio.sleep(began + number / rate - time.monotonic())
-                group.create_task(self.call())
+                group.create_task(self.call(session))
 
 
 def census(gateway):
@@ -145,8 +150,7 @@ async def soak(directory, minutes, rate):
         gateway.env["PYTHONPATH"] += f":{directory}"
         stack.callback(gateway.kill)
         gateway.start()
-        session = aiohttp.ClientSession(gateway.url, headers={"Authorization": f"Bearer {KEY}"})
-        callers = Callers(await stack.enter_async_context(session))
+        callers = Callers(gateway.url)
 
         print("Each row is taken in a pause, when no call should be in flight.")
         print(ROW.format("minute", "calls", "RSS MB", "Python blocks", "descriptors", "threads", "tasks", "in flight"))
