@@ -14,7 +14,7 @@ from gateway.core.model import Capability
 from gateway.policy.compile import DEFAULT_TENANT
 from gateway.policy.plan import plan_for
 from gateway.policy.snapshot import Agent, Snapshot, key_digest
-from gateway.proxy.aside import aside
+from gateway.proxy.aside import aside, free_aside
 from gateway.proxy.exchange import Exchange
 from gateway.wire.base import Wire
 from gateway.wire.body import Body, parse_body
@@ -93,7 +93,7 @@ def conversation_key(tenant: str, agent: str, name: str) -> str:
 
 
 def _read(wire: Wire, text: bytes) -> tuple[Body, Ask]:
-    body = parse_body(text)
+    free_aside(body := parse_body(text))
     return body, wire.read(body)
 
 

@@ -87,6 +87,16 @@ def test_a_call_is_freed_however_it_ends(gateway, module_sim, fault):
     assert_nothing_is_left(gateway)
 
 
+def test_a_large_call_is_freed(gateway, module_sim):
+    module_sim.script("b", steps.Answer(tools=[steps.ToolCall()]))
+    turns = [{"role": "user", "name": "historian", "content": [{"type": "text", "text": "Hello"}]}] * 20_000
+    for _ in range(2):
+        reply = gateway.call(messages=turns, tools=[{"type": "function", "function": {"name": "f"}}], max_tokens=1)
+        assert reply.json["choices"][0]["message"]["tool_calls"][0]["function"]["name"] == "f"
+        eventually(lambda: census(gateway)["turns"] == 0)
+    assert_nothing_is_left(gateway)
+
+
 def test_a_refused_call_is_freed(gateway):
     for body in b'{"model": "chat", "messages": [}', b'{"model": "none", "messages": []}', b"[" * 2_000_000:
         assert gateway.request("POST", "/v1/chat/completions", body).status in (400, 404)
