@@ -64,6 +64,7 @@ async def admit(exchange: Exchange) -> None:
     text = await exchange.caller.read()
     exchange.waited += perf_counter()
     body, ask = await aside(len(text), _read, wire, text)
+    free_aside(body)
     call = Call(wire.api, agent.tenant, agent.name, "", ask, content=BodyContent(wire.api, body))
     exchange.body, exchange.call, trace.streamed = body, call, ask.streamed
 
@@ -93,7 +94,7 @@ def conversation_key(tenant: str, agent: str, name: str) -> str:
 
 
 def _read(wire: Wire, text: bytes) -> tuple[Body, Ask]:
-    free_aside(body := parse_body(text))
+    body = parse_body(text)
     return body, wire.read(body)
 
 

@@ -26,7 +26,8 @@ async def aside(size: int, work: Callable[[*Arguments], T], *arguments: *Argumen
 def free_aside(body: Body) -> None:
     """Freeing a million values is one long call, unless they are held and let go a few at a time."""
     if body.size > LARGE:
-        weakref.finalize(body, _threads.submit, _take_apart, [vars(body)]).atexit = False
+        soon = asyncio.get_running_loop().call_soon_threadsafe  # a finalizer may run while `submit` holds its lock
+        weakref.finalize(body, soon, _threads.submit, _take_apart, [vars(body)]).atexit = False
 
 
 def _take_apart(held: list[Any]) -> None:
