@@ -90,7 +90,7 @@ def check_depth(value: Any, depth: int) -> Any:
         holders, level = level, gc.get_referents(*level)  # every member of every list and dict, without a Python loop
         if not level:
             return value
-        if len(level) > MAX_KEYS and any(type(each) is dict and len(each) > MAX_KEYS for each in holders):
+        if len(level) > MAX_KEYS and any(map(_has_too_many_keys, holders)):
             raise _too_many_keys()
     if any(isinstance(member, list | dict) for member in level):
         raise RecursionError
@@ -117,9 +117,12 @@ def _one_by_one(elements: Raw) -> Iterator[Any]:
             yield _open_element(each) if len(each) <= LARGE else _gently(each, _LargeElement)
     else:  # such as numbers, of which there can be too many to find in one call
         for each in _gently(elements, list[object]):
-            if type(each) is dict and len(each) > MAX_KEYS:
+            if type(each) is not dict:
+                yield each
+            elif _has_too_many_keys(each):
                 raise _too_many_keys()
-            yield _open_element(dumps(each)) if type(each) is dict else each
+            else:
+                yield _open_element(dumps(each))
 
 
 def _gently(value: bytes | Raw, shape: Any) -> Any:
@@ -133,6 +136,10 @@ def _gently(value: bytes | Raw, shape: Any) -> Any:
 
     time.sleep(len(value) * _PAUSE_PER_BYTE)  # between two passes, the calls that waited get time to finish
     return msgspec.json.decode(value, type=shape, dec_hook=hook)
+
+
+def _has_too_many_keys(value: Any) -> bool:
+    return type(value) is dict and len(value) > MAX_KEYS
 
 
 def _too_many_keys() -> Refusal:
