@@ -5,6 +5,7 @@ is meant, and the words are read first. Codes are in lower case, without punctua
 """
 
 from gateway.core.failure import FailureClass as Class
+from gateway.core.finish import REASONS, Finish
 
 Meaning = Class | int
 
@@ -20,12 +21,11 @@ def plain(code: str) -> str:
 
 CODES = _table(
     {
-        Class.CONTENT_REFUSAL: """
-            content_filter content_filtered content_policy_violation image_content_policy_violation refusal
-            moderation_blocked cyber_policy bio_policy misalignment_policy_violation ResponsibleAIPolicyViolation
-            SAFETY IMAGE_SAFETY PROHIBITED_CONTENT IMAGE_PROHIBITED_CONTENT BLOCKLIST SPII RECITATION MODEL_ARMOR
-            JAILBREAK guardrail_intervened sensitive data_inspection_failed ip_infringement_suspect faq_rule_blocked
-            custom_role_blocked
+        Class.CONTENT_REFUSAL: f"""
+            {" ".join(REASONS[Finish.REFUSED])}
+            content_policy_violation image_content_policy_violation moderation_blocked cyber_policy bio_policy
+            misalignment_policy_violation ResponsibleAIPolicyViolation JAILBREAK data_inspection_failed
+            ip_infringement_suspect faq_rule_blocked custom_role_blocked
         """,
         Class.CONTEXT_OVERFLOW: """
             context_length_exceeded context_window_exceeded model_context_window_exceeded exceed_context_size_error

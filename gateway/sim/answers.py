@@ -40,6 +40,7 @@ class Turn:
     usage: Usage
     events: int | None
     signs_calls: bool
+    filter_word: str | None
 
     def pieces(self, text: str) -> list[str]:
         """The text in the parts that a stream carries."""
@@ -83,6 +84,7 @@ def compose(answer: Answer, seen: Seen, prompt: Prompt, strict: str | None) -> T
         finish="tools" if calls and finish == "stop" else finish,
         usage=answer.usage or Usage(tokens(seen.raw), output, reasoning=min(output, tokens(reasoning))),
         events=answer.events,
+        filter_word=answer.filter_word,
         signs_calls=strict == "gemini",
     )
 

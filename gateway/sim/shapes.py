@@ -15,6 +15,7 @@ from gateway.sim.prompts import dig
 from gateway.sim.steps import Error, Json, Seen, Usage
 
 DONE = b"data: [DONE]\n\n"
+_STOP_REASONS = {"stop": "end_turn", "tools": "tool_use", "length": "max_tokens"}
 
 
 class Event(NamedTuple):
@@ -55,7 +56,8 @@ def chat(turn: Turn, seen: Seen) -> Json:
         ]
         if turn.signs_calls:
             message["tool_calls"][0]["extra_content"] = {"google": {"thought_signature": signature(turn.model)}}
-    finish = {"tools": "tool_calls", "length": "length", "filtered": "content_filter"}.get(turn.finish, "stop")
+    filtered = turn.filter_word or "content_filter"
+    finish = {"tools": "tool_calls", "length": "length", "filtered": filtered}.get(turn.finish, "stop")
     return {
         "id": new_id("chatcmpl-"),
         "object": "chat.completion",
@@ -106,7 +108,7 @@ def responses(turn: Turn, seen: Seen) -> Json:
     for call in turn.calls:
         function = {"call_id": call.id, "name": call.name, "arguments": call.arguments}
         output.append({"id": new_id("fc_"), "type": "function_call", "status": "completed", **function})
-    reason = {"length": "max_output_tokens", "filtered": "content_filter"}.get(turn.finish)
+    reason = {"length": "max_output_tokens", "filtered": turn.filter_word or "content_filter"}.get(turn.finish)
     return {
         "id": new_id("resp_"),
         "object": "response",
@@ -182,7 +184,7 @@ def messages(turn: Turn, seen: Seen) -> Json:
         "role": "assistant",
         "model": turn.model,
         "content": content,
-        "stop_reason": {"stop": "end_turn", "tools": "tool_use", "length": "max_tokens"}.get(turn.finish, "refusal"),
+        "stop_reason": _STOP_REASONS.get(turn.finish) or turn.filter_word or "refusal",
         "stop_sequence": None,
         "usage": {
             "input_tokens": usage.input - usage.cached - usage.cache_write,

@@ -86,6 +86,7 @@ class Answer:
     tools: Sequence[ToolCall] = ()
     reasoning: str | None = None
     finish: Literal["stop", "length", "filtered", "refused"] = "stop"
+    filter_word: str | None = None  # The provider's own word for "filtered", in place of the API's.
     usage: Usage | None = None
     headers: Mapping[str, str] = field(default_factory=dict)
 

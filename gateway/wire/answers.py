@@ -8,16 +8,14 @@ from typing import Any
 import msgspec
 
 from gateway.core.answer import Answer, Expectation, ToolCall
+from gateway.core.finish import Finish, finish_of
 from gateway.core.jsontext import MALFORMED, Json, loads
 from gateway.wire.expectations import as_object, as_objects, as_text
 from gateway.wire.sse import data_of
 
-_REFUSED = ("content_filter", "refusal")
-_TRUNCATED = ("length", "max_tokens", "model_context_window_exceeded")
 _EVERY_EVENT = re.compile(b"")
 # A mark may also match inside text. That costs a parse and nothing else.
-_CHAT_CALL = re.compile(rb'_calls?"\s*:\s*(?:\[\s*)?\{')
-_CHAT_REFUSAL = re.compile(rb'"refusal"\s*:\s*"[^"]|"content_filter"')
+_CHAT_CALL = re.compile(rb'_calls?"\s*:\s*(?:\[\s*)?\{|_reason"\s*:\s*"|refusal"\s*:\s*"[^"]')
 _MESSAGES_CALL = re.compile(rb'_(?:use|json_delta)"|message_delta"')
 _ITEM_DONE = re.compile(rb'output_item\.done"')
 _RESPONSE_END = re.compile(rb'response\.(?:completed|incomplete)"')
@@ -70,8 +68,8 @@ def _events(stream: bytes, mark: re.Pattern[bytes]) -> list[Json]:
 
 
 def _stop(answer: Answer, reason: Any) -> None:
-    answer.refused |= reason in _REFUSED
-    answer.truncated |= reason in _TRUNCATED
+    answer.refused |= finish_of(reason) is Finish.REFUSED
+    answer.truncated |= finish_of(reason) is Finish.TRUNCATED
 
 
 def _read_chat(reply: bytes, streamed: bool, whole: bool) -> list[Answer]:
@@ -82,8 +80,6 @@ def _read_chat(reply: bytes, streamed: bool, whole: bool) -> list[Answer]:
         for choice in choices if type(choices := event.get("choices")) is list else ():
             if type(choice) is dict:
                 chunks[_index(choice)].append(choice)
-    if chunks and not whole and (b"content_filter" in reply or b"refusal" in reply) and _CHAT_REFUSAL.search(reply):
-        return _read_chat(reply, streamed, True)
     return [_chat_answer(parts, "delta") for parts in chunks.values()]
 
 
@@ -165,7 +161,7 @@ def _read_responses(reply: bytes, streamed: bool, whole: bool) -> list[Answer]:
     else:
         response = _response(reply)
     reason = as_object(response.incomplete_details).get("reason")
-    answer = Answer(refused=reason in _REFUSED, truncated=bool(reason))
+    answer = Answer(refused=finish_of(reason) is Finish.REFUSED, truncated=bool(reason))
     texts = []
     for item in as_objects(response.output):
         kind = as_text(item.get("type"))

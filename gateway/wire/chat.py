@@ -6,6 +6,7 @@ from typing import Any
 from msgspec import UNSET
 
 from gateway.core.call import Ask
+from gateway.core.finish import Finish, finish_of
 from gateway.core.model import Model
 from gateway.wire.base import ERROR_MARKER, Changes, Seen, Wire, member, text_at, whole_number
 from gateway.wire.body import Body
@@ -16,8 +17,6 @@ _CONTENT = (
     *("content", "tool_calls", "reasoning_content", "reasoning", "reasoning_details", "thinking_blocks"),
     *("refusal", "function_call", "audio", "images"),
 )
-_REFUSALS = ("content_filter", "sensitive", "safety", "refusal")
-_FAILURES = ("error", "network_error", "insufficient_system_resource", "abort")
 
 
 class Chat(Wire):
@@ -70,14 +69,15 @@ class Chat(Wire):
         kind = "usage" if counts and not choices else ""
         for choice in choices or ():
             said, reason = choice.get(part), choice.get("finish_reason")
-            if reason in _FAILURES or choice.get("error"):
+            finish = finish_of(reason)
+            if finish is Finish.FAILED or choice.get("error"):
                 kind = "error"
                 break
             if said and any(map(said.get, _CONTENT)):
                 seen.content, kind = True, "content"
-            if reason and (said is not None or part == "delta" or reason in _REFUSALS):
+            if reason and (said is not None or part == "delta" or finish is Finish.REFUSED):
                 seen.finishes += 1
-                seen.refused |= reason in _REFUSALS
+                seen.refused |= finish is Finish.REFUSED
             counts = counts or choice.get("usage")
         if not counts and "x_groq" in chunk:
             counts = member(chunk, "x_groq", "usage")

@@ -7,6 +7,7 @@ from msgspec import UNSET
 
 from gateway.core.call import Ask
 from gateway.core.failure import Refusal
+from gateway.core.finish import Finish, finish_of
 from gateway.core.model import Provider
 from gateway.wire.base import ERROR_MARKER, Changes, Seen, Wire, error_type, member, text_at
 from gateway.wire.body import Body
@@ -57,7 +58,7 @@ class Messages(Wire):
     def observe_reply(self, reply: dict[str, Any], seen: Seen) -> bool:
         self._observe(reply, seen)
         seen.usage_final = seen.usage is not None
-        seen.refused = reply.get("stop_reason") == "refusal"
+        seen.refused = finish_of(reply.get("stop_reason")) is Finish.REFUSED
         return not reply.get("error") and bool(reply.get("content") or reply.get("stop_reason"))
 
     def observe_event(self, event: dict[str, Any], seen: Seen) -> str:
@@ -71,7 +72,7 @@ class Messages(Wire):
             seen.usage_final = seen.usage is not None and bool(event.get("usage"))
             if reason := member(event, "delta", "stop_reason"):
                 seen.finishes += 1
-                seen.refused = reason == "refusal"
+                seen.refused = finish_of(reason) is Finish.REFUSED
         elif kind == "message_stop":
             seen.ended = True
         elif _has_content(event.get("delta") or event.get("content_block") or {}):

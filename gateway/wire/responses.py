@@ -8,6 +8,7 @@ from msgspec import UNSET, Raw
 
 from gateway.core.call import Ask
 from gateway.core.failure import Refusal
+from gateway.core.finish import Finish, finish_of
 from gateway.wire.base import ERROR_MARKER, Changes, Seen, Wire, invalid, member, text_at, tool_name
 from gateway.wire.body import Body
 from gateway.wire.history import read_history
@@ -124,7 +125,7 @@ class Responses(Wire):
     def _observe(self, response: dict[str, Any], seen: Seen) -> None:
         seen.id = response.get("id") or seen.id
         seen.version = response.get("model") or seen.version
-        seen.refused |= member(response, "incomplete_details", "reason") == "content_filter"
+        seen.refused |= finish_of(member(response, "incomplete_details", "reason")) is Finish.REFUSED
         if usage := openai_usage(response.get("usage"), response.get("service_tier")):
             seen.usage, seen.usage_final = usage, True
 

@@ -2,6 +2,8 @@
 
 import itertools
 import json
+import re
+from dataclasses import replace
 from datetime import datetime, timedelta
 
 import pytest
@@ -133,6 +135,20 @@ def test_a_refusal_reaches_the_caller_and_is_not_rerun(gateway, module_sim, api,
         reply = gateway.call(api, "escalate", stream=stream, key=key(target), **FORMAT[api])
         assert reply.code != "contract_failed", reply
         assert reply.headers["X-Gateway-Attempts"] == "1"
+
+
+@every_way
+@pytest.mark.parametrize("word", [None, "sensitive", "safety", "SAFETY", "content_filter: RECITATION"])
+def test_a_filtered_reply_is_a_refusal_in_any_providers_word(gateway, module_sim, api, target, stream, word):
+    said = {"chat": "content_filter", "responses": "content_filter", "messages": "refusal"}[api]
+    if api == target:
+        said = word or said
+    for request, broken in (FORMAT, Answer("{")), (TOOLS, Answer(tools=[ToolCall(MARK, {})])):
+        module_sim.script("weak", replace(broken, finish="filtered", filter_word=word))
+        reply = gateway.call(api, "escalate", stream=stream, key=key(target), **request[api])
+        assert (reply.status, reply.model) == (200, f"weak-{target}"), reply
+        assert re.search(rf'reason": ?"{said}"', reply.raw.decode()), reply.raw
+        assert [attempt["outcome"] for attempt in gateway.trace(reply)["attempts"]] == ["content_refusal"]
 
 
 @pytest.mark.parametrize(("rerun", "code"), [(Answer(MARK), "contract_failed"), (Error(500), "server_error")])

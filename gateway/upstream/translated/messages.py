@@ -14,6 +14,7 @@ from litellm.llms.anthropic.messages.adapters.transformation import ChatRouteInp
 from litellm.llms.base_llm.base_utils import response_format_schema
 from litellm.types.utils import ModelResponse
 
+from gateway.core.finish import Finish, finish_of
 from gateway.core.jsontext import MASK, Json, dumps, with_masks_bare
 from gateway.core.model import Model
 from gateway.core.quirks import ToolIds
@@ -289,7 +290,7 @@ class Provider(ProviderSide):
         self.dropped += (name for name in ("temperature", "top_p") if name in chat and name not in options)
 
     def reply(self, body: Json) -> Json:
-        body = {"model": self.model.id, "usage": {}, "stop_reason": None, **body}
+        body = _with_known_reason({"model": self.model.id, "usage": {}, "stop_reason": None, **body})
         response = _config.transform_parsed_response(body, _NO_HEADERS, ModelResponse(), **self._reading)
         reply: Json = response.model_dump(exclude_none=True)
         if self._reading["json_mode"] and (message := reply["choices"][0]["message"]).get("content"):
@@ -297,6 +298,8 @@ class Provider(ProviderSide):
         return reply
 
     def chunks(self, event: Json) -> Iterator[Json]:
+        if event.get("type") == "message_delta" and event.get("delta"):
+            event = event | {"delta": _with_known_reason(event["delta"])}
         for each in _opening_and_deltas(event) if "content_block" in event else [event]:
             self._parser.reasoning_content_chunks.clear()  # see calculate_usage
             yield self._parser.chunk_parser(each).model_dump(exclude_none=True)
@@ -313,6 +316,12 @@ class Provider(ProviderSide):
     @cached_property
     def _parser(self) -> Any:
         return ModelResponseIterator(None, sync_stream=True, **self._reading)
+
+
+def _with_known_reason(holder: Json) -> Json:
+    """litellm reads a `stop_reason` that it does not know as a complete answer."""
+    known = {Finish.REFUSED: "refusal", Finish.TRUNCATED: "max_tokens"}.get(finish_of(holder.get("stop_reason")))
+    return holder | {"stop_reason": known} if known else holder
 
 
 def _opening_and_deltas(start: Json) -> Iterator[Json]:

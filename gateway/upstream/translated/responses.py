@@ -17,6 +17,7 @@ from litellm.responses.litellm_completion_transformation.client_tool_search impo
 from litellm.types.utils import ModelResponse
 from openai.types.responses import ResponseOutputMessage
 
+from gateway.core.finish import Finish, finish_of
 from gateway.core.jsontext import Json
 from gateway.core.model import Model
 from gateway.core.quirks import ToolIds
@@ -198,7 +199,7 @@ class Provider(ProviderSide):
         reasoning = [item for item in output if item["type"] == "reasoning"]
         message["thinking_blocks"] = list(thinking_blocks_from_reasoning_items(reasoning))
         reason = (body.get("incomplete_details") or {}).get("reason")
-        finish = "content_filter" if reason == "content_filter" else "length"
+        finish = "content_filter" if finish_of(reason) is Finish.REFUSED else "length"
         return {
             "model": body.get("model"),
             "choices": [
@@ -215,7 +216,10 @@ class Provider(ProviderSide):
         if kind == "response.output_item.done" and "item" in event:
             self._ended_items.append(event["item"])
         elif kind in _ENDINGS:
-            output = event.get("response", {}).get("output") or self._ended_items
+            response = event.get("response", {})
+            if finish_of((response.get("incomplete_details") or {}).get("reason")) is Finish.REFUSED:
+                chunk["choices"][0]["finish_reason"] = "content_filter"  # litellm knows only OpenAI's word
+            output = response.get("output") or self._ended_items
             if missed := [item for item in output if _SAID_AS.get(item["type"], "") in self._unstreamed]:
                 whole = self.reply({"output": missed})["choices"][0]["message"]
                 delta |= {name: whole.get(name) for name in self._unstreamed}

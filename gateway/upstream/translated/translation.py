@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import wraps
 from typing import ParamSpec
 
+from gateway.core.finish import Finish, finish_of
 from gateway.core.jsontext import Json, dumps, loads, unmask_surrogates
 from gateway.core.model import Model
 from gateway.core.money import Usage
@@ -25,10 +26,7 @@ from gateway.wire.sse import data_of
 
 P = ParamSpec("P")
 
-_CUT_SHORT = {
-    **dict.fromkeys(("length", "max_tokens", "model_length", "model_context_window_exceeded"), "length"),
-    **dict.fromkeys(("content_filter", "refusal", "sensitive"), "content_filter"),
-}
+_CUT_SHORT = {Finish.TRUNCATED: "length", Finish.REFUSED: "content_filter"}
 
 
 def _for_the_caller(method: Callable[P, bytes]) -> Callable[P, bytes]:
@@ -110,7 +108,8 @@ class Translation:
 
     def _settle(self, *, called: bool) -> None:
         """Some providers say `stop` after a tool call, and an agent that believed them would not run it."""
-        self._outcome.finish = _CUT_SHORT.get(self._outcome.finish) or ("tool_calls" if called else "stop")
+        cut_short = _CUT_SHORT.get(finish_of(self._outcome.finish))
+        self._outcome.finish = cut_short or ("tool_calls" if called else "stop")
 
 
 def _fit_tool_ids(turns: list[Json], rule: ToolIds, dropped: list[str]) -> None:
