@@ -7,21 +7,28 @@ from contextlib import closing
 import pytest
 
 from gateway import sim as steps
+from gateway.proxy.exchange import Exchange
+from gateway.upstream.connection import HttpReply
+from gateway.upstream.translated import Translation
+from gateway.web.caller import HttpCaller
+from gateway.wire.body import Body
+from gateway.wire.scanner import Scanner, StreamScanner
 from tests.harness import STREAMING_APIS, Gateway, eventually
 
+WATCHED = (Exchange, Body, Scanner, StreamScanner, HttpReply, Translation, HttpCaller)
 # Loaded into the gateway's process, to count on SIGUSR1 what is alive there.
 CENSUS = """
 import collections, gc, json, signal
 gc.disable()
 gc.enable = lambda: None
-WATCHED = {"Exchange", "Body", "Scanner", "StreamScanner", "HttpReply", "Translation", "HttpCaller"}
+WATCHED = %r
 def census(*_):
     kinds = (type(each) for each in gc.get_objects())
-    alive = [kind.__name__ for kind in kinds if kind.__name__ in WATCHED and kind.__module__.startswith("gateway")]
+    alive = [kind.__name__ for kind in kinds if (kind.__module__, kind.__name__) in WATCHED]
     history = sum(type(each) is dict and each.get("name") == "historian" for each in gc.get_objects())
     print(json.dumps({"event": "census", "alive": collections.Counter(alive), "turns": history}))
 signal.signal(signal.SIGUSR1, census)
-"""
+""" % {(kind.__module__, kind.__name__) for kind in WATCHED}
 FAULTS = {
     **{name: getattr(steps, name) for name in ("REFUSAL", "RESET", "SILENCE", "ERROR_IN_200", "HTML_IN_200", "CUT")},
     **{name: getattr(steps, name) for name in ("OPENER_THEN_ERROR", "STALL", "ERROR_AFTER_CONTENT", "ENDLESS_LINE")},
@@ -53,12 +60,14 @@ def gateway(module_sim, tmp_path_factory):
         "defaults": {"timeouts": {"first_token": 0.3, "reply": 0.3, "idle": 0.3}},
         "roles": json.loads(json.dumps(ROLES)) | {"chat": {"chain": ["b"], "timeouts": {"idle": 60}}},
     }
+    settings["roles"]["waiting"] = {"chain": ["c"], "timeouts": {"reply": 60, "first_token": 60}}
     settings["models"]["dear"] = {"provider": "all"}
     for name, model in settings["models"].items():
         model["price"] = dict.fromkeys(("input", "output"), 100_000 if name == "dear" else 0.001)
     gateway = Gateway(directory, settings)
     gateway.env["PYTHONPATH"] += f":{directory}"
-    yield gateway.start()
+    gateway.start().call("messages", "waiting")  # what is alive when litellm loads is hidden from the census
+    yield gateway
     gateway.kill()
 
 
@@ -74,6 +83,15 @@ def assert_nothing_is_left(gateway):
         eventually(lambda: counts.append(census(gateway)["alive"]) or not counts[-1], 3)
     finally:
         assert counts[-1] == {}
+
+
+def test_the_census_sees_every_watched_kind_while_calls_hold_them(gateway, module_sim):
+    module_sim.script("c", steps.SILENCE)
+    with closing(gateway.begin("messages", "waiting")), closing(gateway.begin("messages", "waiting", stream=True)):
+        eventually(lambda: census(gateway)["alive"].keys() == {kind.__name__ for kind in WATCHED}, 30)
+        with pytest.raises(AssertionError):
+            assert_nothing_is_left(gateway)
+    assert_nothing_is_left(gateway)
 
 
 @pytest.mark.parametrize("fault", FAULTS)
