@@ -6,7 +6,7 @@ import time
 from functools import partial
 from pathlib import Path
 
-from gateway.proxy.quality import Quality
+from gateway.quality import Quality
 from gateway.records import outcomes
 from gateway.records.database import Database
 from gateway.records.outcomes import Work
@@ -39,11 +39,11 @@ async def measure(size, directory):
     await quality.sync()
     settled = time.process_time()
     for _ in range(CALLS):
-        models, reason = order(MODELS, quality.standings(*WHERE), "quality", 20, True)
+        models, reason = order(MODELS, quality.scores(*WHERE), "quality", 20, True)
         quality.decided(*WHERE, models[0], reason)
     ended = time.process_time()
 
-    assert quality.standings(*WHERE).records["best"].runs >= 0.8 * CALLS
+    assert quality.scores(*WHERE).records["best"].runs >= 0.8 * CALLS
     await db.close()
     return (ended - settled) / CALLS * 1e6, (settled - started) * 1e3
 

@@ -10,9 +10,9 @@ import uvloop
 
 from benchmarks import reports
 from benchmarks.reports import MONTH, request
+from gateway.billing.budget import Budgets
 from gateway.core.model import Model
 from gateway.core.money import Account, Budget, Price, Rates
-from gateway.proxy.budget import Budgets
 from gateway.records.database import Database
 from gateway.records.ledger import Ledger
 from gateway.state import open_state
@@ -59,7 +59,7 @@ async def measure_budgets(budgets):
             print(f"{label}, {parallel} at once: {(time.process_time() - began) / 5000 * 1e6:.1f} µs of CPU a call")
     everyone = [Account(f"t{t}", f"a{a}" if a else "", CAP) for t in range(1000) for a in range(11)]
     for when in ("first", "later"):
-        await timed(f"standing of 11,000 accounts, {when}", budgets.standing(everyone, now))
+        await timed(f"standing of 11,000 accounts, {when}", budgets.status(everyone, now))
 
 
 async def main(directory, options):

@@ -10,7 +10,7 @@ from datetime import UTC, datetime, timedelta
 from functools import partial
 from statistics import median
 
-from gateway.core.records import Attempt, Trace, new_request_id
+from gateway.core.records import AttemptRecord, Trace, new_request_id
 from gateway.records.codec import encode
 from gateway.records.database import Database
 from gateway.records.store import store_attempts, store_traces
@@ -60,7 +60,7 @@ def request(started, number):
     used = (100, 0, 0, 20, 0, 12_345, "reported", "ok", "", 200, "big-2026-01-01", 12.345, 45.678)
     route = {"policy_digest": "p" * 12, "system_digest": "s" * 16, "chain": MODELS}
     return (
-        Attempt(f"{name}-01", name, started, *who, model, "openai", "openai#1", "first", *used),
+        AttemptRecord(f"{name}-01", name, started, *who, model, "openai", "openai#1", "first", *used),
         Trace(name, started, "chat", *who, False, 200, "ok", model, "platform", "c" * 16, cost=12_345, **route),
     )
 

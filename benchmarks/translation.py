@@ -7,17 +7,19 @@ from itertools import permutations
 
 from benchmarks.loads import agent, prose, small, with_tools
 from gateway.core.jsontext import dumps
-from gateway.core.model import Key, Model, Provider
-from gateway.core.quirks import Quirks
+from gateway.core.model import Model, Provider, ProviderKey
+from gateway.core.profile import ModelProfile
 from gateway.sim import Answer, Simulator, ToolCall
-from gateway.upstream.interface import Dispatch
+from gateway.upstream.interface import UpstreamRequest
 from gateway.upstream.translated import load, translate
 from tests.harness import Client
 from tests.upstream.translated.bedrock import AWS, BEDROCK_BEGINS, BEDROCK_ENDS, CLAUDE, CONVERSE, aws_event
 
 APIS = ("chat", "responses", "messages")
-MODEL = Model("name", Provider("provider", "", (), {}, (), {}, {}, Quirks()), "m")
-BEDROCK = Provider("provider", "bedrock", (), {}, (), {}, {}, Quirks(), {"chat": "bedrock"}, "http://127.0.0.1:1", AWS)
+MODEL = Model("name", Provider("provider", "", (), {}, (), {}, {}, ModelProfile()), "m")
+BEDROCK = Provider(
+    "provider", "bedrock", (), {}, (), {}, {}, ModelProfile(), {"chat": "bedrock"}, "http://127.0.0.1:1", AWS
+)
 FEW, MANY = 5, 505  # events
 
 
@@ -92,10 +94,12 @@ async def bedrock():
     from gateway.upstream.translated.calls import LitellmReply
 
     async def call(body, reply, stream):
-        dispatch = Dispatch(Model("name", BEDROCK, CLAUDE), Key("key", ""), "chat", "", {}, [body], stream, 5)
+        dispatch = UpstreamRequest(
+            Model("name", BEDROCK, CLAUDE), ProviderKey("key", ""), "chat", "", {}, [body], stream, 5
+        )
         answered = await LitellmReply(dispatch, Canned(reply)).opened()
         assert answered.status == 200
-        await answered.pour(bool)
+        await answered.stream_to(bool)
 
     word = aws_event("contentBlockDelta", {"contentBlockIndex": 0, "delta": {"text": "word "}})
     bodies = dumps(small("chat")), dumps(agent("chat"))

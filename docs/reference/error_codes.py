@@ -6,6 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import gateway
+from gateway.core.errors import BudgetError, GatewayError, StoreUnavailable
+
+ERROR_CLASSES = {each.__name__ for each in (GatewayError, BudgetError, StoreUnavailable)}
 
 # A code that is not listed here is explained by its message.
 MEANINGS = {
@@ -71,7 +74,7 @@ def error_codes(package: Path = Path(gateway.__file__).parent) -> list[tuple[str
     for file in sorted(package.rglob("*.py")):
         tree = ast.parse(file.read_bytes())
         for call in ast.walk(tree):
-            if isinstance(call, ast.Call) and ast.unparse(call.func) == "Refusal":
+            if isinstance(call, ast.Call) and ast.unparse(call.func) in ERROR_CLASSES:
                 status, code, message = ([*_values(argument, tree)] for argument in call.args)
                 for name in (name for each in code for name in _codes(each, f"{file}:{call.lineno}")):
                     statuses[name].update(int(ast.unparse(each)) for each in status)

@@ -7,9 +7,9 @@ from pathlib import Path
 from msgspec import NODEFAULT, inspect
 
 from docs.reference.error_codes import error_codes
-from gateway.policy.json_schema import settings_schema
-from gateway.policy.schema import Settings
-from gateway.routing.table import CONSEQUENCES, MAX_MODELS, MAX_RETRY_WAIT
+from gateway.failures.table import CONSEQUENCES, MAX_MODELS, MAX_RETRY_WAIT
+from gateway.settings.json_schema import settings_schema
+from gateway.settings.schema import Settings
 from gateway.telemetry.metrics import Metrics
 
 HERE = Path(__file__).parent

@@ -6,7 +6,7 @@ import secrets
 from contextlib import suppress
 from pathlib import Path
 
-from gateway.policy.problems import SettingsError
+from gateway.settings.problems import SettingsError
 
 
 class DataDir:

@@ -7,11 +7,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gateway.app.data_dir import DataDir
-from gateway.policy.access import beside
 from gateway.policy.file import check_workers
-from gateway.policy.problems import SettingsError
-from gateway.policy.schema import ServerSettings, Settings
 from gateway.policy.snapshot import Snapshot
+from gateway.settings.access import beside
+from gateway.settings.problems import SettingsError
+from gateway.settings.schema import ServerSettings, Settings
 
 
 class Launch(Struct, frozen=True):

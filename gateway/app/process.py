@@ -11,36 +11,36 @@ from pathlib import Path
 
 from aiohttp import web
 
-from gateway.app.chores import chores
 from gateway.app.data_dir import DataDir
 from gateway.app.launch import Launch, is_open
+from gateway.app.periodic import periodic_jobs
 from gateway.app.tuning import tune
-from gateway.contracts import Checker
+from gateway.billing.budget import Budgets
+from gateway.billing.limits import Limiter
 from gateway.control import probes
 from gateway.control.policies.file import apply_file
 from gateway.control.policies.live import POLL_SECONDS, Policies, SettingsFile
-from gateway.core.failure import Refusal
+from gateway.core.errors import GatewayError
+from gateway.filters.contracts import Checker
+from gateway.filters.replay import Replays
+from gateway.health.resets import Resets
+from gateway.health.tracker import Health
 from gateway.policy.file import load_file
-from gateway.policy.problems import SettingsError
 from gateway.policy.snapshot import Admin, Snapshot, key_digest
-from gateway.proxy.budget import Budgets
-from gateway.proxy.conversations import Conversations
-from gateway.proxy.life import drain
-from gateway.proxy.limits import Limiter
-from gateway.proxy.quality import Quality
-from gateway.proxy.references import ProviderState
-from gateway.proxy.replay import Replays
-from gateway.proxy.resets import Resets
+from gateway.proxy.handler import drain
 from gateway.proxy.services import Services
+from gateway.quality import Quality
 from gateway.records.background import repeat
 from gateway.records.database import Database
 from gateway.records.ledger import Ledger
-from gateway.routing.health import Health
 from gateway.routing.sizing import Sizing
+from gateway.sessions.conversations import Conversations
+from gateway.sessions.references import ProviderState
+from gateway.settings.problems import SettingsError
 from gateway.state import open_state
 from gateway.telemetry import Telemetry, log
 from gateway.telemetry.logs import capture_library_logs
-from gateway.upstream.direct import DirectUpstream
+from gateway.upstream.http.client import HttpClient
 from gateway.upstream.translated import LitellmUpstream
 from gateway.web.api import POLICIES
 from gateway.web.server import application, skip_router
@@ -80,8 +80,8 @@ class Process:
             self._spawn(partial(repeat, self._follow, POLL_SECONDS))
             loop.add_signal_handler(signal.SIGHUP, lambda: self._spawn(self._reload))
             signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGHUP])  # one sent during start-up arrives now
-            for chore in chores(services, self.server.workers):
-                self._spawn(partial(repeat, chore, 1.0, first=0))
+            for job in periodic_jobs(services, self.server.workers):
+                self._spawn(partial(repeat, job, 1.0, first=0))
             await self._serve(listener)
         finally:
             services.telemetry.flush()
@@ -113,7 +113,7 @@ class Process:
             provider_state=ProviderState(state, None if store.redis else self.data.path),
             quality=Quality(db, state),
             checker=Checker(),
-            direct=DirectUpstream(),
+            direct=HttpClient(),
             litellm=LitellmUpstream(),
             telemetry=Telemetry(),
             health=health,
@@ -196,7 +196,7 @@ class Process:
                 file = await asyncio.to_thread(self._read, snapshot)
                 try:
                     await self._apply(file)
-                except Refusal:  # a leaked key must be replaceable while the database is away
+                except GatewayError:  # a leaked key must be replaceable while the database is away
                     await self.policies.use(file)
                     self._unsaved = True
             except SettingsError as error:

@@ -21,12 +21,12 @@ from prometheus_client import multiprocess
 from gateway.app.data_dir import DataDir
 from gateway.app.launch import Launch
 from gateway.app.process import NEEDS_RESTART, Process
-from gateway.core.failure import Refusal
+from gateway.core.errors import GatewayError
 from gateway.policy.compile import compile_settings
 from gateway.policy.file import load_file
-from gateway.policy.problems import SettingsError
-from gateway.policy.schema import ServerSettings, Settings
 from gateway.policy.snapshot import Snapshot
+from gateway.settings.problems import SettingsError
+from gateway.settings.schema import ServerSettings, Settings
 from gateway.telemetry import log
 from gateway.telemetry.metrics import MULTIPROCESS_DIR
 
@@ -36,7 +36,7 @@ _SETTINGS_KEPT = 16
 
 
 def serve(launch: Launch) -> int:
-    """Returns the exit status. Raises SettingsError or Refusal if it cannot start."""
+    """Returns the exit status. Raises SettingsError or GatewayError if it cannot start."""
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])  # it waits until there is something to reload
     snapshot = load_file(launch.config)
     server = launch.server(snapshot.settings)
@@ -81,7 +81,7 @@ async def _run(launch: Launch, snapshot: Snapshot, listener: socket.socket) -> N
 def _work(launch: Launch, settings: Settings, listener: socket.socket) -> None:
     try:
         uvloop.run(_run(launch, compile_settings(settings), listener))
-    except (SettingsError, Refusal) as error:
+    except (SettingsError, GatewayError) as error:
         print(error, file=sys.stderr)
         sys.exit(BAD_SETTINGS if isinstance(error, SettingsError) else STORE_AWAY)
 

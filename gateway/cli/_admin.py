@@ -84,7 +84,7 @@ def admin_options(command: Callable[..., None]) -> Callable[..., None]:
 
 def _discover(config: Path, data_dir: Path | None, url: str | None, key: str | None) -> tuple[str, str]:
     from gateway.app.data_dir import DataDir
-    from gateway.policy.access import read_access
+    from gateway.settings.access import read_access
 
     access = read_access(config)
     data = DataDir(data_dir or access.data_dir)

@@ -27,7 +27,7 @@ class BadSettings(click.ClickException):
 
 def yaml_text(file: BinaryIO) -> str:
     """A file that the gateway is to read."""
-    from gateway.policy.nodes import MAX_BYTES
+    from gateway.settings.nodes import MAX_BYTES
 
     if len(content := file.read(MAX_BYTES + 1)) > MAX_BYTES:
         raise BadSettings(f"{file.name}: larger than the limit of {MAX_BYTES >> 20} MiB")
@@ -40,12 +40,12 @@ def yaml_text(file: BinaryIO) -> str:
 @contextmanager
 def reported() -> Iterator[None]:
     """Turns the gateway's own errors into a message and an exit status."""
-    from gateway.core.failure import Refusal
-    from gateway.policy.problems import SettingsError
+    from gateway.core.errors import GatewayError
+    from gateway.settings.problems import SettingsError
 
     try:
         yield
     except SettingsError as error:
         raise BadSettings(str(error)) from None
-    except Refusal as refusal:
+    except GatewayError as refusal:
         raise click.ClickException(refusal.message) from None

@@ -39,7 +39,7 @@ def command(
 def _read(suite: BinaryIO) -> str:
     """Checked here as well as in the gateway, so that the message can name the file."""
     from gateway.control.suites import read_suite
-    from gateway.policy.problems import SettingsError
+    from gateway.settings.problems import SettingsError
 
     try:
         read_suite(text := yaml_text(suite))

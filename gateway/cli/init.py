@@ -26,7 +26,7 @@ roles:
 @config_option
 def command(config: Path) -> None:
     """Write starter settings from the provider keys in the environment."""
-    from gateway.policy.presets import PRESETS
+    from gateway.providers.presets import PRESETS
 
     found = {
         name: preset

@@ -15,8 +15,8 @@ def command(config: Path, data_dir: Path | None, to: str | None) -> None:
     import asyncio
 
     from gateway.app.data_dir import DataDir
-    from gateway.policy.access import read_access
     from gateway.records.move import move
+    from gateway.settings.access import read_access
 
     with reported():
         access = read_access(config)

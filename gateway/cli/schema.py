@@ -4,6 +4,6 @@ import click
 @click.command("schema")
 def command() -> None:
     """Print the JSON Schema of the settings file, for editors."""
-    from gateway.policy.json_schema import settings_schema
+    from gateway.settings.json_schema import settings_schema
 
     click.echo(settings_schema(), nl=False)

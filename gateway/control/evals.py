@@ -9,16 +9,16 @@ from typing import Any, Literal
 
 from msgspec import Struct, json
 
-from gateway.contracts import UNCHECKED
 from gateway.control.subject import Reply, Subject, candidate, fingerprint
 from gateway.control.suites import Suite, Task, built_in, read_suite
-from gateway.core.failure import Refusal
+from gateway.core.errors import GatewayError
 from gateway.core.jsontext import dumps, loads
 from gateway.core.money import NANO
 from gateway.core.records import new_request_id
-from gateway.policy.problems import SettingsError
+from gateway.filters.contracts import UNCHECKED
 from gateway.proxy.services import Services
 from gateway.records import evals as stored
+from gateway.settings.problems import SettingsError
 
 SAVE_EVERY = 2.0
 SILENT_FOR = timedelta(seconds=15)  # a run that has not been saved for this long has lost its process
@@ -85,15 +85,15 @@ class EvalRun(Struct, kw_only=True):
 
 
 async def start(services: Services, request: EvalRequest, author: str) -> EvalRun:
-    """Returns at once. A Refusal means that nothing was stored or called."""
+    """Returns at once. A GatewayError means that nothing was stored or called."""
     subject = Subject(services, request.model, "eval", request.tenant, request.agent, request.role)
     try:
         suite = built_in() if request.suite is None else await asyncio.to_thread(read_suite, request.suite)
     except SettingsError as error:
-        raise Refusal(400, "invalid_suite", f"The suite is wrong: {error}") from None
+        raise GatewayError(400, "invalid_suite", f"The suite is wrong: {error}") from None
     scope, now = request.tenant or "", datetime.now(UTC)
     if list(_running.values()).count(scope) >= MOST_RUNNING:
-        raise Refusal(429, "too_many_evals", f"{MOST_RUNNING} evals are running. Wait for one to end.")
+        raise GatewayError(429, "too_many_evals", f"{MOST_RUNNING} evals are running. Wait for one to end.")
     run = EvalRun(
         id=new_request_id(now.timestamp()).replace("req_", "eval_"),
         model=request.model,
@@ -156,7 +156,7 @@ async def _conduct(subject: Subject, suite: Suite, run: EvalRun) -> None:
                     services.telemetry.crashed(error, run.id)
                     return
                 run.add(attempt.result())
-            with suppress(Refusal):  # the database is away, and the next save holds everything
+            with suppress(GatewayError):  # the database is away, and the next save holds everything
                 await _save(services, run)
 
 

@@ -8,15 +8,15 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gateway.core.call import Ask, Call
-from gateway.core.failure import Refusal
-from gateway.core.model import Key, Model
+from gateway.core.errors import GatewayError
+from gateway.core.model import Model, ProviderKey
 from gateway.core.records import Skip
+from gateway.core.request import RequestFeatures, RoutingRequest
+from gateway.health.tracker import Health, ModelHealth
 from gateway.policy.plan import role_names
-from gateway.policy.problems import unknown
 from gateway.proxy.services import Services
-from gateway.routing.health import Health, ModelHealth
 from gateway.routing.resolver import resolve
+from gateway.settings.problems import unknown
 
 
 class KeyHealth(Struct):
@@ -70,21 +70,22 @@ async def explain(services: Services, tenant: str, agent: str, stage: str) -> Ex
     snapshot, now = services.snapshot, time()
     owner = snapshot.tenants.get(tenant)
     if owner is None:
-        raise Refusal(404, "unknown_tenant", unknown("tenant", tenant, snapshot.tenants))
+        raise GatewayError(404, "unknown_tenant", unknown("tenant", tenant, snapshot.tenants))
     if agent and agent not in owner.agents:
-        raise Refusal(404, "unknown_agent", unknown("agent", agent, owner.agents))
+        raise GatewayError(404, "unknown_agent", unknown("agent", agent, owner.agents))
     accounts = owner.agents.get(agent, owner.anyone).accounts
     signals = services.signals(now)
     signals.tight = await services.budgets.tight(accounts, now)
     stage, roles = stage.lower(), {}
     for role in role_names(snapshot, tenant, agent, stage if stage in owner.stages else ""):
         await asyncio.sleep(0)  # a wildcard import makes hundreds of roles
-        call = Call("", tenant, agent, role, Ask(), stage)
+        call = RoutingRequest("", tenant, agent, role, RequestFeatures(), stage)
         route = resolve(call, snapshot, signals)
         usual = [
-            link.model.name for link in resolve(call, snapshot, replace(signals, health=Health(), tight=False)).links
+            target.model.name
+            for target in resolve(call, snapshot, replace(signals, health=Health(), tight=False)).targets
         ]
-        plan, chain = route.plan, [link.model.name for link in route.links]
+        plan, chain = route.plan, [target.model.name for target in route.targets]
         canary = (
             CanaryShare(plan.canary.model.name, plan.canary.percent, route.canary is not None) if plan.canary else None
         )
@@ -106,7 +107,7 @@ def model_statuses(services: Services, tenant: str | None) -> list[ModelStatus]:
     return statuses
 
 
-def status_of(health: Health, model: Model, keys: tuple[Key, ...], now: float) -> ModelStatus:
+def status_of(health: Health, model: Model, keys: tuple[ProviderKey, ...], now: float) -> ModelStatus:
     owner = keys[0].owner if keys else ""
     seen = health.models.get((model.name, owner)) or ModelHealth()
     down = seen.down_since is not None
@@ -134,9 +135,9 @@ def status_of(health: Health, model: Model, keys: tuple[Key, ...], now: float) -
     return status
 
 
-def _key_health(health: Health, model: Model, key: Key, now: float) -> KeyHealth:
-    if key in health.benched:
-        until, kind = health.benched[key]
+def _key_health(health: Health, model: Model, key: ProviderKey, now: float) -> KeyHealth:
+    if key in health.failing_keys:
+        until, kind = health.failing_keys[key]
         return KeyHealth(key.label, kind, max(until - now, 0))
     cooling = health.cooling_for(model, key, now)
     return KeyHealth(key.label, "cooling" if cooling else "ok", cooling)

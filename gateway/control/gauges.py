@@ -4,10 +4,10 @@ import asyncio
 from contextlib import suppress
 from time import time
 
+from gateway.billing.status import BudgetStatus
 from gateway.control.explain import status_of
-from gateway.core.failure import Refusal
+from gateway.core.errors import GatewayError
 from gateway.proxy.services import Services
-from gateway.proxy.standings import Standing
 from gateway.telemetry.metrics import Metrics
 
 BUDGETS_WAIT = 2.0  # seconds, so that a scrape still succeeds, with their last figures, while the database hangs
@@ -28,23 +28,25 @@ async def refresh_gauges(services: Services, *, budgets: bool = True) -> None:
     metrics.show(metrics.healthy, healthy)
     metrics.show(metrics.cooldown, cooldown)
     providers = snapshot.providers.values()
-    metrics.show(metrics.benched, {(each.name,): sum(key in health.benched for key in each.keys) for each in providers})
+    metrics.show(
+        metrics.failing_keys, {(each.name,): sum(key in health.failing_keys for key in each.keys) for each in providers}
+    )
     if budgets:
-        with suppress(Refusal, TimeoutError):
-            standings = await asyncio.wait_for(services.budgets.standing(snapshot.budgeted(), now), BUDGETS_WAIT)
-            await asyncio.to_thread(_show_budgets, metrics, standings)  # there can be thousands
+        with suppress(GatewayError, TimeoutError):
+            statuses = await asyncio.wait_for(services.budgets.status(snapshot.budgeted(), now), BUDGETS_WAIT)
+            await asyncio.to_thread(_show_budgets, metrics, statuses)  # there can be thousands
 
 
-def _show_budgets(metrics: Metrics, standings: list[Standing]) -> None:
+def _show_budgets(metrics: Metrics, statuses: list[BudgetStatus]) -> None:
     used, caps = {}, {}
-    for standing in standings:
+    for status in statuses:
         for period, allowance in (
-            ("daily", standing.daily),
-            ("monthly", standing.monthly),
-            ("credit", standing.credit),
+            ("daily", status.daily),
+            ("monthly", status.monthly),
+            ("credit", status.credit),
         ):
             if allowance is not None and allowance.cap_usd is not None:
-                labels = (standing.tenant, standing.agent, period)
+                labels = (status.tenant, status.agent, period)
                 used[labels], caps[labels] = allowance.spent_usd, allowance.cap_usd
     metrics.show(metrics.budget_used, used)
     metrics.show(metrics.budget_cap, caps)

@@ -10,26 +10,26 @@ from typing import Any
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from gateway.contracts import Violation
+from gateway.apis import APIS
+from gateway.apis.answers import read_answers
+from gateway.apis.expectations import expectation
+from gateway.apis.sse import lf_only
 from gateway.core.answer import Answer
-from gateway.core.call import GENERATIVE_APIS
-from gateway.core.failure import Refusal
+from gateway.core.errors import GatewayError
 from gateway.core.jsontext import dumps, loads
 from gateway.core.model import Model
 from gateway.core.money import nano
+from gateway.core.request import GENERATIVE_APIS
+from gateway.filters.contracts import Violation
 from gateway.policy.compile import DEFAULT_TENANT
 from gateway.policy.plan import role_names
-from gateway.policy.problems import unknown
 from gateway.policy.providers import compile_model
-from gateway.policy.schema import ModelSettings
 from gateway.policy.snapshot import Snapshot
-from gateway.proxy.life import handle
+from gateway.proxy.handler import handle
 from gateway.proxy.services import Services
 from gateway.records.queries import AttemptFilters, list_attempts
-from gateway.wire import WIRES
-from gateway.wire.answers import read_answers
-from gateway.wire.expectations import expectation
-from gateway.wire.sse import lf_only
+from gateway.settings.problems import unknown
+from gateway.settings.schema import ModelSettings
 
 
 class Reply(Struct):
@@ -59,7 +59,7 @@ def candidate(snapshot: Snapshot, name: str) -> Model | None:
 
 
 class Subject:
-    """Raises a Refusal for a name that the settings lack. `category` marks its calls in the traces."""
+    """Raises a GatewayError for a name that the settings lack. `category` marks its calls in the traces."""
 
     def __init__(
         self, services: Services, model: str, category: str, tenant: str | None, agent: str = "", role: str = ""
@@ -67,7 +67,7 @@ class Subject:
         snapshot, tenant, role = services.snapshot, tenant or DEFAULT_TENANT, role.lower()
         if (found := candidate(snapshot, model)) is None:
             listed = [name for name in snapshot.settings.models if snapshot.models[name].enabled]
-            raise Refusal(404, "unknown_model", unknown("model", model, listed))
+            raise GatewayError(404, "unknown_model", unknown("model", model, listed))
         _require("tenant", tenant, snapshot.tenants)
         owner = snapshot.tenants[tenant]
         if agent:
@@ -76,7 +76,7 @@ class Subject:
             _require("role", role, role_names(snapshot, tenant, agent))
         self.services, self.model = services, found
         if not set(self.model.apis).intersection(GENERATIVE_APIS):
-            raise Refusal(400, "not_a_chat_model", f"{model} does not chat, and only chat models can be tested.")
+            raise GatewayError(400, "not_a_chat_model", f"{model} does not chat, and only chat models can be tested.")
         self.agent = replace(owner.agents.get(agent, owner.anyone), can_pin=True)
         self._headers = {"x-gateway-pin": model, "x-gateway-role": role, "x-gateway-category": category}
 
@@ -92,7 +92,7 @@ class Subject:
         limit = min(max_tokens, self.model.max_output or max_tokens)
         request = {"model": "(pinned)", "messages": messages, "max_tokens": limit, **fields}
         caller, began = _Collector(dumps(request)), perf_counter()
-        outgoing = await handle(services, WIRES["chat"], self._headers, caller, evaluating=self.agent)
+        outgoing = await handle(services, APIS["chat"], self._headers, caller, evaluating=self.agent)
         headers, body = outgoing.headers, b"".join((*caller.written, outgoing.body))
         called, cost = headers["X-Gateway-Attempts"] != "0", headers.get("X-Gateway-Cost-Usd")
         reply = Reply(headers["X-Gateway-Request-Id"], perf_counter() - began, None if called else 0, body)
@@ -116,7 +116,7 @@ class Subject:
 
 async def _last_attempt(services: Services, request_id: str) -> tuple[str, int | None]:
     """Its class and the provider's status, from the ledger, since a rejection is passed on in the provider's words."""
-    with suppress(Refusal):  # the database is away
+    with suppress(GatewayError):  # the database is away
         await services.ledger.flush()
         for attempt in (await list_attempts(services.db, AttemptFilters(request_id=request_id, limit=1))).data:
             return attempt.outcome, attempt.status
@@ -125,7 +125,7 @@ async def _last_attempt(services: Services, request_id: str) -> tuple[str, int |
 
 def _require(kind: str, name: str, known: Mapping[str, object] | list[str]) -> None:
     if name not in known:
-        raise Refusal(404, f"unknown_{kind}", unknown(kind, name, known))
+        raise GatewayError(404, f"unknown_{kind}", unknown(kind, name, known))
 
 
 class _Collector:

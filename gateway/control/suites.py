@@ -8,11 +8,11 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
-from gateway.contracts import claimed_actions
-from gateway.contracts.validator import compile_schema
 from gateway.core.jsontext import dumps
-from gateway.policy.document import Document
-from gateway.policy.problems import SettingsError, Where, unknown
+from gateway.filters.contracts import claimed_actions
+from gateway.filters.contracts.validator import compile_schema
+from gateway.settings.document import Document
+from gateway.settings.problems import SettingsError, Where, unknown
 
 MOST_TASKS = 200
 LONGEST_SUITE = 1 << 20

@@ -1,8 +1,6 @@
-"""What went wrong: a provider's Failure, or the gateway's own Refusal."""
+"""A failed attempt, and the closed list of classes that it can have."""
 
-from collections.abc import Mapping
 from enum import StrEnum
-from typing import Any
 
 from msgspec import Struct
 
@@ -31,23 +29,3 @@ class Failure(Struct):
     body: bytes = b""
     retry_after: float | None = None  # seconds from now, uncapped
     particular: bool = False  # this request alone brings it about, so waiting never clears it and nothing is blamed
-
-
-class Refusal(Exception):
-    """The gateway's own error. The message is shown to the caller and says what to do."""
-
-    def __init__(
-        self,
-        status: int,
-        code: str,
-        message: str,
-        *,
-        headers: Mapping[str, str] | None = None,
-        details: Mapping[str, Any] | None = None,
-    ) -> None:
-        super().__init__(message)
-        self.status = status
-        self.code = code
-        self.message = message
-        self.headers = dict(headers or {})
-        self.details = dict(details or {})  # more members for the reply's `error` object

@@ -5,13 +5,13 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from gateway.core.money import Price
-from gateway.core.quirks import Quirks
+from gateway.core.profile import ModelProfile
 
-Api = Literal["chat", "responses", "messages", "embeddings", "decisions"]
+ApiName = Literal["chat", "responses", "messages", "embeddings", "decisions"]
 Capability = Literal["tools", "json_schema", "vision", "pdf", "audio", "reasoning", "coding"]
 
 
-class Key(Struct, frozen=True):
+class ProviderKey(Struct, frozen=True):
     label: str  # safe to show: "openai#1", or "acme/openai#1" for a tenant's own
     secret: str  # empty where the provider needs none
     owner: str = ""  # the tenant that brought it
@@ -36,10 +36,10 @@ class Provider(Struct, frozen=True, eq=False):
     type: str  # the preset; "" for a plain OpenAI-compatible server
     apis: tuple[str, ...]  # spoken natively, the best one to translate to first
     urls: dict[str, str]  # by API, with the path appended
-    keys: tuple[Key, ...]
+    keys: tuple[ProviderKey, ...]
     auth: dict[str, tuple[str, str]]  # by API: the header for the key, and what goes before the key
     headers: dict[str, str]
-    quirks: Quirks
+    profile: ModelProfile
     through_litellm: dict[str, str] = {}  # by API: litellm's name for the provider, where litellm makes the call
     base_url: str = ""
     options: dict[str, Any] = {}  # for litellm: `aws_region_name`, `vertex_project` and the like

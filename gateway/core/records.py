@@ -13,7 +13,7 @@ def new_request_id(now: float) -> str:
     return "req_" + (int(now * 1e6) << 56 | getrandbits(56)).to_bytes(14).hex()
 
 
-class Attempt(Struct, gc=False):
+class AttemptRecord(Struct, gc=False):
     """Starts as what a crash would leave (interrupted, charged for its estimated input) and is filled in at the end."""
 
     id: str  # "{request_id}-{number, two digits}", and the Idempotency-Key that the provider sees

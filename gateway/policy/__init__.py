@@ -1,1 +1,1 @@
-"""Settings: read from YAML, checked, and compiled to an immutable Snapshot."""
+"""Settings compiled to a snapshot, and a role's layers added up to a plan."""

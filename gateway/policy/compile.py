@@ -11,11 +11,11 @@ from gateway.core.constraints import UNCONSTRAINED, Constraints
 from gateway.core.jsontext import dumps
 from gateway.core.model import Model
 from gateway.core.money import Account, Budget, Limits, nano
-from gateway.policy import schema
 from gateway.policy.plan import BUILT_IN, Options, build_plan
-from gateway.policy.problems import SettingsError, Where, unknown
 from gateway.policy.providers import check_name, compile_keys, compile_model, compile_provider
 from gateway.policy.snapshot import Admin, Agent, Layer, Pool, Rule, Snapshot, Tenant, key_digest
+from gateway.settings import schema
+from gateway.settings.problems import SettingsError, Where, unknown
 
 T = TypeVar("T")
 

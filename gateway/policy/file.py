@@ -4,11 +4,11 @@ import os
 from pathlib import Path
 
 from gateway.policy.compile import compile_settings
-from gateway.policy.document import Document
-from gateway.policy.nodes import reading
-from gateway.policy.problems import SettingsError, unknown
-from gateway.policy.schema import Settings
 from gateway.policy.snapshot import Snapshot
+from gateway.settings.document import Document
+from gateway.settings.nodes import reading
+from gateway.settings.problems import SettingsError, unknown
+from gateway.settings.schema import Settings
 
 
 def load_file(path: Path) -> Snapshot:

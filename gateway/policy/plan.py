@@ -9,9 +9,9 @@ from msgspec.structs import replace
 
 from gateway.core.constraints import UNCONSTRAINED, Constraints
 from gateway.core.model import Model
-from gateway.policy.problems import SettingsError, unknown
-from gateway.policy.schema import AutoSettings
 from gateway.policy.snapshot import Layer, Pool, Rule, Snapshot
+from gateway.settings.problems import SettingsError, unknown
+from gateway.settings.schema import AutoSettings
 
 MAX_PLANS = 100_000
 SOURCES = ("pin", "agent", "stage", "tenant", "platform")  # narrowest first

@@ -6,13 +6,13 @@ from urllib.request import getproxies_environment, proxy_bypass
 
 from msgspec.structs import astuple
 
-from gateway.core.call import GENERATIVE_APIS
-from gateway.core.model import Key, Model, Provider, Timeouts
+from gateway.core.model import Model, Provider, ProviderKey, Timeouts
 from gateway.core.money import Price, Rates, nano
-from gateway.policy.catalogue import describe
-from gateway.policy.presets import find_preset, preset_names
-from gateway.policy.problems import SettingsError, Where, unknown
-from gateway.policy.schema import ModelSettings, PriceSettings, ProviderSettings
+from gateway.core.request import GENERATIVE_APIS
+from gateway.providers.catalogue import describe
+from gateway.providers.presets import find_preset, preset_names
+from gateway.settings.problems import SettingsError, Where, unknown
+from gateway.settings.schema import ModelSettings, PriceSettings, ProviderSettings
 
 PATHS = {
     "chat": "/chat/completions",
@@ -31,9 +31,9 @@ def check_name(name: str, path: Where, *, listed: bool = False) -> None:
         raise SettingsError(path, "a name is 1 to 200 printable ASCII characters" + ", without `,` or `=`" * listed)
 
 
-def compile_keys(provider: str, secrets: list[str], owner: str = "") -> tuple[Key, ...]:
+def compile_keys(provider: str, secrets: list[str], owner: str = "") -> tuple[ProviderKey, ...]:
     prefix = f"{owner}/{provider}" if owner else provider
-    return tuple(Key(f"{prefix}#{number}", secret, owner, provider) for number, secret in enumerate(secrets, 1))
+    return tuple(ProviderKey(f"{prefix}#{number}", secret, owner, provider) for number, secret in enumerate(secrets, 1))
 
 
 def compile_provider(name: str, settings: ProviderSettings) -> Provider:
@@ -54,7 +54,7 @@ def compile_provider(name: str, settings: ProviderSettings) -> Provider:
             raise SettingsError((*path, "headers", header), "is not a header that can be set")
     if settings.proxy and not re.fullmatch(r"https?://(\S+@)?[\w.:\[\]-]+/?", settings.proxy):
         raise SettingsError((*path, "proxy"), "expected an address such as http://proxy:3128")
-    keyless = () if preset.needs_key else (Key(name, "", "", name),)
+    keyless = () if preset.needs_key else (ProviderKey(name, "", "", name),)
     base_url = settings.base_url or preset.base_url
     return Provider(
         name=name,
@@ -64,7 +64,7 @@ def compile_provider(name: str, settings: ProviderSettings) -> Provider:
         keys=compile_keys(name, settings.keys) or keyless,
         auth=preset.auth,
         headers={header.lower(): value for header, value in (preset.headers | settings.headers).items()},
-        quirks=preset.quirks,
+        profile=preset.profile,
         through_litellm=preset.through_litellm,
         base_url=_address(base_url, settings, path) if base_url else "",
         options=settings.options,
@@ -113,7 +113,7 @@ def compile_model(name: str, settings: ModelSettings, providers: dict[str, Provi
     listed = settings.apis or (known.apis if known else None) or provider.apis
     # The operator's word on the provider outranks the catalogue's on the model.
     apis = tuple(api for api in provider.apis if api in listed) or provider.apis
-    if (pattern := provider.quirks.prefers_responses) and pattern.match(model_id):
+    if (pattern := provider.profile.prefers_responses) and pattern.match(model_id):
         apis = tuple(sorted(apis, key=lambda api: api != "responses"))
     if settings.capabilities is not None:
         capabilities: frozenset[str] | None = frozenset(settings.capabilities)

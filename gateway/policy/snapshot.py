@@ -9,9 +9,9 @@ from typing import Any
 from msgspec import Struct
 
 from gateway.core.constraints import UNCONSTRAINED, Constraints
-from gateway.core.model import Key, Model, Provider
+from gateway.core.model import Model, Provider, ProviderKey
 from gateway.core.money import Account
-from gateway.policy.schema import AutoSettings, CanarySettings, Settings
+from gateway.settings.schema import AutoSettings, CanarySettings, Settings
 
 Pool = tuple[tuple[Model, float], ...]  # a link of a chain; a plain model is a pool of one
 
@@ -63,7 +63,7 @@ class Tenant(Struct, frozen=True, eq=False, gc=False):
     layer: Layer
     stages: dict[str, Layer]
     agents: dict[str, Agent]
-    keys: dict[str, tuple[Key, ...]]  # its own, by provider
+    keys: dict[str, tuple[ProviderKey, ...]]  # its own, by provider
     anyone: Agent  # the tenant with no agent named: open callers, evals and explanations
     policy_digest: str
 

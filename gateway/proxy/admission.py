@@ -7,18 +7,18 @@ from hashlib import blake2b
 from time import perf_counter
 from typing import get_args
 
-from gateway.core.call import Ask, Call
+from gateway.apis.base import Api
+from gateway.apis.body import Body, parse_body
+from gateway.apis.content import BodyContent
 from gateway.core.constraints import Constraints
-from gateway.core.failure import Refusal
+from gateway.core.errors import GatewayError
 from gateway.core.model import Capability
+from gateway.core.request import RequestFeatures, RoutingRequest
 from gateway.policy.compile import DEFAULT_TENANT
 from gateway.policy.plan import plan_for
 from gateway.policy.snapshot import Agent, Snapshot, key_digest
-from gateway.proxy.aside import aside, free_aside
-from gateway.proxy.exchange import Exchange
-from gateway.wire.base import Wire
-from gateway.wire.body import Body, parse_body
-from gateway.wire.content import BodyContent
+from gateway.proxy.context import RequestContext
+from gateway.proxy.offload import free_aside, offload
 
 MAX_LABEL = 256
 _LOOPBACK = re.compile(r"(localhost|127(\.\d{1,3}){3}|\[::1\])(:\d+)?", re.IGNORECASE)
@@ -39,7 +39,7 @@ def authenticate(headers: Mapping[str, str], snapshot: Snapshot, *, is_open: boo
             return agent
     if not is_open:
         message = "Send an agent's key, as `Authorization: Bearer KEY` or `x-api-key: KEY`."
-        raise Refusal(401, "invalid_api_key", message, headers={"WWW-Authenticate": "Bearer"})
+        raise GatewayError(401, "invalid_api_key", message, headers={"WWW-Authenticate": "Bearer"})
     refuse_foreign(headers)
     return snapshot.tenants[DEFAULT_TENANT].anyone
 
@@ -49,7 +49,7 @@ def refuse_foreign(headers: Mapping[str, str]) -> None:
     origin = headers.get("origin")
     if not _is_loopback(headers.get("host", "localhost")) or (origin and not _is_loopback(origin.partition("://")[2])):
         message = "A gateway without agent keys answers only on localhost. Give an agent a key to call from elsewhere."
-        raise Refusal(403, "foreign_origin", message)
+        raise GatewayError(403, "foreign_origin", message)
 
 
 @lru_cache(maxsize=64)
@@ -57,16 +57,16 @@ def _is_loopback(host: str) -> bool:
     return _LOOPBACK.fullmatch(host) is not None
 
 
-async def admit(exchange: Exchange) -> None:
+async def admit(exchange: RequestContext) -> None:
     """Sets the exchange's body and call."""
     wire, headers, agent, trace = exchange.wire, exchange.headers, exchange.agent, exchange.trace
     exchange.waited -= perf_counter()
     text = await exchange.caller.read()
     exchange.waited += perf_counter()
-    body, ask = await aside(len(text), _read, wire, text)
+    body, features = await offload(len(text), _read, wire, text)
     free_aside(body)
-    call = Call(wire.api, agent.tenant, agent.name, "", ask, content=BodyContent(wire.api, body))
-    exchange.body, exchange.call, trace.streamed = body, call, ask.streamed
+    call = RoutingRequest(wire.api, agent.tenant, agent.name, "", features, content=BodyContent(wire.api, body))
+    exchange.body, exchange.call, trace.streamed = body, call, features.streamed
 
     if stage := headers.get("x-gateway-stage"):
         call.stage = trace.stage = _label(stage, "X-Gateway-Stage").lower()
@@ -76,7 +76,7 @@ async def admit(exchange: Exchange) -> None:
         call.requires = parse_requires(headers["x-gateway-requires"])
     _name_role(call, headers, exchange.snapshot)
     if call.pin and not agent.can_pin:
-        raise Refusal(
+        raise GatewayError(
             403, "pin_not_allowed", "This key may not pin a model. Name a role, or set `can_pin` on the agent."
         )
 
@@ -86,19 +86,21 @@ async def admit(exchange: Exchange) -> None:
                 name = f"{name}/{helper}"
             exchange.named, trace.conversation = True, _label(name, header)
             break
-    call.conversation = conversation_key(agent.tenant, agent.name, trace.conversation or f"\0{ask.opening or trace.id}")
+    call.conversation = conversation_key(
+        agent.tenant, agent.name, trace.conversation or f"\0{features.opening or trace.id}"
+    )
 
 
 def conversation_key(tenant: str, agent: str, name: str) -> str:
     return blake2b(f"{tenant}\0{agent}\0{name}".encode(), digest_size=16).hexdigest()
 
 
-def _read(wire: Wire, text: bytes) -> tuple[Body, Ask]:
+def _read(wire: Api, text: bytes) -> tuple[Body, RequestFeatures]:
     body = parse_body(text)
     return body, wire.read(body)
 
 
-def _name_role(call: Call, headers: Mapping[str, str], snapshot: Snapshot) -> None:
+def _name_role(call: RoutingRequest, headers: Mapping[str, str], snapshot: Snapshot) -> None:
     call.role = headers.get("x-gateway-role", "").strip().lower()
     call.pin = headers.get("x-gateway-pin", "").strip()
     if snapshot.request_classes and (kind := headers.get("x-claude-code-request-class")):
@@ -106,7 +108,7 @@ def _name_role(call: Call, headers: Mapping[str, str], snapshot: Snapshot) -> No
     if call.role:
         return
     stage = call.stage if call.stage in snapshot.tenants[call.tenant].stages else ""
-    named = call.ask.model.strip()
+    named = call.features.model.strip()
     if plan_for(snapshot, call.tenant, call.agent, stage, named.lower()):
         call.role = named.lower()
     elif not call.pin:
@@ -115,7 +117,7 @@ def _name_role(call: Call, headers: Mapping[str, str], snapshot: Snapshot) -> No
 
 def _label(text: str, header: str) -> str:
     if len(text) > MAX_LABEL:
-        raise Refusal(400, "invalid_header", f"{header} is longer than {MAX_LABEL} characters. Shorten it.")
+        raise GatewayError(400, "invalid_header", f"{header} is longer than {MAX_LABEL} characters. Shorten it.")
     return text.strip().encode(errors="backslashreplace").decode()
 
 
@@ -133,7 +135,7 @@ def parse_requires(text: str) -> Constraints:
             constraints += Constraints(regions=frozenset(region.strip() for region in value.split("|")))
         else:
             known = ", ".join((*get_args(Capability), "min_context=N", "region=NAME", "no_training"))
-            raise Refusal(
+            raise GatewayError(
                 400, "invalid_header", f"X-Gateway-Requires has the unknown term {term[:60]!r}. Use: {known}."
             )
     return constraints

@@ -4,14 +4,14 @@ from operator import attrgetter
 
 from gateway.core.jsontext import dumps
 from gateway.core.money import usd_text
-from gateway.proxy.exchange import Exchange
+from gateway.proxy.context import RequestContext
 
 MAX_HEADER = 2000
 _cost = attrgetter("cost")
 _STREAM = {"Content-Type": "text/event-stream; charset=utf-8", "Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
 
 
-def route_headers(exchange: Exchange) -> dict[str, str]:
+def route_headers(exchange: RequestContext) -> dict[str, str]:
     trace = exchange.trace
     headers = {"X-Gateway-Request-Id": trace.id, "X-Gateway-Attempts": str(len(exchange.attempts))}
     if trace.role:
@@ -31,7 +31,7 @@ def route_headers(exchange: Exchange) -> dict[str, str]:
     return headers
 
 
-def whole_headers(exchange: Exchange) -> dict[str, str]:
+def whole_headers(exchange: RequestContext) -> dict[str, str]:
     headers = route_headers(exchange)
     headers["Content-Type"] = "application/json"
     attempts = exchange.attempts
@@ -40,10 +40,10 @@ def whole_headers(exchange: Exchange) -> dict[str, str]:
     return headers
 
 
-def stream_headers(exchange: Exchange) -> dict[str, str]:
+def stream_headers(exchange: RequestContext) -> dict[str, str]:
     return route_headers(exchange) | _STREAM
 
 
-def route_comment(exchange: Exchange) -> bytes:
+def route_comment(exchange: RequestContext) -> bytes:
     """For a stream whose headers went out before the route was known."""
     return b": gateway %s\n\n" % dumps({name.lower(): value for name, value in route_headers(exchange).items()})

@@ -3,7 +3,7 @@
 import asyncio
 from contextlib import suppress
 
-from gateway.proxy.exchange import Exchange
+from gateway.proxy.context import RequestContext
 from gateway.proxy.headers import stream_headers
 
 MAX_INTERVAL = 15.0
@@ -12,7 +12,7 @@ MAX_INTERVAL = 15.0
 class Keepalive:
     """A timer, and only if that fires a task: most streams begin long before."""
 
-    def __init__(self, exchange: Exchange, after: float) -> None:
+    def __init__(self, exchange: RequestContext, after: float) -> None:
         self._exchange = exchange
         self._interval = min(after, MAX_INTERVAL)
         self._pending: asyncio.TimerHandle | asyncio.Task[None] = asyncio.get_running_loop().call_later(

@@ -5,19 +5,19 @@ from typing import Any
 
 from msgspec import UNSET, Struct
 
+from gateway.apis import APIS
+from gateway.apis.base import Api, Changes
+from gateway.apis.body import patched
+from gateway.apis.compat import DISOWNED, drop_foreign, mend, reads_turns
+from gateway.apis.openrouter import provider_preferences
 from gateway.core.constraints import Constraints
 from gateway.core.failure import Failure, FailureClass
 from gateway.core.jsontext import Pieces
-from gateway.core.model import Key, Model
-from gateway.proxy.conversations import own_from
-from gateway.proxy.exchange import Exchange
-from gateway.routing.route import Link, Route
+from gateway.core.model import Model, ProviderKey
+from gateway.proxy.context import RequestContext
+from gateway.routing.route import Route, Target
+from gateway.sessions.conversations import own_from
 from gateway.upstream import translated
-from gateway.wire import WIRES
-from gateway.wire.base import Changes, Wire
-from gateway.wire.body import patched
-from gateway.wire.mends import DISOWNED, drop_foreign, mend, reads_turns
-from gateway.wire.openrouter import provider_preferences
 
 _COMMON_HEADERS = {"content-type": "application/json", "user-agent": "role-gateway", "accept-encoding": "gzip"}
 # How providers say that sealed reasoning is not theirs, and that they cannot resolve an item.
@@ -26,7 +26,7 @@ _NO_SUCH_ITEM = re.compile(r"item", re.IGNORECASE)
 
 
 class Outbound(Struct):
-    wire: Wire  # the provider's
+    wire: Api  # the provider's
     url: str
     headers: dict[str, str]
     body: Pieces
@@ -35,12 +35,12 @@ class Outbound(Struct):
     translation: "translated.Translation | None"
 
 
-def stores(link: Link, wire: Wire) -> bool:
+def stores(target: Target, wire: Api) -> bool:
     """Whether a later call can continue from what this link answers."""
-    return link.api == wire.api and wire.is_stored_by(link.model.provider)
+    return target.api == wire.api and wire.is_stored_by(target.model.provider)
 
 
-def disowns(exchange: Exchange, model: Model, failure: Failure) -> bool:
+def disowns(exchange: RequestContext, model: Model, failure: Failure) -> bool:
     """Whether the model refused a part of the history that was taken for its own. Its next attempt goes without."""
     if failure.kind is not FailureClass.BAD_REQUEST or model.name in exchange.disowned_by:
         return False
@@ -51,24 +51,28 @@ def disowns(exchange: Exchange, model: Model, failure: Failure) -> bool:
     return model.name in exchange.disowned_by
 
 
-def build(exchange: Exchange, route: Route, link: Link, key: Key, output_limit: int | None) -> Outbound:
+def build(
+    exchange: RequestContext, route: Route, target: Target, key: ProviderKey, output_limit: int | None
+) -> Outbound:
     """For a link of another API than the caller's, litellm must be loaded."""
-    body, ask, model, wire = exchange.body, exchange.call.ask, link.model, exchange.wire
-    changes, adjusted = _for_this_model(exchange, route, link, key, output_limit)
+    body, features, model, wire = exchange.body, exchange.call.features, target.model, exchange.wire
+    changes, adjusted = _for_this_model(exchange, route, target, key, output_limit)
     since = DISOWNED if model.name in exchange.disowned_by else own_from(exchange, route, model.name, key.label)
-    data = body.data if body.omitted and (link.api != wire.api or reads_turns(wire.api, model, since)) else body.excerpt
+    data = (
+        body.data if body.omitted and (target.api != wire.api or reads_turns(wire.api, model, since)) else body.excerpt
+    )
     if changes:
         data = patched(data, changes)
     headers: dict[str, str] = {}
     translation = None
-    if link.api == wire.api:
+    if target.api == wire.api:
         for name in wire.passed_headers:
             if (value := exchange.headers.get(name)) and value.isascii():
                 headers[name] = value
     else:
         dropped, notes = drop_foreign(wire.api, data, since)
-        translation = translated.translate(wire.api, link.api, body.in_full(patched(data, dropped)), model)
-        wire, data, changes, since = WIRES[link.api], translation.request, {}, 0
+        translation = translated.translate(wire.api, target.api, body.in_full(patched(data, dropped)), model)
+        wire, data, changes, since = APIS[target.api], translation.request, {}, 0
         adjusted += (*notes, *translation.dropped)
         headers |= translation.headers
         translation.request = {}  # only its bytes are kept
@@ -76,11 +80,11 @@ def build(exchange: Exchange, route: Route, link: Link, key: Key, output_limit: 
     mended, notes = mend(wire.api, data, model, since)
     changes |= mended
     adjusted += notes
-    asking = wire.with_usage(data) if ask.streamed and model.provider.quirks.stream_usage else None
+    asking = wire.with_usage(data) if features.streamed and model.provider.profile.stream_usage else None
     if asking:
         changes |= asking
     if model.provider.type == "openrouter":
-        changes |= provider_preferences(data, model, _constraints(exchange, route), ask.needs)
+        changes |= provider_preferences(data, model, _constraints(exchange, route), features.needs)
     changes["model"] = model.id
 
     if wire.default_headers or model.provider.headers:
@@ -88,48 +92,48 @@ def build(exchange: Exchange, route: Route, link: Link, key: Key, output_limit: 
     else:
         headers |= _COMMON_HEADERS
     if key.secret:
-        name, prefix = model.provider.auth[link.api]
+        name, prefix = model.provider.auth[target.api]
         headers[name] = prefix + key.secret
     if translation is None:
         encoded = body.encode(changes)
     else:
         encoded = body.encode_other(patched(data, changes), masked=translation.masked)
-    url = model.provider.urls.get(link.api, "") + wire.suffix
+    url = model.provider.urls.get(target.api, "") + wire.suffix
     return Outbound(wire, url, headers, encoded, adjusted, bool(asking) and translation is None, translation)
 
 
-def _constraints(exchange: Exchange, route: Route) -> Constraints:
+def _constraints(exchange: RequestContext, route: Route) -> Constraints:
     return route.plan.constraints + exchange.call.requires
 
 
 def _for_this_model(
-    exchange: Exchange, route: Route, link: Link, key: Key, output_limit: int | None
+    exchange: RequestContext, route: Route, target: Target, key: ProviderKey, output_limit: int | None
 ) -> tuple[Changes, list[str]]:
     """The changes that are made in the caller's own API."""
-    wire, data, ask, options = exchange.wire, exchange.body.excerpt, exchange.call.ask, route.plan.options
+    wire, data, features, options = exchange.wire, exchange.body.excerpt, exchange.call.features, route.plan.options
     changes: Changes = {}
     adjusted: list[str] = []
     if (references := exchange.references) is not None and references.copies:
-        disowned = link.model.name in exchange.disowned_by
-        if turns := references.expanded(data["input"], link.model.name, key.label, always=disowned):
+        disowned = target.model.name in exchange.disowned_by
+        if turns := references.expanded(data["input"], target.model.name, key.label, always=disowned):
             changes["input"] = turns
             adjusted.append("items_expanded")
     for field in wire.storing_fields:
-        if field in data and not stores(link, wire):
+        if field in data and not stores(target, wire):
             changes[field] = UNSET
             adjusted.append(field)
-    if link.read_only:
+    if target.read_only:
         changes |= wire.only_tools(patched(data, changes), options.read_tools)
-    if wire.generates and (ask.effort or options.effort):
-        adjusted += _set_effort(wire, data, link.model, ask.effort, options.effort, changes)
+    if wire.generates and (features.effort or options.effort):
+        adjusted += _set_effort(wire, data, target.model, features.effort, options.effort, changes)
     if output_limit is not None and wire.generates:
-        changes |= wire.with_limit(link.model, output_limit)
+        changes |= wire.with_limit(target.model, output_limit)
         adjusted.append(f"max_tokens={output_limit}")
     return changes, adjusted
 
 
 def _set_effort(
-    wire: Wire, data: dict[str, Any], model: Model, asked: str | None, default: str | None, changes: Changes
+    wire: Api, data: dict[str, Any], model: Model, asked: str | None, default: str | None, changes: Changes
 ) -> list[str]:
     """A model that nothing describes keeps the caller's effort, and gets the role's."""
     reasons = model.capabilities is None or "reasoning" in model.capabilities

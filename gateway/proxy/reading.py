@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from time import perf_counter
 
-from gateway.core.call import Ask
+from gateway.apis.scanner import Scanner, StreamScanner, TooLarge
+from gateway.apis.sse import lf_only
+from gateway.core.request import RequestFeatures
+from gateway.proxy.context import Connection
 from gateway.proxy.deadline import Deadline
-from gateway.proxy.exchange import Caller
 from gateway.proxy.outbound import Outbound
 from gateway.proxy.timing import TimeLimits
 from gateway.upstream.interface import Reply
-from gateway.wire.scanner import Scanner, StreamScanner, TooLarge
-from gateway.wire.sse import lf_only
 
 MAX_HELD_BYTES = 64 * 1024 * 1024
 MAX_KEPT_BYTES = 16 * 1024 * 1024  # of a live stream, for its contract and its items
@@ -25,27 +25,27 @@ class Reading:
     """Stops at first content, or with `whole` reads to the end. After `relay_to` it passes the rest on."""
 
     def __init__(
-        self, ask: Ask, sent: Outbound, limits: TimeLimits, clock: Callable[[], float], *, whole: bool
+        self, features: RequestFeatures, sent: Outbound, limits: TimeLimits, clock: Callable[[], float], *, whole: bool
     ) -> None:
         self.scanner = (
-            StreamScanner(sent.wire, choices=ask.choices, hide_usage=sent.hide_usage)
-            if ask.streamed
+            StreamScanner(sent.wire, choices=features.choices, hide_usage=sent.hide_usage)
+            if features.streamed
             else Scanner(sent.wire)
         )
         self.held: list[bytes] = []  # for the caller, not yet sent
-        self._streamed = ask.streamed
+        self._streamed = features.streamed
         self._translation = sent.translation
         self._limits = limits
         self._clock = clock
         self._whole = whole
         self.first_content_at: float | None = None
-        self._caller: Caller | None = None
+        self._caller: Connection | None = None
         self._relayed: list[bytes] | None = []
         self._relayed_bytes = 0
         self._held_bytes = 0
         self._inspect_at = 0.0
 
-    def relay_to(self, caller: Caller, *, keep: bool) -> None:
+    def relay_to(self, caller: Connection, *, keep: bool) -> None:
         """The stream's last bytes stay held, so that its attempt is recorded before the caller has them."""
         self._caller, self._relayed = caller, [] if keep else None
 
@@ -56,7 +56,7 @@ class Reading:
         if caller is not None:
             behind = not self._pass_on(caller, b"".join(self.held))
             self.held.clear()
-        while behind or not await reply.pour(self._take):
+        while behind or not await reply.stream_to(self._take):
             if seen.error is not None or caller is None:
                 return seen.error is not None
             deadline.move(limits.ends)  # a slow caller is not the provider's silence
@@ -88,7 +88,7 @@ class Reading:
             self._deadline.move(min(self._deadline.when, now + LINGER))
         return seen.error is None and (self._whole or seen.ended or not seen.content)
 
-    def _pass_on(self, caller: Caller, events: bytes) -> bool:
+    def _pass_on(self, caller: Connection, events: bytes) -> bool:
         if self._relayed is not None:
             self._relayed.append(events)
             self._relayed_bytes += len(events)

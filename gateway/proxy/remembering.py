@@ -1,43 +1,43 @@
 """What a call leaves for later ones: its conversation's place, the ids that it was issued, and a measure of its run."""
 
-from gateway.proxy.bindings import Binding
-from gateway.proxy.exchange import Exchange
-from gateway.proxy.leg import Leg
+from gateway.apis.answers import output_items
+from gateway.failures.table import falls_back
+from gateway.proxy.attempt import Attempt
+from gateway.proxy.context import RequestContext
 from gateway.proxy.outbound import stores
-from gateway.proxy.quality import CanarySide, Run
 from gateway.proxy.services import Services
+from gateway.quality import CanarySide, Run
 from gateway.routing.canary import on_canary
 from gateway.routing.route import Route
-from gateway.routing.table import falls_back
-from gateway.wire.answers import output_items
+from gateway.sessions.bindings import Binding
 
 
-def note_failure(leg: Leg) -> None:
+def note_failure(leg: Attempt) -> None:
     """Only what this call could have moved on from: the conversation must not route around a refusal either."""
     if leg.failure is not None and falls_back(leg.failure.kind, leg.route.plan.options.fallback_on):
-        leg.exchange.failed_models[leg.link.model.name] = leg.failure.kind.value
+        leg.exchange.failed_models[leg.target.model.name] = leg.failure.kind.value
 
 
-def note_conversation(services: Services, exchange: Exchange, route: Route, answered: Leg | None) -> None:
+def note_conversation(services: Services, exchange: RequestContext, route: Route, answered: Attempt | None) -> None:
     if exchange.wire.generates and not exchange.evaluation:
-        model, key = (answered.link.model.name, answered.key.label) if answered else ("", "")
+        model, key = (answered.target.model.name, answered.key.label) if answered else ("", "")
         services.conversations.note(exchange, route, model, key)
 
 
-def bind(leg: Leg) -> None:
+def bind(leg: Attempt) -> None:
     call, reading, translation = leg.exchange.call, leg.reading, leg.outbound.translation
-    held = call.ask.stores and stores(leg.link, leg.exchange.wire)
+    held = call.features.stores and stores(leg.target, leg.exchange.wire)
     tokens = leg.attempt.input_tokens + leg.attempt.output_tokens
-    binding = Binding(leg.link.model.name, leg.key.label, call.conversation, held, tokens)
+    binding = Binding(leg.target.model.name, leg.key.label, call.conversation, held, tokens)
     items = []
     if leg.exchange.wire.issues_items:
-        items = output_items(reading.transcript() or b"".join(reading.held), call.ask.streamed)
+        items = output_items(reading.transcript() or b"".join(reading.held), call.features.streamed)
     reply_id = leg.seen.id if translation is None else translation.response_id
-    copies = call.ask.stores and leg.route.plan.options.keep_items
+    copies = call.features.stores and leg.route.plan.options.keep_items
     leg.services.provider_state.keep(call.tenant, binding, reply_id, items, copies=copies)
 
 
-def measure(services: Services, exchange: Exchange, route: Route) -> None:
+def measure(services: Services, exchange: RequestContext, route: Route) -> None:
     call, options, canary = exchange.call, route.plan.options, route.canary
     if exchange.evaluation or not (exchange.attempts and options.measured and exchange.wire.billed):
         return

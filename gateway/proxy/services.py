@@ -5,20 +5,20 @@ from typing import Any
 
 from msgspec import Struct
 
-from gateway.contracts import Checker
+from gateway.billing.budget import Budgets
+from gateway.billing.limits import Limiter
+from gateway.filters.contracts import Checker
+from gateway.filters.replay import Replays
+from gateway.health.resets import Resets
+from gateway.health.tracker import Health
 from gateway.policy.snapshot import Snapshot
-from gateway.proxy.budget import Budgets
-from gateway.proxy.conversations import Conversations
-from gateway.proxy.limits import Limiter
-from gateway.proxy.quality import Quality
-from gateway.proxy.references import ProviderState
-from gateway.proxy.replay import Replays
-from gateway.proxy.resets import Resets
+from gateway.quality import Quality
 from gateway.records.database import Database
 from gateway.records.ledger import Ledger
-from gateway.routing.health import Health
 from gateway.routing.route import Signals
 from gateway.routing.sizing import Sizing
+from gateway.sessions.conversations import Conversations
+from gateway.sessions.references import ProviderState
 from gateway.state import State
 from gateway.telemetry import Telemetry
 from gateway.upstream.interface import Upstream

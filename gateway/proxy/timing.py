@@ -4,8 +4,8 @@ from math import inf
 
 from msgspec import Struct
 
-from gateway.core.call import Ask
 from gateway.core.model import Model
+from gateway.core.request import RequestFeatures
 from gateway.policy.plan import Options
 
 CONNECT, FIRST_TOKEN, IDLE, REPLY, TOTAL = 5.0, 60.0, 120.0, 120.0, 600.0
@@ -20,10 +20,12 @@ class TimeLimits(Struct, gc=False):
     patient: bool  # high reasoning effort
 
 
-def time_limits(ask: Ask, options: Options, model: Model, began: float, *, last: bool = False) -> TimeLimits:
+def time_limits(
+    features: RequestFeatures, options: Options, model: Model, began: float, *, last: bool = False
+) -> TimeLimits:
     """With no model after the `last`, giving up on it early would gain nothing."""
-    own, scale = model.timeouts, _PATIENCE.get(ask.effort or options.effort or "", 1)
-    if ask.streamed:
+    own, scale = model.timeouts, _PATIENCE.get(features.effort or options.effort or "", 1)
+    if features.streamed:
         first, default = own.first_token or options.first_token, FIRST_TOKEN
     else:
         first, default = own.reply or options.reply, REPLY

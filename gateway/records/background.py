@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import structlog
 
-from gateway.core.failure import Refusal
+from gateway.core.errors import GatewayError
 
 log = structlog.get_logger()
 
@@ -16,7 +16,7 @@ async def repeat(job: Callable[[], Awaitable[None]], pause: float, *, first: flo
     await asyncio.sleep(pause if first is None else first)
     while True:
         try:
-            with suppress(Refusal):  # the store has logged why it is away
+            with suppress(GatewayError):  # the store has logged why it is away
                 await job()
         except Exception as error:
             log.error("job_failed", job=getattr(job, "func", job).__qualname__, error=type(error).__name__)

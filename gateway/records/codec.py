@@ -8,7 +8,7 @@ import structlog
 from msgspec.structs import astuple
 
 from gateway.core.jsontext import MALFORMED, dumps
-from gateway.core.records import Attempt, Trace, new_request_id
+from gateway.core.records import AttemptRecord, Trace, new_request_id
 
 log = structlog.get_logger()
 
@@ -21,7 +21,7 @@ _RANDOM_DIGITS = 14  # at the end of a request's id
 _Count: Any = int | float
 
 
-class _StoredAttempt(Attempt, array_like=True):
+class _StoredAttempt(AttemptRecord, array_like=True):
     """Checks only what is filed or summed: an odd value in some lesser field must not cost the ledger a row."""
 
     started: Annotated[float, msgspec.Meta(ge=0, lt=_LAST_SECOND)]
@@ -46,7 +46,7 @@ decode_attempt = msgspec.json.Decoder(_StoredAttempt).decode
 decode_trace = msgspec.json.Decoder(_StoredTrace).decode
 
 
-def encode(record: Attempt | Trace) -> bytes:
+def encode(record: AttemptRecord | Trace) -> bytes:
     fields = astuple(record)
     try:
         body = dumps(fields)
@@ -57,7 +57,7 @@ def encode(record: Attempt | Trace) -> bytes:
     return dumps(_tamed(msgspec.to_builtins(fields)))
 
 
-def whole_attempts(bodies: Iterable[bytes]) -> Iterator[tuple[Attempt, bytes]]:
+def whole_attempts(bodies: Iterable[bytes]) -> Iterator[tuple[AttemptRecord, bytes]]:
     """Each with its body. One that is torn or damaged is passed over, as it must not hold up the rest."""
     damaged = 0
     for body in bodies:

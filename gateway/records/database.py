@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import structlog
 from sqlalchemy import URL, Connection, Engine, create_engine, event, exc, make_url
 
-from gateway.core.failure import Refusal
+from gateway.core.errors import GatewayError, StoreUnavailable
 from gateway.records.migrations import migrate
 
 T = TypeVar("T")
@@ -47,15 +47,17 @@ class Database:
         self._fault = ""
 
     async def open(self) -> None:
-        """Migrates. Raises a Refusal that names the cause if the database cannot be used."""
+        """Migrates. Raises a GatewayError that names the cause if the database cannot be used."""
         try:
             await asyncio.get_running_loop().run_in_executor(self._lanes["write"], self._migrate)
-        except (Refusal, OSError, exc.DBAPIError) as error:
-            if isinstance(error, Refusal) and error.code != "records_unavailable":
+        except (GatewayError, OSError, exc.DBAPIError) as error:
+            if isinstance(error, GatewayError) and not isinstance(error, StoreUnavailable):
                 raise
             where = self._file or "store.postgres"
             cause = _cause(error.__cause__ or error)
-            raise Refusal(503, "records_unavailable", f"The database ({where}) cannot be opened: {cause}") from error
+            raise StoreUnavailable(
+                503, "records_unavailable", f"The database ({where}) cannot be opened: {cause}"
+            ) from error
 
     async def read(self, work: Callable[[Connection], T], *, urgent: bool = False) -> T:
         """`urgent` is for small reads that a call is waiting on."""
@@ -66,7 +68,7 @@ class Database:
         return await self._run("report", work)
 
     async def write(self, work: Callable[[Connection], T]) -> T:
-        """After a Refusal or a cancellation, the transaction may still have been committed."""
+        """After a GatewayError or a cancellation, the transaction may still have been committed."""
         return await self._run("write", work)
 
     async def close(self) -> None:
@@ -120,9 +122,9 @@ class Database:
             os.close(directory)
 
 
-def unavailable() -> Refusal:
+def unavailable() -> StoreUnavailable:
     message = "The gateway's database is not answering. Try again shortly."
-    return Refusal(503, "records_unavailable", message, headers={"Retry-After": "1"})
+    return StoreUnavailable(503, "records_unavailable", message, headers={"Retry-After": "1"})
 
 
 def _cause(error: BaseException) -> str:
@@ -149,13 +151,17 @@ def _sqlite_engine(file: Path, pragmas: tuple[str, ...]) -> Engine:
 
 def _postgres_engine(address: str) -> Engine:
     if not find_spec("psycopg"):
-        raise Refusal(503, "records_unavailable", "store.postgres needs role-gateway's `cluster` extra. Install it.")
+        raise StoreUnavailable(
+            503, "records_unavailable", "store.postgres needs role-gateway's `cluster` extra. Install it."
+        )
     try:
         url = make_url(address)
     except (exc.ArgumentError, ValueError):
         url = None
     if url is None or url.get_backend_name() not in ("postgres", "postgresql"):
-        raise Refusal(503, "records_unavailable", "store.postgres must look like postgresql://user:password@host/name.")
+        raise StoreUnavailable(
+            503, "records_unavailable", "store.postgres must look like postgresql://user:password@host/name."
+        )
     return create_engine(
         url.set(drivername="postgresql+psycopg", query={**_LIBPQ, **url.query}),
         pool_size=sum(_LANES.values()),

@@ -15,8 +15,8 @@ from pathlib import Path
 import structlog
 from sqlalchemy import Connection
 
-from gateway.core.failure import Refusal
-from gateway.core.records import Attempt, Trace
+from gateway.core.errors import GatewayError, StoreUnavailable
+from gateway.core.records import AttemptRecord, Trace
 from gateway.records.background import repeat, stop
 from gateway.records.codec import encode
 from gateway.records.database import Database
@@ -54,7 +54,9 @@ class Ledger:
             self._root.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._journal = Journal(self._root, self.writer)
         except OSError as error:
-            raise Refusal(503, "ledger_unavailable", f"Cannot write to {self._root}: {error.strerror}.") from error
+            raise StoreUnavailable(
+                503, "ledger_unavailable", f"Cannot write to {self._root}: {error.strerror}."
+            ) from error
         self.writable = True
         await self._adopt()
         expire_every = min(max(self._trace_retention / 2, 1), EXPIRE_EVERY)
@@ -66,13 +68,13 @@ class Ledger:
         """Seconds that the oldest ended attempt has been waiting for the database."""
         return 0.0 if self._behind_since is None else time.monotonic() - self._behind_since
 
-    def begin(self, attempt: Attempt) -> None:
+    def begin(self, attempt: AttemptRecord) -> None:
         self.writable = (not self._unwritten or self._write_ends()) and self._journal.begin(attempt.id, encode(attempt))
         if not self.writable:
             message = "The gateway cannot record spend, so it makes no calls. Its disk may be full. Try again shortly."
-            raise Refusal(503, "ledger_unavailable", message, headers={"Retry-After": "1"})
+            raise StoreUnavailable(503, "ledger_unavailable", message, headers={"Retry-After": "1"})
 
-    def end(self, attempt: Attempt) -> None:
+    def end(self, attempt: AttemptRecord) -> None:
         body = encode(attempt)
         if not self._journal.end(attempt.id, body):
             self._unwritten[attempt.id] = body
@@ -87,7 +89,7 @@ class Ledger:
             self.dropped_traces += 1
 
     async def flush(self) -> None:
-        """Makes everything so far readable. If the database is away this raises its Refusal, and nothing is lost."""
+        """Makes everything so far readable. If the database is away this raises, and nothing is lost."""
         async with self._shipping:
             again, self._in_doubt = self._in_doubt, True
             traces = len(self._traces)  # only those whose attempts go first
@@ -103,7 +105,7 @@ class Ledger:
 
     async def try_flush(self) -> None:
         """For a reader: a full disk need not hide what is already stored."""
-        with suppress(Refusal):
+        with suppress(GatewayError):
             await self.flush()
 
     async def close(self) -> None:
@@ -113,7 +115,7 @@ class Ledger:
         self._tasks = []
         try:
             await asyncio.wait_for(self.flush(), CLOSE_WITHIN)
-        except (Refusal, TimeoutError):
+        except (GatewayError, TimeoutError):
             log.warning("ledger_left_in_journal", directory=str(self._root / self.writer))
         finally:
             self._journal.close()
@@ -149,7 +151,7 @@ class Ledger:
         while batch := self._traces[: min(count, _TRACES_AT_ONCE)]:
             try:
                 await self._db.write(partial(store_traces, traces=batch, again=again))
-            except Refusal:
+            except GatewayError:
                 raise
             except Exception as error:
                 if not again:

@@ -12,7 +12,7 @@ from msgspec import Struct
 from sqlalchemy import Connection, Row, Table, func, select, tuple_
 from sqlalchemy.dialects.postgresql import insert
 
-from gateway.core.failure import Refusal
+from gateway.core.errors import GatewayError
 from gateway.records import schema
 from gateway.records.codec import decode_trace
 from gateway.records.database import SQLITE_FILE, Database
@@ -33,7 +33,9 @@ class Moved(Struct):
 async def move(data_dir: Path, postgres: str) -> list[Moved]:
     """Copies every row whose key PostgreSQL lacks. Nothing is overwritten or removed, so it can be run again."""
     if not await asyncio.to_thread((data_dir / SQLITE_FILE).exists):
-        raise Refusal(404, "no_records", f"There is no {SQLITE_FILE} in {data_dir}. Name the gateway's data directory.")
+        raise GatewayError(
+            404, "no_records", f"There is no {SQLITE_FILE} in {data_dir}. Name the gateway's data directory."
+        )
     async with AsyncExitStack() as stack:
         source, target = Database(data_dir, None), Database(data_dir, postgres)
         for db in (source, target):

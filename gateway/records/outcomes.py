@@ -13,7 +13,7 @@ from sqlalchemy import BigInteger, Boolean, Column, Connection, Double, Index, T
 from gateway.records import bulk, schema
 from gateway.records.schema import counts, metadata, names
 
-Key = tuple[str, ...]
+RowKey = tuple[str, ...]
 
 KEEP_DAYS = 30  # for steps and notes
 _KEYS_AT_ONCE = 500
@@ -81,22 +81,22 @@ class Work(Struct, array_like=True):
 _decode_work = msgspec.json.Decoder(Work).decode
 
 
-def load(connection: Connection, table: Table, keys: Iterable[Key]) -> dict[Key, bytes]:
+def load(connection: Connection, table: Table, keys: Iterable[RowKey]) -> dict[RowKey, bytes]:
     columns, wanted = list(table.primary_key), list(keys)
-    bodies: dict[Key, bytes] = {}
+    bodies: dict[RowKey, bytes] = {}
     for start in range(0, len(wanted), _KEYS_AT_ONCE):
         query = select(*columns, table.c.body).where(tuple_(*columns).in_(wanted[start : start + _KEYS_AT_ONCE]))
         bodies |= {tuple(row[:-1]): row.body for row in connection.execute(query)}
     return bodies
 
 
-def save(connection: Connection, table: Table, bodies: Mapping[Key, bytes]) -> None:
+def save(connection: Connection, table: Table, bodies: Mapping[RowKey, bytes]) -> None:
     if bodies:
         version = (connection.scalar(select(func.max(table.c.version))) or 0) + 1
         bulk.replace(connection, table, [(*key, version, body) for key, body in bodies.items()])
 
 
-def changed_since(connection: Connection, table: Table, version: int) -> list[tuple[Key, int, bytes]]:
+def changed_since(connection: Connection, table: Table, version: int) -> list[tuple[RowKey, int, bytes]]:
     return [
         (tuple(r[:-2]), r.version, r.body) for r in connection.execute(table.select().where(table.c.version > version))
     ]
@@ -144,7 +144,7 @@ def due(connection: Connection, now: float, limit: int) -> list[Work]:
     return [_decode_work(body) for body in connection.scalars(query.order_by(outcomes.c.settles).limit(limit))]
 
 
-def recent(connection: Connection, key: Key, limit: int) -> list[Work]:
+def recent(connection: Connection, key: RowKey, limit: int) -> list[Work]:
     """The last ones counted for a tenant, role, category and model."""
     matches = [outcomes.c[column.name] == value for column, value in zip(performance.primary_key, key, strict=True)]
     query = select(outcomes.c.body).where(*matches, outcomes.c.counted == True)  # noqa: E712

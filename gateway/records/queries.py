@@ -11,9 +11,9 @@ from msgspec import Meta, Struct, ValidationError, convert, field
 from msgspec.structs import asdict
 from sqlalchemy import ColumnElement, Connection, Row, Table, select
 
-from gateway.core.failure import Refusal
+from gateway.core.errors import GatewayError
 from gateway.core.money import NANO
-from gateway.core.records import Attempt, Trace
+from gateway.core.records import AttemptRecord, Trace
 from gateway.records import schema
 from gateway.records.codec import decode_attempt, decode_trace, first_id, storable
 from gateway.records.database import Database
@@ -27,7 +27,7 @@ _NO_LAST_ID = "~"
 _LONGEST_REQUEST = DAY  # an attempt's id has the time of its request, which started less than this before it
 
 
-class AttemptView(Attempt, kw_only=True):
+class AttemptView(AttemptRecord, kw_only=True):
     """One call to a provider."""
 
     started: datetime  # type: ignore[assignment]
@@ -94,7 +94,9 @@ def conditions(table: Table, wanted: dict[str, Any]) -> list[ColumnElement[bool]
     return [_CONDITIONS[name](table.c, v) if name in _CONDITIONS else table.c[name] == v for name, v in given.items()]
 
 
-def find_request(connection: Connection, id: str, tenant: str | None = None) -> tuple[Trace, list[Attempt]] | None:
+def find_request(
+    connection: Connection, id: str, tenant: str | None = None
+) -> tuple[Trace, list[AttemptRecord]] | None:
     """With its attempts, in order. `tenant` confines the search to one tenant."""
     requests, attempts = schema.requests, schema.attempts
     body = connection.scalar(select(requests.c.body).where(*conditions(requests, {"id": id, "tenant": tenant})))
@@ -164,11 +166,11 @@ def _seconds(name: str, text: str, *, bare_date_plus: int) -> float:
         moment = convert(text, datetime, strict=False)
     except ValidationError:
         message = f"`{name}` must look like 2027-01-31 or 2027-01-31T09:30:00Z. In a URL, write a + as %2B."
-        raise Refusal(400, "invalid_request", message) from None
+        raise GatewayError(400, "invalid_request", message) from None
     return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
 
 
-def _shown(record: Attempt | Trace) -> dict[str, Any]:
+def _shown(record: AttemptRecord | Trace) -> dict[str, Any]:
     return asdict(record) | {"started": datetime.fromtimestamp(record.started, UTC), "cost_usd": record.cost / NANO}
 
 

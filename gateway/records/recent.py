@@ -6,7 +6,7 @@ from typing import TypeVar
 from msgspec import Struct
 from sqlalchemy import Connection, Table, select
 
-from gateway.core.records import Attempt, Trace
+from gateway.core.records import AttemptRecord, Trace
 from gateway.records import schema
 from gateway.records.codec import decode_attempt, decode_trace, first_id
 from gateway.records.database import Database
@@ -21,7 +21,7 @@ class Recent(Struct):
 
     since: float
     traces: list[Trace]
-    attempts: list[Attempt]
+    attempts: list[AttemptRecord]
 
 
 async def recent(db: Database, since: float, tenant: str | None) -> Recent:

@@ -6,26 +6,26 @@ from typing import TypeVar
 
 from sqlalchemy import Connection, Table, delete, select
 
-from gateway.core.records import Attempt, Trace
+from gateway.core.records import AttemptRecord, Trace
 from gateway.records import bulk, schema
 from gateway.records.bulk import Row
 from gateway.records.codec import LONGEST_TEXT, encode, first_id, storable, whole_attempts
 from gateway.records.periods import DAY, Periods, periods
 
-T = TypeVar("T", Attempt, Trace)
+T = TypeVar("T", AttemptRecord, Trace)
 
 _EXPIRED_AT_ONCE = 5000
 
 
 def store_attempts(connection: Connection, bodies: Iterable[bytes], writer: str, *, again: bool) -> int:
     """Returns how many were new. Unless `again` says that some may be stored already, a repeat is an error."""
-    attempts: list[Attempt] = []
+    attempts: list[AttemptRecord] = []
     rows: list[Row] = []
     for a, body in whole_attempts(bodies):
         attempts.append(a)
         rows.append((a.id, a.started, a.tenant, a.agent, a.role, a.model, a.outcome, writer, body))
     attempts = _insert(connection, schema.attempts, rows, attempts, again)
-    by_day: defaultdict[float, list[Attempt]] = defaultdict(list)
+    by_day: defaultdict[float, list[AttemptRecord]] = defaultdict(list)
     for a in attempts:
         by_day[a.started // DAY].append(a)
     for day in sorted(by_day):
@@ -69,7 +69,7 @@ def expire(connection: Connection, now: float, retention: float) -> bool:
     return False
 
 
-def _roll_up(connection: Connection, attempts: list[Attempt], spans: Periods, writer: str) -> None:
+def _roll_up(connection: Connection, attempts: list[AttemptRecord], spans: Periods, writer: str) -> None:
     spend: dict[Row, list[int]] = {}
     for a in attempts:
         if (sums := spend.get(key := (a.tenant, a.agent, a.role, a.model))) is None:

@@ -10,7 +10,7 @@ REMEASURE_EVERY = 10
 _Z = 1.959964  # 95%
 
 
-class Record(Struct, gc=False):
+class ModelScore(Struct, gc=False):
     """One model's. All but the first two fields are sums over its last WINDOW settled outcomes."""
 
     runs: int = 0  # conversations that `auto` placed on it
@@ -22,16 +22,16 @@ class Record(Struct, gc=False):
     cost: int | None = 0  # nano-dollars; None if a call was unpriced, which is not free
 
 
-class Standings(Struct):
+class ModelScores(Struct):
     """For one tenant, role and category."""
 
-    records: dict[str, Record] = {}
+    records: dict[str, ModelScore] = {}
     decisions: int = 0
     explorations: int = 0
 
 
-_UNTRIED = Record()
-_SPENT: dict[str, Callable[[Record], float]] = {
+_UNTRIED = ModelScore()
+_SPENT: dict[str, Callable[[ModelScore], float]] = {
     "speed": lambda record: record.time_ms,
     "tokens": lambda record: record.tokens,
     "cost": lambda record: inf if record.cost is None else record.cost,
@@ -52,13 +52,13 @@ def explores(reason: str) -> bool:
 
 
 def order(
-    models: Sequence[str], standings: Standings, objective: str, explore: float, may_explore: bool
+    models: Sequence[str], scores: ModelScores, objective: str, explore: float, may_explore: bool
 ) -> tuple[list[str], str]:
     """Every model, the first to try first, and why. `explore` is a percentage. Changes nothing."""
-    records = {model: standings.records.get(model, _UNTRIED) for model in models}
+    records = {model: scores.records.get(model, _UNTRIED) for model in models}
     measured = {model: record for model, record in records.items() if record.settled}
     ranked = _rank(measured, objective) + [model for model in records if model not in measured]
-    reason = _exploration_due(standings, explore) if may_explore and len(ranked) > 1 else ""
+    reason = _exploration_due(scores, explore) if may_explore and len(ranked) > 1 else ""
     if reason:
         by_need = (lambda m: records[m].runs) if reason == "explore" else (lambda m: records[m].last_used)
         chosen = min(records, key=by_need)
@@ -68,17 +68,17 @@ def order(
     return ranked, "best" if measured else "insufficient_data"
 
 
-def _exploration_due(standings: Standings, percent: float) -> str:
+def _exploration_due(scores: ModelScores, percent: float) -> str:
     """Turns are evenly spaced, and one that goes unused is not saved up for a burst."""
-    decision = standings.decisions + 1
+    decision = scores.decisions + 1
     turns = int(decision * percent // 100)
-    if turns == standings.decisions * percent // 100 or standings.explorations >= turns:
+    if turns == scores.decisions * percent // 100 or scores.explorations >= turns:
         return ""
     previous_turn = ceil((turns - 1) * 100 / percent)
     return "remeasure" if decision // REMEASURE_EVERY > previous_turn // REMEASURE_EVERY else "explore"
 
 
-def _rank(records: dict[str, Record], objective: str) -> list[str]:
+def _rank(records: dict[str, ModelScore], objective: str) -> list[str]:
     quality = {model: wilson(record.passes, record.settled) for model, record in records.items()}
     ranked = sorted(records, key=quality.__getitem__, reverse=True)
     if objective == "quality" or not ranked:
@@ -96,7 +96,7 @@ def _rank(records: dict[str, Record], objective: str) -> list[str]:
     return sorted(sound, key=score.__getitem__, reverse=True) + [model for model in ranked if model not in score]
 
 
-def _thrift(records: dict[str, Record], models: list[str], resource: str) -> dict[str, float]:
+def _thrift(records: dict[str, ModelScore], models: list[str], resource: str) -> dict[str, float]:
     """1 for the model that spends least on a conversation, 0.5 for one that spends twice that."""
     spent = {model: _SPENT[resource](records[model]) / records[model].settled + 1 for model in models}
     least = min(spent.values(), default=inf)

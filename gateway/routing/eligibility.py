@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable
 
-from gateway.core.call import GENERATIVE_APIS, Call
+from gateway.apis.portability import INLINE
 from gateway.core.constraints import UNCONSTRAINED
 from gateway.core.model import Model
+from gateway.core.request import GENERATIVE_APIS, RoutingRequest
 from gateway.policy.plan import Plan
 from gateway.routing.route import Signals
 from gateway.routing.sizing import Sizing
-from gateway.wire.portability import INLINE
 
 Verdict = tuple[str, str] | None  # a reason and a few words on it, or None for eligible
 
@@ -19,41 +19,41 @@ def unmet(plan: Plan, model: Model) -> Verdict:
     return plan.verdicts[model]
 
 
-def unfit(call: Call, plan: Plan, model: Model, signals: Signals) -> Verdict:
+def unfit(call: RoutingRequest, plan: Plan, model: Model, signals: Signals) -> Verdict:
     """For what this call contains and asks, as against what its role does."""
     if call.requires is not UNCONSTRAINED and (verdict := call.requires.unmet(model)):
         return verdict
-    needs = call.ask.needs
+    needs = call.features.needs
     if needs and model.capabilities is not None and not needs <= model.capabilities:
         return "capability", f"lacks {', '.join(sorted(needs - model.capabilities))}"
-    if call.ask.media_tokens and (lost := _unfetchable(call, model)):
+    if call.features.media_tokens and (lost := _unfetchable(call, model)):
         return "capability", f"cannot fetch an {lost}; send it as data"
     if disproved := signals.disproved.get(model.name):
         asked = needs | plan.constraints.requires | plan.constraints.implied | call.requires.requires
         if plan.constraints.min_context or call.requires.min_context:
             asked |= {"window"}
-        if failed := disproved & (asked | {"streaming"} if call.ask.streamed else asked):
+        if failed := disproved & (asked | {"streaming"} if call.features.streamed else asked):
             return "capability", f"failed its probe for {', '.join(sorted(failed))}"
     if tokens := signals.sizing.overflow(call, model):
         return "context", f"about {tokens} tokens > {model.context} maximum"
     return None
 
 
-def _unfetchable(call: Call, model: Model) -> str | None:
-    inline = model.provider.quirks.inline_media
+def _unfetchable(call: RoutingRequest, model: Model) -> str | None:
+    inline = model.provider.profile.inline_media
     return call.content.lost_in(INLINE) if call.content and inline and inline.search(model.id) else None
 
 
-def read_ahead(call: Call, models: Iterable[Model], sizing: Sizing) -> None:
+def read_ahead(call: RoutingRequest, models: Iterable[Model], sizing: Sizing) -> None:
     """Asks a large call's content all that the resolver might, so that a thread can do the reading."""
     for model in models:
         api_for(call, model)
         sizing.overflow(call, model)
-        if call.ask.media_tokens:
+        if call.features.media_tokens:
             _unfetchable(call, model)
 
 
-def api_for(call: Call, model: Model) -> tuple[str, Verdict]:
+def api_for(call: RoutingRequest, model: Model) -> tuple[str, Verdict]:
     """The caller's own API if the model speaks it, else the first that it translates to without loss."""
     if call.api in model.apis or not call.api:
         return call.api, None

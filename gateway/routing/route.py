@@ -5,15 +5,15 @@ from typing import Protocol
 
 from msgspec import Struct
 
-from gateway.core.model import Key, Model
+from gateway.core.model import Model, ProviderKey
 from gateway.core.records import Skip, Switch
+from gateway.health.tracker import Health
 from gateway.policy.plan import Canary, Plan
-from gateway.routing.auto import Standings
-from gateway.routing.health import Health
+from gateway.routing.auto import ModelScores
 from gateway.routing.sizing import Sizing
 
 
-class Stint(Struct, array_like=True, gc=False):
+class Placement(Struct, array_like=True, gc=False):
     """The model and key that last answered."""
 
     model: str
@@ -22,17 +22,17 @@ class Stint(Struct, array_like=True, gc=False):
     since: int = 0  # the first turn of the history that they wrote
 
 
-class Memory(Struct, array_like=True):
+class ConversationState(Struct, array_like=True):
     """A conversation's past."""
 
-    by_role: dict[str, Stint] = {}
-    by_opening: dict[str, Stint] = {}  # one name can cover several histories, such as an agent's and its helpers'
+    by_role: dict[str, Placement] = {}
+    by_opening: dict[str, Placement] = {}  # one name can cover several histories, such as an agent's and its helpers'
     failed: list[str] = []  # models, the longest ago first
     last: str = ""
 
 
 class Measures(Protocol):
-    def standings(self, tenant: str, role: str, category: str) -> Standings: ...
+    def scores(self, tenant: str, role: str, category: str) -> ModelScores: ...
 
     def withdrawn(self, scope: str, role: str, model: str) -> bool: ...
 
@@ -44,13 +44,13 @@ class Signals(Struct):
     measures: Measures
     disproved: Mapping[str, frozenset[str]]  # by model: capabilities that failed their probe
     tight: bool = False  # past 80% of a cap
-    memory: Memory | None = None
-    issuer: Stint | None = None  # holds state that the call needs, so nothing else can answer
+    memory: ConversationState | None = None
+    issuer: Placement | None = None  # holds state that the call needs, so nothing else can answer
 
 
-class Link(Struct, eq=False):
+class Target(Struct, eq=False):
     model: Model
-    keys: tuple[Key, ...]  # in the order to try them
+    keys: tuple[ProviderKey, ...]  # in the order to try them
     api: str  # the one that the provider is called on
     source: str
     read_only: bool = False
@@ -58,7 +58,7 @@ class Link(Struct, eq=False):
 
 class Route(Struct):
     plan: Plan
-    links: list[Link]  # empty if nothing is eligible
+    targets: list[Target]  # empty if nothing is eligible
     skipped: list[Skip]
     first_choice: Model
     order: list[str]  # links and skipped models together, as the policy lists them
@@ -75,4 +75,4 @@ class Route(Struct):
 
     @property
     def source(self) -> str:
-        return self.links[0].source if self.links else self.plan.source
+        return self.targets[0].source if self.targets else self.plan.source

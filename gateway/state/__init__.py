@@ -2,7 +2,7 @@
 
 from importlib.util import find_spec
 
-from gateway.core.failure import Refusal
+from gateway.core.errors import StoreUnavailable
 from gateway.state.interface import State, Table
 from gateway.state.memory import MemoryState
 
@@ -14,7 +14,9 @@ async def open_state(redis_url: str | None) -> State:
     if not redis_url:
         return MemoryState()
     if not find_spec("redis"):
-        raise Refusal(503, "state_unavailable", "store.redis needs role-gateway's `cluster` extra. Install it.")
+        raise StoreUnavailable(
+            503, "state_unavailable", "store.redis needs role-gateway's `cluster` extra. Install it."
+        )
     from gateway.state.redis_state import RedisState
 
     return RedisState(redis_url)

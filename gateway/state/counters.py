@@ -27,7 +27,7 @@ class Counter:
         return self.held + self.others_held
 
 
-Claim = tuple[Counter, int, int]  # an amount to hold, and the cap that spent and held together may not pass
+Reservation = tuple[Counter, int, int]  # an amount to hold, and the cap that spent and held together may not pass
 
 
 class Counters:
@@ -41,17 +41,17 @@ class Counters:
         """Names this process's share. Comes before any other use."""
         self.writer = writer
 
-    async def hold(self, claims: Sequence[Claim], generation: int | None = None) -> bool:
+    async def hold(self, reservations: Sequence[Reservation], generation: int | None = None) -> bool:
         """Takes every claim or none. None are taken if the caller's `generation` has passed."""
-        for counter, amount, cap in claims:
+        for counter, amount, cap in reservations:
             if counter.spent + counter.others_spent + counter.held + amount > cap:
                 return False
-        for counter, amount, _ in claims:
+        for counter, amount, _ in reservations:
             counter.held += amount
         return True
 
-    def release(self, claims: Sequence[Claim]) -> None:
-        for counter, amount, _ in claims:
+    def release(self, reservations: Sequence[Reservation]) -> None:
+        for counter, amount, _ in reservations:
             counter.held -= amount
 
     def merge(self, counter: Counter, shares: Mapping[str, int]) -> None:

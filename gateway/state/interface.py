@@ -2,7 +2,7 @@
 
 from typing import Protocol
 
-from gateway.core.failure import Refusal
+from gateway.core.errors import StoreUnavailable
 from gateway.state.counters import Counters
 
 ENTRY_OVERHEAD = 128  # bytes counted for each entry besides its key and value
@@ -36,6 +36,6 @@ class State(Protocol):
     async def close(self) -> None: ...
 
 
-def unavailable() -> Refusal:
+def unavailable() -> StoreUnavailable:
     message = "The gateway's shared state (Redis) is not available, and this call needs it. Try again shortly."
-    return Refusal(503, "state_unavailable", message, headers={"Retry-After": "1"})
+    return StoreUnavailable(503, "state_unavailable", message, headers={"Retry-After": "1"})

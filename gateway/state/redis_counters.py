@@ -18,7 +18,7 @@ import structlog
 from redis import RedisError
 from redis.asyncio.connection import AbstractConnection
 
-from gateway.state.counters import Claim, Counter, Counters
+from gateway.state.counters import Counter, Counters, Reservation
 from gateway.state.interface import unavailable
 
 log = structlog.get_logger()
@@ -35,7 +35,7 @@ _SCRIPT_ID = sha1(_SCRIPT, usedforsecurity=False).hexdigest()
 
 
 class _Request(msgspec.Struct):
-    claims: Sequence[Claim]
+    reservations: Sequence[Reservation]
     generation: int | None
     answer: asyncio.Future[bool | None]  # None: Redis is away
 
@@ -66,27 +66,27 @@ class RedisCounters(Counters):
             self.writer = writer
             self._task = asyncio.create_task(self._run())
 
-    async def hold(self, claims: Sequence[Claim], generation: int | None = None) -> bool:
+    async def hold(self, reservations: Sequence[Reservation], generation: int | None = None) -> bool:
         if self._closing:
             raise unavailable()
         if not self._task:
             self.join(secrets.token_hex(6))
         answer: asyncio.Future[bool | None] = asyncio.get_running_loop().create_future()
-        self._requests.append(_Request(claims, generation, answer))
+        self._requests.append(_Request(reservations, generation, answer))
         self._wake.set()
         try:
             granted = await answer
         except asyncio.CancelledError:
             if answer.done() and not answer.cancelled() and answer.result():
-                self.release(claims)
+                self.release(reservations)
             raise
         if granted is None:
             raise unavailable()
         return granted
 
-    def release(self, claims: Sequence[Claim]) -> None:
-        super().release(claims)
-        self.publish(claim[0] for claim in claims)
+    def release(self, reservations: Sequence[Reservation]) -> None:
+        super().release(reservations)
+        self.publish(claim[0] for claim in reservations)
 
     def merge(self, counter: Counter, shares: Mapping[str, int]) -> None:
         super().merge(counter, shares)
@@ -139,7 +139,7 @@ class RedisCounters(Counters):
         joining = not self._joined
         requests = [] if joining or self._quiet_since is not None else self._due_requests()
         changed, self._changed = self._changed, set()
-        changed.update(claim[0] for request in requests for claim in request.claims)
+        changed.update(claim[0] for request in requests for claim in request.reservations)
         if joining:
             changed.update(self._known)
         # If these are lost on the way, the next generation has them merged again.
@@ -150,9 +150,11 @@ class RedisCounters(Counters):
             (c.key, c.keep, c.spent, c.held, c.others_spent, self._known.setdefault(c, False), floors.get(c, {}))
             for c in index
         ]
-        claims = [[(index[counter], amount, cap) for counter, amount, cap in request.claims] for request in requests]
+        reservations = [
+            [(index[counter], amount, cap) for counter, amount, cap in request.reservations] for request in requests
+        ]
         self._turn += 1
-        message = (self._prefix, self.writer, self._turn, joining, LEASE * 1000, evicted, shares, claims)
+        message = (self._prefix, self.writer, self._turn, joining, LEASE * 1000, evicted, shares, reservations)
         script = ("EVAL", _SCRIPT) if joining else ("EVALSHA", _SCRIPT_ID)
         reply = await self._ask(*script, 1, self._members, msgspec.json.encode(message))
         if not reply:
@@ -181,9 +183,9 @@ class RedisCounters(Counters):
 
     def _answer(self, request: _Request, taken: bool) -> None:
         if request.answer.done():  # its caller has gone, so Redis must hear that nothing is held
-            self.publish(claim[0] for claim in request.claims)
+            self.publish(claim[0] for claim in request.reservations)
             return
-        for counter, amount, _ in request.claims if taken else ():
+        for counter, amount, _ in request.reservations if taken else ():
             counter.held += amount
         request.answer.set_result(taken)
 

@@ -11,7 +11,7 @@ from urllib.parse import parse_qsl, urlencode
 from redis import RedisError
 from redis.asyncio import BlockingConnectionPool, Redis
 
-from gateway.core.failure import Refusal
+from gateway.core.errors import GatewayError, StoreUnavailable
 from gateway.state.interface import ENTRY_OVERHEAD, Table, unavailable
 from gateway.state.redis_counters import TIMEOUT, RedisCounters
 
@@ -30,7 +30,7 @@ class RedisState:
             self.counters = RedisCounters(pool.make_connection(), self._namespace)  # type: ignore[no-untyped-call]
         except (ValueError, TypeError):
             message = "store.redis must look like redis://:password@host:6379/0, with only options that redis-py knows."
-            raise Refusal(503, "state_unavailable", message) from None
+            raise StoreUnavailable(503, "state_unavailable", message) from None
         self.client = Redis.from_pool(pool)
         self.change_table = self.client.register_script(files(__package__).joinpath("table.lua").read_text())
         self._tables: dict[str, RedisTable] = {}
@@ -40,7 +40,7 @@ class RedisState:
         return self._tables.setdefault(name, RedisTable(self, f"{self._namespace}:table:{name}", ttl, max_bytes))
 
     async def ping(self) -> bool:
-        with suppress(Refusal):
+        with suppress(GatewayError):
             return bool(await self.ask(self.client.ping))
         return False
 
@@ -117,7 +117,7 @@ class RedisTable:
 
     async def _send(self) -> None:
         while batch := dict(zip(self._waiting, [*self._waiting.values()][:_SENT_AT_ONCE], strict=False)):
-            with suppress(Refusal):
+            with suppress(GatewayError):
                 await self._change("put", batch, self._ttl)
             for key, value in batch.items():
                 if self._waiting[key] is value:

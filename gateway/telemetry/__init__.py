@@ -6,8 +6,8 @@ import traceback
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from gateway.core.records import Attempt, ContractResult, Trace
-from gateway.policy.problems import SettingsError
+from gateway.core.records import AttemptRecord, ContractResult, Trace
+from gateway.settings.problems import SettingsError
 from gateway.telemetry.logs import log
 from gateway.telemetry.metrics import Ended, Metrics
 
@@ -25,7 +25,7 @@ class Telemetry:
         self._spans = _open_spans()
         self._ended: list[Ended] = []
 
-    def request(self, trace: Trace, attempts: list[Attempt], overhead: float, headers: Mapping[str, str]) -> None:
+    def request(self, trace: Trace, attempts: list[AttemptRecord], overhead: float, headers: Mapping[str, str]) -> None:
         """Counted and logged a moment later, with the others of that moment, when the caller already has its reply."""
         if self._spans is not None and trace.tenant:  # strangers do not get to write into anyone's traces
             self._spans.request(trace, attempts, headers)
@@ -52,7 +52,7 @@ class Telemetry:
                 ms=round(trace.duration_ms, 1),
             )
 
-    def contract(self, attempt: Attempt, result: ContractResult) -> None:
+    def contract(self, attempt: AttemptRecord, result: ContractResult) -> None:
         self.metrics.contracts.labels(attempt.role, attempt.model, result.mode, result.check or "passed").inc()
 
     def canary_withdrawn(self, scope: str, role: str, model: str, evidence: object) -> None:

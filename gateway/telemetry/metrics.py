@@ -14,11 +14,11 @@ import prometheus_client
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, multiprocess
 
 from gateway.core.money import NANO
-from gateway.core.records import Attempt, Trace
+from gateway.core.records import AttemptRecord, Trace
 
 M = TypeVar("M", Counter, Histogram)
 _Merge = Literal["livemax", "livemin", "livesum", "livemostrecent"]  # how workers' values become one
-Ended = tuple[Trace, list[Attempt], float]  # with the gateway's own overhead, in seconds
+Ended = tuple[Trace, list[AttemptRecord], float]  # with the gateway's own overhead, in seconds
 
 MULTIPROCESS_DIR = "PROMETHEUS_MULTIPROC_DIR"
 _SECONDS = (0.05, 0.25, 0.5, 1, 2, 4, 8, 15, 30, 60, 120, 300, 600)
@@ -91,7 +91,7 @@ class Metrics:
             "model_healthy", "0 while a model is skipped for failing.", "model", "provider", over="livemin"
         )
         self.cooldown = gauge("cooldown_seconds", "Until a rate-limited model has a usable key.", "model", "provider")
-        self.benched = gauge("keys_failing", "Keys whose last call failed on auth or billing.", "provider")
+        self.failing_keys = gauge("keys_failing", "Keys whose last call failed on auth or billing.", "provider")
         account = ("tenant", "agent", "period")
         self.budget_used = gauge("budget_used_usd", "Spent against a cap.", *account, over="livemostrecent")
         self.budget_cap = gauge("budget_limit_usd", "A cap, or all credit bought.", *account, over="livemostrecent")
@@ -100,7 +100,7 @@ class Metrics:
     def count(self, ended: list[Ended]) -> None:
         """Calls with the same labels are counted together, since an `inc` costs many times an addition."""
         requests: defaultdict[tuple[str, ...], int] = defaultdict(int)
-        alike: defaultdict[tuple[str, ...], list[Attempt]] = defaultdict(list)
+        alike: defaultdict[tuple[str, ...], list[AttemptRecord]] = defaultdict(list)
         durations: defaultdict[str, list[float]] = defaultdict(list)
         for trace, attempts, _ in ended:
             requests[_request_labels(trace)] += 1
@@ -118,14 +118,14 @@ class Metrics:
             _observe(self._duration(role), times)
         _observe(self._overhead, [overhead * 1000 for _, attempts, overhead in ended if attempts])
 
-    def _count_detours(self, trace: Trace, attempts: list[Attempt]) -> None:
+    def _count_detours(self, trace: Trace, attempts: list[AttemptRecord]) -> None:
         for skip in trace.skipped:
             self._skips(trace.role, skip.model, skip.reason).inc()
         for left, attempt in pairwise(attempts):
             if attempt.reason == "fallback":
                 self._fallbacks(trace.role, left.model, attempt.model, left.outcome).inc()
 
-    def _count_attempts(self, attempts: list[Attempt]) -> None:
+    def _count_attempts(self, attempts: list[AttemptRecord]) -> None:
         tenant, role, model, provider, outcome = _attempt_labels(attempts[0])
         durations, first_tokens, costs, *tokens = zip(*map(_amounts, attempts), strict=True)
         self._attempts(role, model, provider, outcome).inc(len(attempts))

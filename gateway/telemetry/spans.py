@@ -10,7 +10,7 @@ from opentelemetry.trace import Span, SpanKind, StatusCode, set_span_in_context
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from gateway.core.money import NANO
-from gateway.core.records import Attempt, Trace
+from gateway.core.records import AttemptRecord, Trace
 
 _Attributes = dict[str, str | int | float | bool | list[str] | None]
 _OPERATIONS = {"responses": "chat", "messages": "chat"}  # the others go by their API's name
@@ -27,7 +27,7 @@ class Spans:
         self._tracer = provider.get_tracer("gateway")
         self._propagator = TraceContextTextMapPropagator()
 
-    def request(self, trace: Trace, attempts: list[Attempt], headers: Mapping[str, str]) -> None:
+    def request(self, trace: Trace, attempts: list[AttemptRecord], headers: Mapping[str, str]) -> None:
         operation = _OPERATIONS.get(trace.api, trace.api)
         parent = self._tracer.start_span(
             f"{operation} {trace.role}".strip(),
@@ -64,7 +64,7 @@ def _of_request(trace: Trace) -> _Attributes:
     }
 
 
-def _of_attempt(attempt: Attempt) -> _Attributes:
+def _of_attempt(attempt: AttemptRecord) -> _Attributes:
     first_token = attempt.first_token_ms
     return {
         "gen_ai.provider.name": attempt.provider,
@@ -83,7 +83,7 @@ def _of_attempt(attempt: Attempt) -> _Attributes:
     }
 
 
-def _end(span: Span, record: Trace | Attempt, operation: str, attributes: _Attributes) -> None:
+def _end(span: Span, record: Trace | AttemptRecord, operation: str, attributes: _Attributes) -> None:
     attributes |= {
         "gen_ai.operation.name": operation,
         "http.response.status_code": record.status or None,

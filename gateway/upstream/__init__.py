@@ -1,1 +1,1 @@
-"""Reaching providers: a Dispatch goes out and a Reply comes back."""
+"""Reaching providers: a UpstreamRequest goes out and a Reply comes back."""

@@ -6,14 +6,14 @@ from typing import Protocol
 from msgspec import Struct
 
 from gateway.core.jsontext import Pieces
-from gateway.core.model import Key, Model
+from gateway.core.model import Model, ProviderKey
 
 
-class Dispatch(Struct, gc=False):
+class UpstreamRequest(Struct, gc=False):
     """One attempt, ready to send. `headers` hold the key, the Idempotency-Key and what the caller may pass on."""
 
     model: Model
-    key: Key
+    key: ProviderKey
     api: str  # the one that `body` is written in
     url: str
     headers: dict[str, str]
@@ -23,7 +23,7 @@ class Dispatch(Struct, gc=False):
     connecting: bool = False  # the upstream sets it for as long as the provider cannot have seen anything
 
 
-class Broken(Exception):
+class UpstreamError(Exception):
     """The connection failed. The message is our own word or two: "refused", "reset", "connect_timeout"."""
 
     def __init__(self, detail: str, *, sent: bool = True, timed_out: bool = False) -> None:
@@ -42,9 +42,9 @@ class Reply(Protocol):
         """Looked up by lower-case name."""
 
     async def read(self) -> bytes:
-        """What has arrived, decompressed, waiting for at least a byte; b"" at a clean end. Raises Broken."""
+        """What has arrived, decompressed, waiting for at least a byte; b"" at a clean end. Raises UpstreamError."""
 
-    async def pour(self, sink: Callable[[bytes], bool]) -> bool:
+    async def stream_to(self, sink: Callable[[bytes], bool]) -> bool:
         """Gives `sink` what `read` would, for as long as it says to go on. True at a clean end."""
 
     def close(self) -> None:
@@ -52,7 +52,7 @@ class Reply(Protocol):
 
 
 class Upstream(Protocol):
-    async def send(self, dispatch: Dispatch) -> Reply:
-        """Makes exactly one request and returns with its headers. Raises Broken; cancelling it hangs up."""
+    async def send(self, dispatch: UpstreamRequest) -> Reply:
+        """Makes exactly one request and returns with its headers. Raises UpstreamError; cancelling it hangs up."""
 
     async def close(self) -> None: ...

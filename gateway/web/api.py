@@ -9,13 +9,13 @@ from msgspec import Struct
 
 from gateway.control.policies.live import Policies
 from gateway.control.policies.saving import Author
-from gateway.core.failure import Refusal
+from gateway.core.errors import GatewayError
 from gateway.core.jsontext import MALFORMED
-from gateway.policy.nodes import MAX_BYTES, MAX_VALUES
-from gateway.policy.problems import SettingsError, unknown
 from gateway.policy.snapshot import Admin, key_digest
 from gateway.proxy.admission import bearer
 from gateway.proxy.services import Services
+from gateway.settings.nodes import MAX_BYTES, MAX_VALUES
+from gateway.settings.problems import SettingsError, unknown
 from gateway.web.calls import Handler, error_response, json_response
 from gateway.web.uploads import read_upload
 
@@ -40,12 +40,12 @@ class Context(Struct):
     def tenant(self, asked: str | None) -> str | None:
         """The tenant to show, or None for all. An admin confined to one gets no other."""
         if self.admin.tenant is not None and asked not in (None, self.admin.tenant):
-            raise Refusal(403, "forbidden", f"This admin key is confined to tenant {self.admin.tenant!r}.")
+            raise GatewayError(403, "forbidden", f"This admin key is confined to tenant {self.admin.tenant!r}.")
         return self.admin.tenant or asked
 
     def require_platform_admin(self) -> None:
         if self.admin.tenant is not None:
-            raise Refusal(403, "forbidden", "This needs an admin who is not confined to a tenant.")
+            raise GatewayError(403, "forbidden", "This needs an admin who is not confined to a tenant.")
 
 
 class Endpoint(Struct):
@@ -72,7 +72,7 @@ def authenticate_admin(services: Services, request: web.Request) -> Admin:
     admin = services.snapshot.admins.get(key_digest(bearer(request.headers)))
     if admin is None:
         message = "Send an admin's key as `Authorization: Bearer KEY`. With no `admins`, it is in the data directory."
-        raise Refusal(401, "invalid_admin_key", message, headers={"WWW-Authenticate": "Bearer"})
+        raise GatewayError(401, "invalid_admin_key", message, headers={"WWW-Authenticate": "Bearer"})
     return admin
 
 
@@ -86,10 +86,10 @@ def admin_handler(services: Services, spec: Endpoint) -> Handler:
             if "body" in spec.types:
                 arguments["body"] = await read_body(services, request, spec.types["body"])
             result = await spec.handler(context, **arguments)
-        except Refusal as refusal:
+        except GatewayError as refusal:
             return error_response(request, refusal)
         except SettingsError as error:
-            return error_response(request, Refusal(400, "invalid_settings", str(error)))
+            return error_response(request, GatewayError(400, "invalid_settings", str(error)))
         if isinstance(result, web.StreamResponse):
             return result
         return json_response(result, headers={"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"})
@@ -100,18 +100,18 @@ def admin_handler(services: Services, spec: Endpoint) -> Handler:
 def read_query(request: web.Request, shape: type[Struct]) -> Any:
     given = {name: value for name, value in request.query.items() if value}
     for name in given.keys() - set(shape.__struct_encode_fields__):
-        raise Refusal(400, "invalid_request", unknown("parameter", name, shape.__struct_encode_fields__))
+        raise GatewayError(400, "invalid_request", unknown("parameter", name, shape.__struct_encode_fields__))
     try:
         return msgspec.convert(given, shape, strict=False)
     except msgspec.ValidationError as error:
-        raise Refusal(400, "invalid_request", f"The query is wrong: {error}.") from None
+        raise GatewayError(400, "invalid_request", f"The query is wrong: {error}.") from None
 
 
 async def read_body(services: Services, request: web.Request, shape: Any, limit: int = MAX_BYTES) -> Any:
     body = await read_upload(request, limit, services.snapshot.settings.server.caller_timeout)
     if sum(map(body.count, b",[{")) > MAX_VALUES:  # decoding cannot be interrupted, so it must be short
-        raise Refusal(413, "request_too_large", f"The body has over {MAX_VALUES:,} values.")
+        raise GatewayError(413, "request_too_large", f"The body has over {MAX_VALUES:,} values.")
     try:
         return msgspec.json.decode(body or b"{}", type=shape)
     except MALFORMED as error:
-        raise Refusal(400, "invalid_request", f"The body is wrong: {str(error)[:500]}.") from None
+        raise GatewayError(400, "invalid_request", f"The body is wrong: {str(error)[:500]}.") from None

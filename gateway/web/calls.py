@@ -4,13 +4,13 @@ from collections.abc import Awaitable, Callable, Mapping
 
 from aiohttp import web
 
-from gateway.core.failure import Refusal
+from gateway.apis import APIS
+from gateway.apis.base import Api
+from gateway.core.errors import GatewayError
 from gateway.core.jsontext import dumps
-from gateway.proxy.life import handle
+from gateway.proxy.handler import handle
 from gateway.proxy.services import Services
-from gateway.web.caller import HttpCaller
-from gateway.wire import WIRES
-from gateway.wire.base import Wire
+from gateway.web.connection import HttpConnection
 
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 
@@ -24,9 +24,9 @@ PATHS = {
 }
 
 
-def call_handler(services: Services, wire: Wire) -> Handler:
+def call_handler(services: Services, wire: Api) -> Handler:
     async def serve(request: web.Request) -> web.StreamResponse:
-        caller = HttpCaller(request, services.snapshot.settings.server.caller_timeout)
+        caller = HttpConnection(request, services.snapshot.settings.server.caller_timeout)
         try:
             return await caller.finish(await handle(services, wire, request.headers, caller))
         except ConnectionError:
@@ -39,8 +39,6 @@ def json_response(document: object, status: int = 200, headers: Mapping[str, str
     return web.Response(body=dumps(document), status=status, headers=headers, content_type="application/json")
 
 
-def error_response(request: web.Request, refusal: Refusal) -> web.Response:
+def error_response(request: web.Request, refusal: GatewayError) -> web.Response:
     anthropic = "anthropic-version" in request.headers or request.path.startswith("/v1/messages")
-    return json_response(
-        WIRES["messages" if anthropic else "chat"].error_body(refusal), refusal.status, refusal.headers
-    )
+    return json_response(APIS["messages" if anthropic else "chat"].error_body(refusal), refusal.status, refusal.headers)

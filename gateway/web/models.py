@@ -5,7 +5,7 @@ from time import time
 
 from aiohttp import web
 
-from gateway.core.failure import Refusal
+from gateway.core.errors import GatewayError
 from gateway.policy.plan import plan_for, role_names
 from gateway.proxy.admission import authenticate
 from gateway.proxy.services import Services
@@ -22,7 +22,7 @@ def models_handler(services: Services) -> Handler:
         snapshot = services.snapshot
         try:
             agent = authenticate(request.headers, snapshot, is_open=services.is_open)
-        except Refusal as refusal:
+        except GatewayError as refusal:
             return error_response(request, refusal)
         roles = {}
         for role in role_names(snapshot, agent.tenant, agent.name):
@@ -43,7 +43,7 @@ def models_handler(services: Services) -> Handler:
         if (wanted := request.match_info.get("role", "").lower()) in roles:
             return json_response(roles[wanted])
         if wanted:
-            return error_response(request, Refusal(404, "unknown_role", f"The roles are: {', '.join(roles)}."))
+            return error_response(request, GatewayError(404, "unknown_role", f"The roles are: {', '.join(roles)}."))
         ends = {"first_id": next(iter(roles), None), "last_id": next(reversed(roles), None)}
         return json_response({"object": "list", "data": list(roles.values()), "has_more": False, **ends})
 

@@ -4,10 +4,10 @@ from time import time
 
 from aiohttp import web
 
-from gateway.core.failure import Refusal
+from gateway.core.errors import GatewayError
 from gateway.proxy.admission import authenticate
-from gateway.proxy.quality import Outcome
 from gateway.proxy.services import Services
+from gateway.quality import Outcome
 from gateway.web.api import read_body
 from gateway.web.calls import Handler, error_response, json_response
 
@@ -20,7 +20,7 @@ def outcomes_handler(services: Services) -> Handler:
             agent = authenticate(request.headers, services.snapshot, is_open=services.is_open)
             outcome = await read_body(services, request, Outcome, MAX_BYTES)
             return json_response(await services.quality.report(agent.tenant, agent.name, outcome, time()))
-        except Refusal as refusal:
+        except GatewayError as refusal:
             return error_response(request, refusal)
 
     return serve

@@ -6,22 +6,22 @@ from typing import Any
 from aiohttp import web
 
 import gateway.web.admin  # noqa: F401
-from gateway.core.failure import Refusal
+from gateway.apis import APIS
+from gateway.core.errors import GatewayError
 from gateway.proxy.services import Services
 from gateway.web.api import ENDPOINTS, admin_handler
 from gateway.web.calls import PATHS, call_handler, error_response
 from gateway.web.console import add_console
 from gateway.web.models import models_handler
+from gateway.web.monitoring import Monitoring
 from gateway.web.outcomes import outcomes_handler
-from gateway.web.probes import Probes
-from gateway.wire import WIRES
 
 
 def application(services: Services) -> web.Application:
     app = web.Application()
-    router, probes = app.router, Probes(services)
+    router, probes = app.router, Monitoring(services)
     for path, name in PATHS.items():
-        router.add_post(path, call_handler(services, WIRES[name]))
+        router.add_post(path, call_handler(services, APIS[name]))
     router.add_post("/v1/outcomes", outcomes_handler(services))
     router.add_get("/v1/models", models_handler(services))
     router.add_get("/v1/models/{role}", models_handler(services))
@@ -37,7 +37,7 @@ def application(services: Services) -> web.Application:
 
 def skip_router(server: web.Server, services: Services) -> None:
     """Hands calls straight to their handlers, which is cheaper than finding them by the router."""
-    routed, calls = server.request_handler, {path: call_handler(services, WIRES[name]) for path, name in PATHS.items()}
+    routed, calls = server.request_handler, {path: call_handler(services, APIS[name]) for path, name in PATHS.items()}
 
     def dispatch(request: Any) -> Awaitable[web.StreamResponse]:
         plain = request.method == "POST" and "expect" not in request.headers
@@ -48,9 +48,9 @@ def skip_router(server: web.Server, services: Services) -> None:
 
 async def _not_found(request: web.Request) -> web.Response:
     if request.path in (*PATHS, "/v1/outcomes"):
-        return error_response(request, Refusal(405, "method_not_allowed", "Use POST.", headers={"Allow": "POST"}))
+        return error_response(request, GatewayError(405, "method_not_allowed", "Use POST.", headers={"Allow": "POST"}))
     message = (
         f"Nothing is at this path. Calls go to POST {', '.join(PATHS)}: end `base_url` with /v1 for OpenAI's SDKs, "
         "and without it for Anthropic's. /admin/openapi.json lists the admin API."
     )
-    return error_response(request, Refusal(404, "not_found", message))
+    return error_response(request, GatewayError(404, "not_found", message))

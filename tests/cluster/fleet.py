@@ -99,13 +99,13 @@ class Fleet:
 
         return eventually(rows, 30, f"{at_least} attempts")[0]
 
-    def standings(self, tenant, period="monthly"):
+    def statuses(self, tenant, period="monthly"):
         """What is spent and held, as each node has it."""
         found = (node.admin(f"/budgets?tenant={tenant}").json["data"][0][period] for node in self.nodes)
         return {(each["spent_nano_usd"], each["held_nano_usd"]) for each in found}
 
     def settles_at(self, tenant, spent, period="monthly"):
-        eventually(lambda: self.standings(tenant, period) == {(spent, 0)}, 30, f"{spent} spent and nothing held")
+        eventually(lambda: self.statuses(tenant, period) == {(spent, 0)}, 30, f"{spent} spent and nothing held")
         eventually(lambda: self.admin(f"/spend?tenant={tenant}").json["total"]["cost_nano_usd"] == spent, what="spend")
 
     def kill(self):

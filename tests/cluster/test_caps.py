@@ -104,7 +104,7 @@ def test_however_calls_end_no_hold_is_left_and_the_enforced_total_is_the_ledgers
     def agreed():
         rows = fleet.ledger("mixed")
         whole = {seen.headers["Idempotency-Key"] for seen in provider.seen()} <= {row["id"] for row in rows}
-        return whole and fleet.standings("mixed") == {(sum(row["cost_nano_usd"] for row in rows), 0)} and rows
+        return whole and fleet.statuses("mixed") == {(sum(row["cost_nano_usd"] for row in rows), 0)} and rows
 
     rows = eventually(agreed, 60)
     total = sum(row["cost_nano_usd"] for row in rows)
@@ -201,7 +201,7 @@ def test_a_fallback_that_does_not_fit_is_not_sent(fleet, provider):
 def test_both_sides_of_a_hedge_are_held(fleet, provider):
     provider.script("m", SILENCE)
     with closing(fleet.begin("hedged", "hedged")):
-        eventually(lambda: fleet.standings("hedged") == {(0, 2 * CALL)})
+        eventually(lambda: fleet.statuses("hedged") == {(0, 2 * CALL)})
     fleet.settles_at("hedged", sum(row["cost_nano_usd"] for row in fleet.ledger("hedged", 2)))
 
 

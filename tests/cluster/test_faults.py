@@ -113,11 +113,11 @@ def test_the_holds_of_the_dead_are_released(start, sim, shape):
     fleet = start(shape)
     with closing(fleet.begin("small", "slow", max_tokens=300)):
         eventually(sim.seen)
-        assert fleet.standings("small") == {(0, 3 * CALL)}
+        assert fleet.statuses("small") == {(0, 3 * CALL)}
         for pid in processes(fleet.nodes[0]):
             os.kill(pid, signal.SIGKILL)
     del fleet.nodes[:-1]
-    eventually(lambda: fleet.standings("small") == {(0, 0)}, 30)
+    eventually(lambda: fleet.statuses("small") == {(0, 0)}, 30)
     assert fleet.nodes[0].call(key=key("small"), max_tokens=300).status == 200
 
 
@@ -196,4 +196,4 @@ def test_a_call_that_passes_midnight_is_paid_by_the_day_it_began(start, sim, tmp
     fleet.ledger("daily", 2)
     days = fleet.admin("/spend?by=day").json["data"]
     assert [(row["day"], row["cost_nano_usd"]) for row in days] == [("2039-12-31", CALL), ("2040-01-01", CALL)]
-    assert fleet.standings("daily", "daily") == {(CALL, 0)}
+    assert fleet.statuses("daily", "daily") == {(CALL, 0)}

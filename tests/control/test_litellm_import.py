@@ -9,7 +9,7 @@ import yaml
 from click.testing import CliRunner
 
 from gateway.cli import main
-from gateway.policy import litellm_data
+from gateway.providers import litellm_data
 from gateway.sim import TEXT, Error
 
 EXAMPLES = litellm_data.path("proxy")

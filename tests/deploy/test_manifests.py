@@ -10,8 +10,8 @@ import pytest
 import yaml
 
 from gateway.policy.compile import compile_settings
-from gateway.policy.document import Document
-from gateway.policy.schema import ServerSettings, Settings
+from gateway.settings.document import Document
+from gateway.settings.schema import ServerSettings, Settings
 from tests.harness import ROOT
 
 DEPLOY = ROOT / "deploy"

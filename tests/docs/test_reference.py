@@ -14,12 +14,13 @@ def test_no_meaning_outlives_its_code():
 
 
 def test_a_new_code_is_explained_by_its_message(tmp_path):
-    (tmp_path / "new.py").write_text('message = f"{name} is brewing."\nraise Refusal(418, "teapot", message)')
+    (tmp_path / "new.py").write_text('message = f"{name} is brewing."\nraise GatewayError(418, "teapot", message)')
     assert error_codes(tmp_path) == [("teapot", [418], "… is brewing.")]
 
 
 @pytest.mark.parametrize(
-    ("source", "advice"), [("Refusal(400, pick(), 'No.')", "COMPUTED"), ("Refusal(400, 'odd', why())", "MEANINGS")]
+    ("source", "advice"),
+    [("GatewayError(400, pick(), 'No.')", "COMPUTED"), ("GatewayError(400, 'odd', why())", "MEANINGS")],
 )
 def test_a_code_that_cannot_be_read_says_what_to_add(tmp_path, source, advice):
     (tmp_path / "new.py").write_text(source)

@@ -3,11 +3,11 @@
 import pytest
 
 from gateway.policy.compile import build_snapshot
-from gateway.policy.document import Document
 from gateway.policy.file import load_file
 from gateway.policy.plan import plan_for
-from gateway.policy.problems import SettingsError
-from gateway.policy.schema import Settings
+from gateway.settings.document import Document
+from gateway.settings.problems import SettingsError
+from gateway.settings.schema import Settings
 
 GOOD = """\
 providers:

@@ -7,15 +7,15 @@ from contextlib import closing
 import pytest
 
 from gateway import sim as steps
-from gateway.proxy.exchange import Exchange
-from gateway.upstream.connection import HttpReply
+from gateway.apis.body import Body
+from gateway.apis.scanner import Scanner, StreamScanner
+from gateway.proxy.context import RequestContext
+from gateway.upstream.http.connection import HttpReply
 from gateway.upstream.translated import Translation
-from gateway.web.caller import HttpCaller
-from gateway.wire.body import Body
-from gateway.wire.scanner import Scanner, StreamScanner
+from gateway.web.connection import HttpConnection
 from tests.harness import STREAMING_APIS, Gateway, eventually
 
-WATCHED = (Exchange, Body, Scanner, StreamScanner, HttpReply, Translation, HttpCaller)
+WATCHED = (RequestContext, Body, Scanner, StreamScanner, HttpReply, Translation, HttpConnection)
 # Loaded into the gateway's process, to count on SIGUSR1 what is alive there.
 CENSUS = """
 import collections, gc, json, signal

@@ -3,18 +3,24 @@ from math import inf
 import pytest
 from msgspec.structs import astuple
 
-from gateway.core.call import Ask
 from gateway.core.model import Model, Timeouts
+from gateway.core.request import RequestFeatures
 from gateway.policy.plan import Options
 from gateway.proxy.timing import time_limits
 
 CASES = {
-    "defaults": (Ask(), Options(), Timeouts(), False, (5, 120, 120, 600, False)),
-    "a stream": (Ask(streamed=True), Options(), Timeouts(), False, (5, 60, 120, 600, False)),
-    "the last model": (Ask(streamed=True), Options(), Timeouts(), True, (5, inf, 120, 600, False)),
-    "high effort": (Ask(effort="high"), Options(), Timeouts(), False, (5, 600, 600, 3000, True)),
-    "what is written stands": (Ask(), Options(reply=9, effort="high"), Timeouts(), True, (5, 9, 600, 3000, True)),
-    "the model wins": (Ask(), Options(reply=9, total=20), Timeouts(reply=3), False, (5, 3, 120, 20, False)),
+    "defaults": (RequestFeatures(), Options(), Timeouts(), False, (5, 120, 120, 600, False)),
+    "a stream": (RequestFeatures(streamed=True), Options(), Timeouts(), False, (5, 60, 120, 600, False)),
+    "the last model": (RequestFeatures(streamed=True), Options(), Timeouts(), True, (5, inf, 120, 600, False)),
+    "high effort": (RequestFeatures(effort="high"), Options(), Timeouts(), False, (5, 600, 600, 3000, True)),
+    "what is written stands": (
+        RequestFeatures(),
+        Options(reply=9, effort="high"),
+        Timeouts(),
+        True,
+        (5, 9, 600, 3000, True),
+    ),
+    "the model wins": (RequestFeatures(), Options(reply=9, total=20), Timeouts(reply=3), False, (5, 3, 120, 20, False)),
 }
 
 

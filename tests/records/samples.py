@@ -3,7 +3,7 @@
 import time
 from contextlib import asynccontextmanager
 
-from gateway.core.records import Attempt, Trace, new_request_id
+from gateway.core.records import AttemptRecord, Trace, new_request_id
 from gateway.records.database import Database
 from gateway.records.ledger import Ledger
 from gateway.records.queries import AttemptFilters, list_attempts
@@ -14,7 +14,7 @@ def attempt(started=None, *, request_id=None, number=1, **fields):
     started = time.time() if started is None else started
     request_id = request_id or new_request_id(started)
     usual = {"tenant": "acme", "agent": "bot", "role": "chat", "model": "big", "provider": "p", "key": "p#1"}
-    return Attempt(f"{request_id}-{number:02d}", request_id, started, **{"reason": "first", **usual, **fields})
+    return AttemptRecord(f"{request_id}-{number:02d}", request_id, started, **{"reason": "first", **usual, **fields})
 
 
 def trace(started=None, **fields):

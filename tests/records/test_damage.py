@@ -6,9 +6,9 @@ import time
 import msgspec
 import pytest
 
-from gateway.proxy.bindings import Binding, Bindings
-from gateway.proxy.replay import Replays
+from gateway.filters.replay import Replays
 from gateway.records.codec import encode
+from gateway.sessions.bindings import Binding, Bindings
 from gateway.state.memory import MemoryState
 from tests.records.samples import attempt, every_attempt, opened, record, total
 

@@ -8,7 +8,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlalchemy import insert, select, text
 
-from gateway.core.failure import Refusal
+from gateway.core.errors import GatewayError
 from gateway.records import database, schema
 from gateway.records.codec import encode
 from gateway.records.database import Database
@@ -47,21 +47,21 @@ def test_of_processes_that_start_together_on_an_empty_database_none_fails_or_loa
 async def test_a_newer_schema_is_refused(tmp_path, any_postgres_url):
     async with opened(tmp_path, any_postgres_url) as (db, _):
         await db.write(lambda c: c.execute(text("UPDATE alembic_version SET version_num = '9999'")))
-    with pytest.raises(Refusal, match=r"schema 9999.*Upgrade"):
+    with pytest.raises(GatewayError, match=r"schema 9999.*Upgrade"):
         async with opened(tmp_path, any_postgres_url):
             pass
 
 
 async def test_a_file_that_is_no_database_is_named(tmp_path):
     (tmp_path / "gateway.db").write_text("not a database" * 100)
-    with pytest.raises(Refusal, match=r"gateway\.db.*not a database"):
+    with pytest.raises(GatewayError, match=r"gateway\.db.*not a database"):
         async with opened(tmp_path):
             pass
 
 
 @pytest.mark.parametrize("url", ["mysql://user:hunter2@host/db", "hunter2", "postgres://user:hunter2@host:port/db"])
 def test_a_wrong_url_is_refused_without_its_password(tmp_path, url):
-    with pytest.raises(Refusal, match="must look like") as refused:
+    with pytest.raises(GatewayError, match="must look like") as refused:
         Database(tmp_path, url)
     assert "hunter2" not in refused.value.message
 
@@ -124,6 +124,6 @@ async def test_a_node_that_freezes_in_a_transaction_does_not_stop_the_others(tmp
             await asyncio.wait_for(ledger.flush(), 5)
         finally:
             thaw.set()
-        with pytest.raises(Refusal):
+        with pytest.raises(GatewayError):
             await stuck
         assert (await total(db)).cost_nano_usd == 2

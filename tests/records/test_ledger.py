@@ -8,8 +8,8 @@ from contextlib import contextmanager
 
 import pytest
 
-from gateway.core.failure import Refusal
-from gateway.core.records import Attempt, Skip, Trace
+from gateway.core.errors import GatewayError
+from gateway.core.records import AttemptRecord, Skip, Trace
 from gateway.records import journal
 from gateway.records import ledger as ledger_module
 from gateway.records.database import unavailable
@@ -107,9 +107,9 @@ async def test_a_full_disk_refuses_new_attempts_and_loses_no_spend(tmp_path):
         (segment,) = (tmp_path / "journal" / ledger.writer).iterdir()
         with no_file_grows_past(segment.stat().st_size + 30):  # tears the next line
             ledger.end(made)
-            with pytest.raises(Refusal) as refused:
+            with pytest.raises(GatewayError) as refused:
                 ledger.begin(attempt())
-            with pytest.raises(Refusal):
+            with pytest.raises(GatewayError):
                 await ledger.flush()
             writable = ledger.writable
         assert (refused.value.status, refused.value.code, writable) == (503, "ledger_unavailable", False)
@@ -128,7 +128,7 @@ async def test_spend_waits_on_disk_while_postgres_is_away(tmp_path, postgres_url
         for _ in range(30):
             record(ledger, attempt(cost=1))
             ledger.trace(trace())
-            with pytest.raises(Refusal) as refused:
+            with pytest.raises(GatewayError) as refused:
                 await ledger.flush()
         assert (refused.value.status, refused.value.code) == (503, "records_unavailable")
         assert ledger.dropped_traces == 20 and ledger.lag > 0
@@ -148,7 +148,7 @@ async def test_a_commit_whose_answer_was_lost_counts_once(tmp_path, any_postgres
             raise unavailable()
 
         record(ledger, attempt(cost=9))
-        with monkeypatch.context() as patch, pytest.raises(Refusal):
+        with monkeypatch.context() as patch, pytest.raises(GatewayError):
             patch.setattr(db, "write", unanswered)
             await ledger.flush()
         await ledger.flush()
@@ -188,7 +188,7 @@ async def test_old_traces_expire_and_totals_do_not(tmp_path, any_postgres_url):
 def test_stored_fields_keep_their_places():
     """Records are stored as arrays, so a field that is moved or inserted would garble every database there is."""
     stored = {
-        Attempt: "id request_id started tenant agent role model provider key reason input_tokens cached_tokens "
+        AttemptRecord: "id request_id started tenant agent role model provider key reason input_tokens cached_tokens "
         "cache_write_tokens output_tokens reasoning_tokens cost basis outcome detail status version first_token_ms "
         "duration_ms",
         Trace: "id started api tenant agent role streamed status outcome model source conversation stage category "

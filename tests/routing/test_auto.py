@@ -4,7 +4,7 @@ from random import Random
 
 import pytest
 
-from gateway.routing.auto import WINDOW, Record, Standings, explores, order, wilson
+from gateway.routing.auto import WINDOW, ModelScore, ModelScores, explores, order, wilson
 
 RATES = {"poor": 0.3, "fair": 0.6, "good": 0.9}
 
@@ -12,20 +12,20 @@ RATES = {"poor": 0.3, "fair": 0.6, "good": 0.9}
 class Simulation:
     def __init__(self, seed, explore=20):
         self.random, self.explore = Random(seed).random, explore
-        self.standings = Standings({model: Record() for model in RATES})
+        self.scores = ModelScores({model: ModelScore() for model in RATES})
         self.windows = {model: deque(maxlen=WINDOW) for model in RATES}
         self.reasons = []
 
     def run(self, rates, conversations, may_explore=True):
-        chosen, standings = [], self.standings
+        chosen, scores = [], self.scores
         for _ in range(conversations):
-            [model, *_], reason = order(list(rates), standings, "quality", self.explore, may_explore)
-            standings.decisions += 1
-            standings.explorations += explores(reason)
-            assert standings.explorations * 100 <= standings.decisions * self.explore
-            window, runs = self.windows[model], standings.records[model].runs
+            [model, *_], reason = order(list(rates), scores, "quality", self.explore, may_explore)
+            scores.decisions += 1
+            scores.explorations += explores(reason)
+            assert scores.explorations * 100 <= scores.decisions * self.explore
+            window, runs = self.windows[model], scores.records[model].runs
             window.append(self.random() < rates[model])
-            standings.records[model] = Record(runs + 1, standings.decisions, len(window), sum(window))
+            scores.records[model] = ModelScore(runs + 1, scores.decisions, len(window), sum(window))
             chosen.append(model)
             self.reasons.append(reason)
         return chosen
@@ -45,7 +45,7 @@ def test_the_best_model_gets_the_work_until_it_gets_worse(seed):
 def test_exploration_keeps_to_its_cap(explore):
     simulation = Simulation(1, explore)
     simulation.run(RATES, 1_000)
-    assert explore * 5 <= simulation.standings.explorations <= explore * 10
+    assert explore * 5 <= simulation.scores.explorations <= explore * 10
 
 
 def test_every_tenth_decision_remeasures_and_a_pause_causes_no_burst():
@@ -53,18 +53,18 @@ def test_every_tenth_decision_remeasures_and_a_pause_causes_no_burst():
     simulation.run(RATES, 1_000, may_explore=False)
     simulation.run(RATES, 10)
     assert simulation.reasons[-10:] == ["best"] * 4 + ["explore"] + ["best"] * 4 + ["remeasure"]
-    assert simulation.standings.explorations == 2
+    assert simulation.scores.explorations == 2
 
 
 def test_without_settled_outcomes_the_written_order_stands():
-    standings = Standings({"b": Record(runs=50)}, decisions=50)
-    before = deepcopy(standings)
-    assert order(["a", "b", "c"], standings, "cost", 20, True) == (["a", "b", "c"], "insufficient_data")
-    assert standings == before
+    scores = ModelScores({"b": ModelScore(runs=50)}, decisions=50)
+    before = deepcopy(scores)
+    assert order(["a", "b", "c"], scores, "cost", 20, True) == (["a", "b", "c"], "insufficient_data")
+    assert scores == before
 
 
 def record(passes, tokens, time_ms, cost):
-    return Record(100, 0, 100, passes, tokens * 100, time_ms * 100, cost and cost * 100)
+    return ModelScore(100, 0, 100, passes, tokens * 100, time_ms * 100, cost and cost * 100)
 
 
 @pytest.mark.parametrize(
@@ -81,7 +81,7 @@ def test_each_objective_has_its_winner_and_a_failing_model_wins_none(objective, 
         "cheap": record(85, 900, 900, 100),
         "rounded": record(92, 500, 150, 150),
     }
-    ranked, reason = order(["new", *records], Standings(records), objective, 20, False)
+    ranked, reason = order(["new", *records], ModelScores(records), objective, 20, False)
     assert (ranked[0], ranked[-2:], reason) == (winner, ["failing", "new"], "best")
 
 

@@ -7,17 +7,17 @@ from contextlib import suppress
 
 import pytest
 
-from gateway.core.call import Ask, Call
 from gateway.core.failure import Failure, FailureClass
+from gateway.core.request import RequestFeatures, RoutingRequest
+from gateway.health.tracker import Health
 from gateway.policy.compile import compile_settings
-from gateway.policy.document import Document
-from gateway.policy.problems import SettingsError
-from gateway.policy.schema import Settings
-from gateway.routing.auto import Standings
-from gateway.routing.health import Health
+from gateway.routing.auto import ModelScores
 from gateway.routing.resolver import resolve
-from gateway.routing.route import Memory, Signals, Stint
+from gateway.routing.route import ConversationState, Placement, Signals
 from gateway.routing.sizing import Sizing
+from gateway.settings.document import Document
+from gateway.settings.problems import SettingsError
+from gateway.settings.schema import Settings
 
 MODELS = [f"m{number}" for number in range(6)]
 ROLES = ["chat", "tool", "vision", "extract", "own"]
@@ -25,8 +25,8 @@ CAPABILITIES = ["tools", "vision", "json_schema"]
 
 
 class NoMeasures:
-    def standings(self, tenant, role, category):
-        return Standings()
+    def scores(self, tenant, role, category):
+        return ModelScores()
 
     def withdrawn(self, scope, role, model):
         return False
@@ -89,10 +89,12 @@ def random_settings(dice):
 
 def random_call(dice, snapshot):
     needs = frozenset(dice.sample(CAPABILITIES, dice.randint(0, 1)))
-    ask = Ask(needs=needs, tools=("act",) * ("tools" in needs))
+    features = RequestFeatures(needs=needs, tools=("act",) * ("tools" in needs))
     pin = dice.choice(MODELS) if dice.random() < 0.15 else ""
-    call = Call("chat", "t", "a", dice.choice([*ROLES, "escalation"]), ask, "s", pin, str(dice.random()))
-    memory = Memory({call.role: Stint(dice.choice(MODELS), "")}, {}, dice.sample(MODELS, 1), dice.choice(MODELS))
+    call = RoutingRequest("chat", "t", "a", dice.choice([*ROLES, "escalation"]), features, "s", pin, str(dice.random()))
+    memory = ConversationState(
+        {call.role: Placement(dice.choice(MODELS), "")}, {}, dice.sample(MODELS, 1), dice.choice(MODELS)
+    )
     seen = signals(tight=dice.random() < 0.2, memory=dice.choice([None, memory]))
     for name in dice.sample(MODELS, dice.randint(0, 4)):
         model = snapshot.models[name]
@@ -109,7 +111,7 @@ def cases():
             snapshot = snapshot_of(settings)
             for call, seen in (random_call(dice, snapshot) for _ in range(15)):
                 found.append((settings, snapshot, call, seen, resolve(call, snapshot, seen)))
-    assert sum(bool(case[-1].links) for case in found) > 2000
+    assert sum(bool(case[-1].targets) for case in found) > 2000
     return found
 
 
@@ -123,7 +125,7 @@ def rules_of(settings, role):
 
 
 def names(route):
-    return [link.model.name for link in route.links]
+    return [target.model.name for target in route.targets]
 
 
 def test_no_route_breaks_a_constraint_of_any_layer(cases):
@@ -133,7 +135,7 @@ def test_no_route_breaks_a_constraint_of_any_layer(cases):
             model = settings["models"][name]
             provider = settings["providers"][model["provider"]]
             assert model["enabled"]
-            assert call.ask.needs <= set(model["capabilities"])
+            assert call.features.needs <= set(model["capabilities"])
             for rule in written:
                 assert name in rule.get("allow_models", MODELS)
                 assert "regions" not in rule or provider.get("region") in rule["regions"]
@@ -148,7 +150,7 @@ def test_a_pin_or_a_fixed_role_yields_its_model_or_nothing(cases):
         narrowest = next(iter(rules_of(settings, call.role)), {})
         if only := call.pin or narrowest.get("fixed"):
             assert names(route) in ([only], [])
-            assert [skip.model for skip in route.skipped] == ([] if route.links else [only])
+            assert [skip.model for skip in route.skipped] == ([] if route.targets else [only])
             assert all(skip.reason != "unhealthy" for skip in route.skipped)
 
 
@@ -167,7 +169,7 @@ def test_a_narrow_layers_prompts_reach_only_providers_that_it_chose(cases):
         widened = any("widen" in rule for role in ("chat", "tool") for rule in rules_of(settings, role))
         if call.role == "chat" and rules[0] and not (call.pin or widened or "tool" in layers_of(settings)[0]["roles"]):
             chosen = {model["provider"] for name, model in settings["models"].items() if name in json.dumps(rules[0])}
-            assert {link.model.provider.name for link in route.links} <= chosen
+            assert {target.model.provider.name for target in route.targets} <= chosen
             checked += 1
     assert checked > 50
 
@@ -181,7 +183,10 @@ def test_the_same_input_gives_the_same_route(cases):
 def first_models(role, conversations):
     models = {name: {"provider": "p"} for name in MODELS}
     snapshot = snapshot_of({"providers": {"p": {"base_url": "http://h"}}, "models": models, "roles": {"chat": role}})
-    calls = (Call("chat", "default", "", "chat", Ask(), conversation=str(each)) for each in range(conversations))
+    calls = (
+        RoutingRequest("chat", "default", "", "chat", RequestFeatures(), conversation=str(each))
+        for each in range(conversations)
+    )
     return Counter(tuple(names(resolve(call, snapshot, signals()))) for call in calls)
 
 

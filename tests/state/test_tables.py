@@ -3,7 +3,7 @@ import signal
 
 import pytest
 
-from gateway.core.failure import Refusal
+from gateway.core.errors import GatewayError
 from gateway.state import open_state, redis_state
 
 
@@ -70,7 +70,7 @@ async def test_a_redis_that_is_down_is_a_503_until_it_is_back(private_redis):
     assert await asyncio.gather(*(table.claim(str(n), b"1", 60) for n in range(10))) == [None] * 10
     private_redis.stop()
     table.put_soon("lost", b"1")
-    with pytest.raises(Refusal) as refused:
+    with pytest.raises(GatewayError) as refused:
         await table.get("k")
     assert (refused.value.status, refused.value.code, await state.ping()) == (503, "state_unavailable", False)
     private_redis.start()
@@ -93,6 +93,6 @@ async def test_a_silent_redis_is_given_up_on_and_found_again(private_redis, monk
 
 @pytest.mark.parametrize("url", ["hunter2", "http://:hunter2@host", "redis://:hunter2@host/0?nonsense=1"])
 async def test_a_wrong_url_is_refused_without_its_password(url):
-    with pytest.raises(Refusal, match="must look like") as refused:
+    with pytest.raises(GatewayError, match="must look like") as refused:
         await open_state(url)
     assert "hunter2" not in refused.value.message

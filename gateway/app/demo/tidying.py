@@ -9,7 +9,7 @@ from time import time
 
 from sqlalchemy import Connection
 
-from gateway.core.failure import Refusal
+from gateway.core.errors import GatewayError
 from gateway.core.records import new_request_id
 from gateway.records import outcomes, schema
 from gateway.records.database import Database
@@ -22,7 +22,7 @@ async def keep_tidy(data_dir: Path, log: Path) -> None:
     db = Database(data_dir, None)
     while True:
         await asyncio.sleep(60)
-        with suppress(Refusal):  # the database is busy, and the next round catches up
+        with suppress(GatewayError):  # the database is busy, and the next round catches up
             await tidy(db, log, time())
 
 

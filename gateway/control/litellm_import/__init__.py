@@ -11,9 +11,9 @@ from gateway.control.litellm_import.roles import MAX_RETRIES, Roles
 from gateway.control.litellm_import.source import Part, Source
 from gateway.core.jsontext import Json
 from gateway.policy.compile import DEFAULT_TENANT, compile_settings
-from gateway.policy.document import Document
-from gateway.policy.problems import SettingsError
-from gateway.policy.schema import Settings
+from gateway.settings.document import Document
+from gateway.settings.problems import SettingsError
+from gateway.settings.schema import Settings
 
 _MASTER_KEY = "LITELLM_MASTER_KEY"
 # With any of these, callers had keys even if the master key was kept out of the file.

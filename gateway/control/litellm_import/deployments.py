@@ -17,12 +17,12 @@ from gateway.control.litellm_import.providers import (
 )
 from gateway.control.litellm_import.source import Numbering, Part, Source
 from gateway.core.jsontext import Json
-from gateway.policy import litellm_data
-from gateway.policy.catalogue import describe
-from gateway.policy.presets import find_preset
-from gateway.policy.problems import SettingsError
+from gateway.failures.table import MAX_MODELS
 from gateway.policy.providers import check_name
-from gateway.routing.table import MAX_MODELS
+from gateway.providers import litellm_data
+from gateway.providers.catalogue import describe
+from gateway.providers.presets import find_preset
+from gateway.settings.problems import SettingsError
 
 _SERVED_MODES = ("chat", "responses", "embedding")
 _APIS = {"embedding": "embeddings", "responses": "responses"}

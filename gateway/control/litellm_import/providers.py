@@ -5,9 +5,9 @@ from urllib.parse import urlsplit
 
 from gateway.control.litellm_import.source import FROM_ENVIRONMENT, Part, variable_in
 from gateway.core.jsontext import Json
-from gateway.policy import litellm_data
-from gateway.policy.catalogue import describe
-from gateway.policy.presets import PRESETS, find_preset
+from gateway.providers import litellm_data
+from gateway.providers.catalogue import describe
+from gateway.providers.presets import PRESETS, find_preset
 
 # LiteLLM's names for providers, where `type` differs.
 _TYPES = {

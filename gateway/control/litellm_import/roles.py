@@ -8,8 +8,8 @@ from typing import Any
 from gateway.control.litellm_import.deployments import Member, is_name
 from gateway.control.litellm_import.source import Part, Source
 from gateway.core.jsontext import Json
+from gateway.failures.table import MAX_MODELS
 from gateway.policy.plan import BUILT_IN
-from gateway.routing.table import MAX_MODELS
 
 MAX_RETRIES = 10
 _ANY = "*"

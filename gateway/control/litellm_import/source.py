@@ -12,9 +12,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from gateway.policy.document import BOOLEANS
-from gateway.policy.nodes import Node, parse, reading
-from gateway.policy.problems import SettingsError
+from gateway.settings.document import BOOLEANS
+from gateway.settings.nodes import Node, parse, reading
+from gateway.settings.problems import SettingsError
 
 FROM_ENVIRONMENT = "os.environ/"
 _LEADING_NAME = re.compile(r"[\w-]*")  # `{api_key:sk-1}`, with no space, is all one name to YAML

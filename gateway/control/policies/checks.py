@@ -9,13 +9,13 @@ from msgspec.structs import replace
 from gateway.control.policies.documents import CHOICES, CONSTRAINTS, PLATFORM, allowed, at, called, place, roles
 from gateway.control.policies.effective import Scopes, compile_scopes, is_gone, plan_at
 from gateway.core.constraints import UNCONSTRAINED, Constraints
-from gateway.core.failure import Refusal
+from gateway.core.errors import GatewayError
 from gateway.policy.compile import role_problems
 from gateway.policy.plan import BUILT_IN, build_plan
-from gateway.policy.problems import SettingsError, unknown
-from gateway.policy.schema import Settings
 from gateway.policy.snapshot import Layer, Snapshot
 from gateway.records.policies import Kind, Policy
+from gateway.settings.problems import SettingsError, unknown
+from gateway.settings.schema import Settings
 
 _PLATFORMS_TO_SET = ("budget", "limits", "review", "require_eval", *CONSTRAINTS)
 
@@ -48,7 +48,7 @@ def check(file: Settings, current: Scopes, edited: Scopes, kind: Kind, *, confin
     before = compile_scopes(file, current)
     for scope in edited if confined else ():
         for what in _loosened(current.get(scope) or {}, edited[scope], scope, before, after):
-            raise Refusal(403, "forbidden", f"An admin confined to a tenant cannot {what}. Ask a platform admin.")
+            raise GatewayError(403, "forbidden", f"An admin confined to a tenant cannot {what}. Ask a platform admin.")
     known = {str(each) for each in role_problems(before)}
     for problem in problems:
         if str(problem) not in known:

@@ -9,10 +9,10 @@ from msgspec import Struct
 
 from gateway.core.jsontext import dumps
 from gateway.policy.compile import folded, without_secrets
-from gateway.policy.document import Document
-from gateway.policy.problems import SettingsError
-from gateway.policy.schema import ConstraintSettings, RoleSettings, Settings, TenantSettings
 from gateway.records.policies import Difference, Policy
+from gateway.settings.document import Document
+from gateway.settings.problems import SettingsError
+from gateway.settings.schema import ConstraintSettings, RoleSettings, Settings, TenantSettings
 
 Path = tuple[str, ...]
 

@@ -10,9 +10,9 @@ from gateway.control.policies.documents import PLATFORM, Path, PlatformPolicy, a
 from gateway.core.model import Capability
 from gateway.policy.compile import build_snapshot
 from gateway.policy.plan import Plan, build_plan
-from gateway.policy.schema import ModelSettings, ProviderSettings, RoleSettings, Settings, TenantSettings
 from gateway.policy.snapshot import Admin, Snapshot
 from gateway.records.policies import IssuedKey, Policy
+from gateway.settings.schema import ModelSettings, ProviderSettings, RoleSettings, Settings, TenantSettings
 
 Scopes = Mapping[str, Policy | None]
 

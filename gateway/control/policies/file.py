@@ -18,9 +18,9 @@ from gateway.control.policies.saving import (
     lacking_evals,
     pending,
 )
-from gateway.policy.problems import SettingsError
-from gateway.policy.schema import Settings
 from gateway.records.policies import AppliedFile, Batch, Policy, applied_files
+from gateway.settings.problems import SettingsError
+from gateway.settings.schema import Settings
 from gateway.telemetry import log
 
 FILE = Author("settings file")

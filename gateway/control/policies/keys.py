@@ -6,10 +6,10 @@ import secrets
 from msgspec.structs import replace
 
 from gateway.control.policies.live import POLL_SECONDS, Policies, existing, note
-from gateway.core.failure import Refusal
-from gateway.policy.problems import unknown
+from gateway.core.errors import GatewayError
 from gateway.policy.snapshot import key_digest
 from gateway.records.policies import Batch, IssuedKey
+from gateway.settings.problems import unknown
 
 MOST_KEYS = 100  # in use, for one agent
 
@@ -20,9 +20,9 @@ async def issue(policies: Policies, author: str, tenant: str, agent: str, label:
     async def decide(batch: Batch) -> IssuedKey:
         agents = existing(batch.base, tenant).get("agents", {})
         if agent not in agents:
-            raise Refusal(404, "unknown_agent", f"In tenant {tenant!r}: {unknown('agent', agent, agents)}")
+            raise GatewayError(404, "unknown_agent", f"In tenant {tenant!r}: {unknown('agent', agent, agents)}")
         if sum((key.tenant, key.agent) == (tenant, agent) for key in batch.base.keys.values()) >= MOST_KEYS:
-            raise Refusal(409, "too_many_keys", f"This agent has {MOST_KEYS} keys. Revoke one first.")
+            raise GatewayError(409, "too_many_keys", f"This agent has {MOST_KEYS} keys. Revoke one first.")
         now = note(batch, author, tenant, "key.issued", f"{key_id} of agent {agent}", reason=label).time
         digest = key_digest(secret)
         key = IssuedKey(id=key_id, tenant=tenant, agent=agent, label=label, digest=digest, created=now, author=author)
@@ -43,7 +43,7 @@ async def revoke(policies: Policies, author: str, tenant: str | None, key_id: st
         key = batch.base.keys.get(key_id)
         if key is None or tenant not in (None, key.tenant):
             message = "No key in use has this id. One written in the settings file is removed there."
-            raise Refusal(404, "unknown_key", message)
+            raise GatewayError(404, "unknown_key", message)
         return revoke_in(batch, key, author)
 
     return await policies.transact(decide)

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from gateway.control.policies.documents import PLATFORM, called, policies_of
 from gateway.control.policies.effective import compile_scopes, with_keys
-from gateway.core.failure import Refusal
+from gateway.core.errors import GatewayError
 from gateway.policy.compile import DEFAULT_TENANT
 from gateway.policy.snapshot import Snapshot
 from gateway.proxy.services import Services
@@ -67,7 +67,7 @@ class Policies:
                         await self._enact(file or self.file, stored)
                         return result
                 await asyncio.sleep(random.uniform(0, 0.05))
-        raise Refusal(503, "busy", "Other changes keep arriving first. Try again.", headers={"Retry-After": "1"})
+        raise GatewayError(503, "busy", "Other changes keep arriving first. Try again.", headers={"Retry-After": "1"})
 
     def models_known_to(self, tenant: str | None) -> set[str]:
         """A `provider/id` that only another tenant names is that tenant's business."""
@@ -98,7 +98,7 @@ def in_force(stored: Stored) -> dict[str, Policy]:
 def existing(stored: Stored, scope: str) -> Policy:
     policy = stored.policy(scope)
     if policy is None and scope not in (PLATFORM, DEFAULT_TENANT):
-        raise Refusal(404, "unknown_tenant", f"There is no tenant {scope[:200]!r}.")
+        raise GatewayError(404, "unknown_tenant", f"There is no tenant {scope[:200]!r}.")
     return policy or {}
 
 

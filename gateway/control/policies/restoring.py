@@ -5,9 +5,9 @@ from msgspec import Struct
 from gateway.control.policies.documents import CHOICES, CONSTRAINTS, PLATFORM, Path, allowed, chosen, with_roles
 from gateway.control.policies.effective import compile_scopes, is_gone, plan_at
 from gateway.core.model import Model
-from gateway.policy.schema import Settings
 from gateway.policy.snapshot import Snapshot
 from gateway.records.policies import Policy
+from gateway.settings.schema import Settings
 
 
 class Restored(Struct):

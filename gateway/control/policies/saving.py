@@ -17,11 +17,11 @@ from gateway.control.policies.checks import check
 from gateway.control.policies.documents import at, called, diff, digest, merge, title
 from gateway.control.policies.keys import revoke_in
 from gateway.control.policies.live import Policies, demands, in_force, note
-from gateway.core.failure import Refusal
-from gateway.policy.problems import SettingsError
-from gateway.policy.schema import Settings
+from gateway.core.errors import GatewayError
 from gateway.records import policies as records
 from gateway.records.policies import Batch, Change, Difference, Kind, Policy, Status, Stored, Version
+from gateway.settings.problems import SettingsError
+from gateway.settings.schema import Settings
 
 MOST_PENDING = 100  # for one scope
 
@@ -71,7 +71,7 @@ async def save(
             number = await to_thread(add_version, batch, policies.file.settings, proposal, policy)
             return replace(saved, status="applied", version=number)
         if len(await pending(policies, scope)) >= MOST_PENDING:
-            raise Refusal(409, "too_many_changes", f"{MOST_PENDING} requests await approval. Decide some first.")
+            raise GatewayError(409, "too_many_changes", f"{MOST_PENDING} requests await approval. Decide some first.")
         return replace(saved, status="pending", change=await to_thread(add_request, batch, proposal, policy))
 
     return await policies.transact(decide)
@@ -84,7 +84,7 @@ async def decide_change(policies: Policies, id: int, admin: Author, reason: str,
         stored, change = batch.base, await get_change(policies, id, admin.tenant)
         scope = change.tenant or ""
         if change.status != "pending":
-            raise Refusal(409, "change_closed", f"Request {id} was already {change.status}.")
+            raise GatewayError(409, "change_closed", f"Request {id} was already {change.status}.")
         close_request(batch, change, "approved" if approve else "rejected", admin.name, reason)
         unchanged = Saved(status="unchanged", version=stored.number(scope))
         if not approve:
@@ -92,7 +92,7 @@ async def decide_change(policies: Policies, id: int, admin: Author, reason: str,
                 await _check_veto(policies, stored, change, admin)
             return unchanged
         if change.kind != "file" and (admin.name == change.author or admin.mark == change.author_mark):
-            raise Refusal(403, "own_request", "Nobody approves their own request. Ask another admin.")
+            raise GatewayError(403, "own_request", "Nobody approves their own request. Ask another admin.")
         policy = await _rebased(policies, stored, scope, change.base, change.policy)
         if policy == stored.policy(scope):
             return unchanged
@@ -172,14 +172,14 @@ async def pending(policies: Policies, scope: str | None = None) -> list[Change]:
 async def get_change(policies: Policies, id: int, tenant: str | None) -> Change:
     for change in await policies.services.db.read(partial(records.find, records.changes, Change, id=id, scope=tenant)):
         return change
-    raise Refusal(404, "unknown_change", f"There is no change request {id}.")
+    raise GatewayError(404, "unknown_change", f"There is no change request {id}.")
 
 
 async def get_version(policies: Policies, scope: str, number: int) -> Version:
     if 0 < number <= policies.stored.number(scope):
         query = partial(records.find, records.versions, Version, scope=scope, number=number)
         return (await policies.services.db.read(query))[0]
-    raise Refusal(404, "unknown_version", f"There is no version {number} of the policy of {title(scope[:200])}.")
+    raise GatewayError(404, "unknown_version", f"There is no version {number} of the policy of {title(scope[:200])}.")
 
 
 async def as_of(policies: Policies, stored: Stored, scope: str, number: int) -> Stored:
@@ -201,7 +201,7 @@ async def lacking_evals(policies: Policies, stored: Stored, scope: str, policy: 
 async def _require_evals(policies: Policies, stored: Stored, scope: str, policy: Policy | None) -> None:
     if lacking := await lacking_evals(policies, stored, scope, policy):
         message = f"`require_eval` is on, and no eval has passed for {', '.join(lacking)}. Run `gateway eval` first."
-        raise Refusal(409, "eval_required", message, details={"models": lacking})
+        raise GatewayError(409, "eval_required", message, details={"models": lacking})
 
 
 async def _rebased(policies: Policies, stored: Stored, scope: str, base: int, edited: Policy | None) -> Policy | None:
@@ -213,7 +213,7 @@ async def _rebased(policies: Policies, stored: Stored, scope: str, base: int, ed
             f"This was made from version {base}, and version {stored.number(scope)} has since changed "
             f"{', '.join(clashes[:10])} too. Make the change again from the newest version."
         )
-        raise Refusal(409, "stale_version", message, details={"conflicts": clashes})
+        raise GatewayError(409, "stale_version", message, details={"conflicts": clashes})
     return policy
 
 

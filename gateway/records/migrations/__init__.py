@@ -4,7 +4,7 @@ from pathlib import Path
 
 from sqlalchemy import Connection, inspect, text
 
-from gateway.core.failure import Refusal
+from gateway.core.errors import GatewayError
 from gateway.records.locks import Lock
 from gateway.records.schema import all_tables, metadata
 
@@ -23,7 +23,7 @@ def migrate(connection: Connection) -> None:
     if current == known[-1]:
         return
     if current is not None and current not in known:
-        raise Refusal(
+        raise GatewayError(
             503,
             "records_too_new",
             f"The database has schema {current}, and this gateway knows only up to {known[-1]}. "

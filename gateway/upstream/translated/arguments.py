@@ -5,7 +5,7 @@ from functools import lru_cache
 import litellm
 
 from gateway.core.jsontext import Json
-from gateway.upstream.interface import Dispatch
+from gateway.upstream.interface import UpstreamRequest
 from gateway.upstream.translated.pivot import keep, strip
 
 _REQUIRED = {"chat": ("messages",), "embeddings": ("input",), "decisions": ("input", "questions")}
@@ -35,7 +35,7 @@ class Unservable(Exception):
     """The request cannot be put to this provider."""
 
 
-def arguments(dispatch: Dispatch, data: Json, dropped: list[str]) -> Json:
+def arguments(dispatch: UpstreamRequest, data: Json, dropped: list[str]) -> Json:
     api, model, provider = dispatch.api, dispatch.model, dispatch.model.provider
     name = provider.through_litellm[api]
     asked = {field: value for field, value in data.items() if field not in _SETTLED_HERE}

@@ -13,14 +13,14 @@ import openai
 from litellm.litellm_core_utils.url_utils import SSRFError
 from litellm.llms.base_llm.chat.transformation import BaseLLMException
 
+from gateway.apis.body import parse_body
+from gateway.apis.sse import data_event
+from gateway.apis.usage import openai_usage
 from gateway.core.jsontext import Json, Pieces, dumps, replace_surrogates, unmask_surrogates
-from gateway.upstream.interface import Broken, Dispatch, Upstream
+from gateway.upstream.interface import Upstream, UpstreamError, UpstreamRequest
 from gateway.upstream.translated.arguments import Unservable, arguments
 from gateway.upstream.translated.exchange import Exchange, current
 from gateway.upstream.translated.pivot import chat_usage
-from gateway.wire.body import parse_body
-from gateway.wire.sse import data_event
-from gateway.wire.usage import openai_usage
 
 _FUNCTIONS = {"chat": "acompletion", "embeddings": "aembedding", "decisions": "adecisions"}
 _CHAT_FIELDS = ("id", "object", "created", "model", "service_tier")
@@ -31,12 +31,12 @@ _CALLERS_FAULT = (Unservable, SSRFError, AttributeError, LookupError, TypeError,
 class LitellmReply:
     """litellm runs in a task of its own, at most one piece ahead of `read`."""
 
-    def __init__(self, dispatch: Dispatch, http: Upstream) -> None:
+    def __init__(self, dispatch: UpstreamRequest, http: Upstream) -> None:
         self._dispatch = dispatch
         self._exchange = Exchange(dispatch, http)
         self._dropped: list[str] = []
-        self._pieces: asyncio.Queue[bytes | Broken] = asyncio.Queue(1)
-        self._ending: bytes | Broken | None = None
+        self._pieces: asyncio.Queue[bytes | UpstreamError] = asyncio.Queue(1)
+        self._ending: bytes | UpstreamError | None = None
         self._task = asyncio.create_task(self._run())
         self.status = 0
         self.headers: dict[str, str] = {}
@@ -59,14 +59,14 @@ class LitellmReply:
 
     async def read(self) -> bytes:
         piece = self._ending if self._ending is not None else await self._pieces.get()
-        if isinstance(piece, Broken):
+        if isinstance(piece, UpstreamError):
             self._ending = piece
             raise piece
         if not piece:
             self._ending = piece
         return piece
 
-    async def pour(self, sink: Callable[[bytes], bool]) -> bool:
+    async def stream_to(self, sink: Callable[[bytes], bool]) -> bool:
         while piece := await self.read():
             if not sink(piece):
                 return False
@@ -112,7 +112,7 @@ class LitellmReply:
             finishing = any(choice.get("finish_reason") for choice in chunk["choices"])
             # When some providers' streams just stop, litellm says `stop` for them.
             if finishing and not (stream.received_finish_reason or stream.intermittent_finish_reason):
-                self._exchange.broken = self._exchange.broken or Broken("cut")
+                self._exchange.broken = self._exchange.broken or UpstreamError("cut")
                 return
             if "usage" in chunk and not finishing and not any(choice["delta"] for choice in chunk["choices"]):
                 chunk["choices"] = []
@@ -135,7 +135,7 @@ class LitellmReply:
         )
         # litellm calls an event that it cannot read a 400, which would blame the caller.
         if said is None or isinstance(causes[-1], StopAsyncIteration | httpx.TransportError | LookupError):
-            exchange.broken = Broken("cut")
+            exchange.broken = UpstreamError("cut")
             return b""
         if isinstance(body := getattr(said, "body", None), dict):
             return data_event({"error": body})

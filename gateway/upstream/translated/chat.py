@@ -6,10 +6,10 @@ from functools import cached_property
 
 from litellm.litellm_core_utils.prompt_templates.common_utils import hoist_images_from_tool_messages
 
+from gateway.apis.compat.common import DEVELOPER_ROLE, GEMINI_SIGNATURE
+from gateway.apis.sse import data_event
 from gateway.core.jsontext import Json
 from gateway.upstream.translated.pivot import CallerSide, Piece, ProviderSide, chat_usage, keep, strip
-from gateway.wire.mends.common import DEVELOPER_ROLE, GEMINI_SIGNATURE
-from gateway.wire.sse import data_event
 
 _PLAIN_CHOICE = {"index", "delta", "logprobs", "finish_reason"}
 _SETTLED_ELSEWHERE = ("model", "stream", "stream_options", "n", "modalities")
@@ -61,7 +61,7 @@ class Provider(ProviderSide):
     )
 
     def request(self, chat: Json) -> Json:
-        if self.model.provider.quirks.thought_signatures:
+        if self.model.provider.profile.thought_signatures:
             for turn in chat["messages"]:
                 _sign(turn)
         if "chat" not in self.model.provider.through_litellm:  # which has a place for both

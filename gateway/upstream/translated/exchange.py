@@ -16,9 +16,9 @@ from litellm.llms.custom_httpx.http_handler import AsyncHTTPHandler, HTTPHandler
 from msgspec.structs import replace
 from yarl import URL
 
-from gateway.upstream.interface import Broken, Dispatch, Reply, Upstream
+from gateway.apis.outline import LARGE
+from gateway.upstream.interface import Reply, Upstream, UpstreamError, UpstreamRequest
 from gateway.upstream.translated.arguments import Unservable
-from gateway.wire.outline import LARGE
 
 MAX_REPLY_BYTES = 64 * 1024 * 1024  # litellm holds a whole reply, even a streamed one
 
@@ -29,7 +29,7 @@ current: ContextVar["Exchange"] = ContextVar("exchange")
 
 
 class Exchange(httpx.AsyncByteStream):
-    def __init__(self, dispatch: Dispatch, http: Upstream) -> None:
+    def __init__(self, dispatch: UpstreamRequest, http: Upstream) -> None:
         self._dispatch = dispatch
         self._http = http
         self._response: Reply | None = None
@@ -39,7 +39,7 @@ class Exchange(httpx.AsyncByteStream):
         self.status = 0
         self.headers: dict[str, str] = {}
         self.body = bytearray()
-        self.broken: Broken | None = None
+        self.broken: UpstreamError | None = None
         self.tool_names: dict[str, str] = {}  # the caller's, by those that Bedrock was given
 
     async def request(self, request: httpx.Request) -> httpx.Response:
@@ -70,7 +70,7 @@ class Exchange(httpx.AsyncByteStream):
             while data := await self._response.read():
                 self.body += data
                 if len(self.body) > MAX_REPLY_BYTES:
-                    raise Broken("too_large")
+                    raise UpstreamError("too_large")
                 yield data
 
     def close(self) -> None:
@@ -81,7 +81,7 @@ class Exchange(httpx.AsyncByteStream):
     def _noting_breaks(self) -> Iterator[None]:
         try:
             yield
-        except Broken as broken:
+        except UpstreamError as broken:
             self.broken = broken
             raise
 

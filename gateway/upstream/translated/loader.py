@@ -10,10 +10,10 @@ from functools import cache
 from importlib import import_module
 from itertools import permutations
 
-from gateway.core.failure import Refusal
+from gateway.core.errors import GatewayError
 from gateway.core.jsontext import Json
 from gateway.core.model import Model, Provider
-from gateway.core.quirks import Quirks
+from gateway.core.profile import ModelProfile
 from gateway.upstream.translated.pivot import CallerSide, ProviderSide
 from gateway.upstream.translated.translation import Translation
 
@@ -40,7 +40,7 @@ def translate(source: str, target: str, data: Json, model: Model) -> Translation
     try:
         return Translation(caller, provider, data, model)
     except Exception:  # litellm raises every kind, and its messages quote the prompt
-        raise Refusal(
+        raise GatewayError(
             400,
             "invalid_request",
             f"This is not a well-formed {source} request, so it cannot be translated for {model.name}, which speaks "
@@ -90,7 +90,7 @@ def _import() -> None:
 
 def _rehearse() -> None:
     """litellm imports modules and builds validators on first use, which would otherwise stall the event loop."""
-    model = Model("", Provider("", "", (), {}, (), {}, {}, Quirks()), "rehearsal")
+    model = Model("", Provider("", "", (), {}, (), {}, {}, ModelProfile()), "rehearsal")
     turns = [{"role": "user", "content": "?"}]
     said = b'{"content":"!","tool_calls":[{"id":"1","function":{"name":"f","arguments":"{}"}}]}'
     for source, target in permutations(_APIS, 2):

@@ -14,10 +14,12 @@ from litellm.llms.anthropic.messages.adapters.transformation import ChatRouteInp
 from litellm.llms.base_llm.base_utils import response_format_schema
 from litellm.types.utils import ModelResponse
 
+from gateway.apis.compat.common import without_blank_text
+from gateway.apis.sse import named_event
 from gateway.core.finish import Finish, finish_of
 from gateway.core.jsontext import MASK, Json, dumps, with_masks_bare
 from gateway.core.model import Model
-from gateway.core.quirks import ToolIds
+from gateway.core.profile import ToolIds
 from gateway.upstream.translated.pivot import (
     CallerSide,
     Outcome,
@@ -29,8 +31,6 @@ from gateway.upstream.translated.pivot import (
 )
 from gateway.upstream.translated.pump import Pump
 from gateway.upstream.translated.remembering import remembered
-from gateway.wire.mends.common import without_blank_text
-from gateway.wire.sse import named_event
 
 _DEFAULT_MAX_TOKENS = 4096
 _MIN_THINKING_TOKENS = 1024

@@ -9,12 +9,12 @@ from typing import ClassVar, Literal
 
 from msgspec import Struct
 
+from gateway.apis.compat.common import GEMINI_SIGNATURE
+from gateway.apis.usage import openai_usage
 from gateway.core.jsontext import MALFORMED, Json, dumps, loads, with_masks_bare
 from gateway.core.model import Model
 from gateway.core.money import Usage
-from gateway.core.quirks import ToolIds
-from gateway.wire.mends.common import GEMINI_SIGNATURE
-from gateway.wire.usage import openai_usage
+from gateway.core.profile import ToolIds
 
 Kind = Literal["text", "refusal", "reasoning", "signature", "call", "arguments"]
 

@@ -10,10 +10,10 @@ from typing import Any
 from litellm.responses.litellm_completion_transformation.reasoning_items import encode_thinking_blocks
 from litellm.responses.litellm_completion_transformation.streaming_iterator import LiteLLMCompletionStreamingIterator
 
+from gateway.apis.sse import named_event
 from gateway.core.jsontext import Json
 from gateway.upstream.translated.pivot import Outcome, Piece
 from gateway.upstream.translated.pump import Pump
-from gateway.wire.sse import named_event
 
 _ID_PREFIXES = {"message": "msg", "reasoning": "rs", "function_call": "fc", "custom_tool_call": "ctc"}
 _OPENING = ("created", "in_progress")

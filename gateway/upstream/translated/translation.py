@@ -4,11 +4,13 @@ from collections.abc import Callable
 from functools import wraps
 from typing import ParamSpec
 
+from gateway.apis.compat.common import TOOL_CALL_IDS, accepted_id, without
+from gateway.apis.sse import data_of
 from gateway.core.finish import Finish, finish_of
 from gateway.core.jsontext import Json, dumps, loads, unmask_surrogates
 from gateway.core.model import Model
 from gateway.core.money import Usage
-from gateway.core.quirks import ToolIds
+from gateway.core.profile import ToolIds
 from gateway.upstream.translated.pivot import (
     CallerSide,
     Outcome,
@@ -21,8 +23,6 @@ from gateway.upstream.translated.pivot import (
     tool_call,
 )
 from gateway.upstream.translated.steps import Steps
-from gateway.wire.mends.common import TOOL_CALL_IDS, accepted_id, without
-from gateway.wire.sse import data_of
 
 P = ParamSpec("P")
 

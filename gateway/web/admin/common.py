@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
-from gateway.core.failure import Refusal
+from gateway.core.errors import GatewayError
 from gateway.records import policies as records
 from gateway.records.queries import MOST_ROWS, Page
 from gateway.web.api import Context
@@ -37,5 +37,5 @@ async def page(context: Context, table: Any, shape: Any, query: Paged, **equal: 
 
 def number(text: str) -> int:
     if not (text.isascii() and text.isdigit() and len(text) < 19):
-        raise Refusal(400, "invalid_request", "The path needs a number here.")
+        raise GatewayError(400, "invalid_request", "The path needs a number here.")
     return int(text)

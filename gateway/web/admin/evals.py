@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from gateway.control import evals
 from gateway.control.evals import EvalRequest, EvalRun
-from gateway.core.failure import Refusal
+from gateway.core.errors import GatewayError
 from gateway.records.queries import MOST_ROWS, Page
 from gateway.web.api import Context, endpoint
 
@@ -38,7 +38,7 @@ async def get_eval(context: Context, id: str) -> EvalRun:
     """One run, with the tasks that have ended."""
     for run in await evals.find(context.services, _scopes(context, None), 1, id=id):
         return run
-    raise Refusal(404, "unknown_eval", "No eval has this id. GET /admin/evals lists them.")
+    raise GatewayError(404, "unknown_eval", "No eval has this id. GET /admin/evals lists them.")
 
 
 def _scopes(context: Context, asked: str | None) -> list[str] | None:

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from gateway.proxy.quality import CanaryStatus, ModelPerformance
+from gateway.quality import CanaryStatus, ModelPerformance
 from gateway.web.api import Context, endpoint
 
 

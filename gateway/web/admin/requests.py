@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from gateway.core.failure import Refusal
+from gateway.core.errors import GatewayError
 from gateway.records import queries
 from gateway.records.queries import AttemptFilters, AttemptView, Page, RequestDetail, RequestFilters, RequestView
 from gateway.web.api import Context, endpoint
@@ -24,7 +24,7 @@ async def get_request(context: Context, id: str) -> RequestDetail:
         await services.ledger.try_flush()
         found = await queries.get_request(services.db, id, context.admin.tenant)
     if found is None:
-        raise Refusal(404, "unknown_request", "No trace has this id. It is the reply's X-Gateway-Request-Id.")
+        raise GatewayError(404, "unknown_request", "No trace has this id. It is the reply's X-Gateway-Request-Id.")
     return found
 
 

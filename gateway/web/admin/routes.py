@@ -5,9 +5,9 @@ from msgspec.structs import replace
 
 from gateway.control.explain import Explanation, ModelStatus, explain, model_statuses
 from gateway.control.policies.live import existing
-from gateway.core.failure import Refusal
+from gateway.core.errors import GatewayError
 from gateway.policy.compile import DEFAULT_TENANT
-from gateway.policy.problems import unknown
+from gateway.settings.problems import unknown
 from gateway.web.api import Context, endpoint
 
 
@@ -46,12 +46,12 @@ async def reset_health(context: Context, body: HealthReset) -> HealthReport:
     snapshot = services.snapshot
     known = context.policies.models_known_to(context.admin.tenant)
     if body.model is not None and body.model not in known:
-        raise Refusal(404, "unknown_model", unknown("model", body.model, known))
+        raise GatewayError(404, "unknown_model", unknown("model", body.model, known))
     if tenant is not None:
         existing(context.policies.stored, tenant)
         own = snapshot.tenants[tenant].keys if tenant in snapshot.tenants else {}
         if not own or (body.model and snapshot.models[body.model].provider.name not in own):
-            raise Refusal(403, "forbidden", "Other tenants share this health, so only a platform admin resets it.")
+            raise GatewayError(403, "forbidden", "Other tenants share this health, so only a platform admin resets it.")
     await services.resets.announce(snapshot.models[body.model] if body.model else None, tenant)
     return await get_health(context)
 

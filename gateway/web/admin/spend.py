@@ -13,15 +13,15 @@ from aiohttp import web
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from gateway.core.failure import Refusal
+from gateway.billing.budget import LARGEST_TOP_UP
+from gateway.billing.status import BudgetStatus
+from gateway.core.errors import GatewayError
 from gateway.core.jsontext import dumps
 from gateway.core.money import NANO, nano, usd_text
 from gateway.policy.compile import DEFAULT_TENANT
-from gateway.policy.problems import unknown
-from gateway.proxy.budget import LARGEST_TOP_UP
-from gateway.proxy.standings import Standing
 from gateway.records import spend
 from gateway.records.spend import Dimension, SpendFilters, SpendReport, SpendRow
+from gateway.settings.problems import unknown
 from gateway.web.admin.common import Label, Reason, Scoped
 from gateway.web.api import Context, endpoint
 
@@ -47,7 +47,7 @@ class SpendQuery(Struct, kw_only=True):
 
 
 class BudgetList(Struct):
-    data: list[Standing]
+    data: list[BudgetStatus]
 
 
 class TopUp(Scoped, kw_only=True):
@@ -65,15 +65,15 @@ async def get_spend(context: Context, query: SpendQuery) -> SpendReport | web.St
     by: list[Any] = [name.strip() for name in query.by.split(",")]
     for name in by:
         if name not in _DIMENSIONS:
-            raise Refusal(400, "invalid_request", unknown("`by` value", name[:80], _DIMENSIONS))
+            raise GatewayError(400, "invalid_request", unknown("`by` value", name[:80], _DIMENSIONS))
     if query.since and query.until and query.since > query.until:
-        raise Refusal(400, "invalid_request", f"`since` ({query.since}) is after `until` ({query.until}).")
+        raise GatewayError(400, "invalid_request", f"`since` ({query.since}) is after `until` ({query.until}).")
     filters = SpendFilters(tenant=context.tenant(query.tenant), agent=query.agent, role=query.role, model=query.model)
     await context.services.ledger.try_flush()
     report = await spend.report(context.services.db, tuple(by), query.since, query.until, filters)
     if query.format == "csv" and report.truncated:  # it has nowhere to say so, and its sum would pass for the whole
         message = f"The report has over {spend.MOST_GROUPS:,} rows. Ask for fewer days, or group it by less."
-        raise Refusal(400, "report_too_large", message)
+        raise GatewayError(400, "report_too_large", message)
     response = web.StreamResponse(
         headers=_HEADERS[query.format] | {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
     )
@@ -122,19 +122,19 @@ def _as_text(name: str) -> str:
 async def list_budgets(context: Context, query: Scoped) -> BudgetList:
     """Each tenant and agent that has a budget: its caps, and what is spent, held and left."""
     accounts = context.services.snapshot.budgeted(context.tenant(query.tenant))
-    return BudgetList(await context.services.budgets.standing(accounts, time.time()))
+    return BudgetList(await context.services.budgets.status(accounts, time.time()))
 
 
 @endpoint("POST", "/admin/budgets/top-ups")
-async def top_up(context: Context, body: TopUp) -> Standing:
+async def top_up(context: Context, body: TopUp) -> BudgetStatus:
     """Adds prepaid credit. Not for an admin who is confined to a tenant."""
     context.require_platform_admin()
     tenants, name = context.services.snapshot.tenants, body.tenant or DEFAULT_TENANT
     if name not in tenants:
-        raise Refusal(404, "unknown_tenant", unknown("tenant", name, tenants))
+        raise GatewayError(404, "unknown_tenant", unknown("tenant", name, tenants))
     tenant = tenants[name]
     agent = tenant.agents.get(body.agent) if body.agent else tenant.anyone
     if agent is None:
-        raise Refusal(404, "unknown_agent", unknown("agent", body.agent[:200], tenant.agents))
+        raise GatewayError(404, "unknown_agent", unknown("agent", body.agent[:200], tenant.agents))
     amount, author = nano(body.amount_usd), context.admin.name
     return await context.services.budgets.top_up(agent.accounts[-1], amount, author, body.reason, body.id)

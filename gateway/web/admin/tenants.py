@@ -8,13 +8,13 @@ from gateway.control.policies import documents
 from gateway.control.policies.effective import REMOVED
 from gateway.control.policies.live import demands, existing, in_force
 from gateway.control.policies.saving import Proposal, Saved, save
-from gateway.core.failure import Refusal
+from gateway.core.errors import GatewayError
 from gateway.core.model import Model
 from gateway.core.money import NANO
 from gateway.policy.compile import DEFAULT_TENANT
-from gateway.policy.problems import unknown
 from gateway.policy.providers import check_name
 from gateway.records.policies import Kind, Policy, Stored
+from gateway.settings.problems import unknown
 from gateway.web.admin.common import Label, Number, Why
 from gateway.web.api import Context, endpoint
 
@@ -122,7 +122,7 @@ async def create_tenant(context: Context, body: NewTenant) -> Saved:
 
     def edit(stored: Stored) -> Policy:
         if stored.policy(body.name) is not None:
-            raise Refusal(409, "tenant_exists", f"There is already a tenant {body.name!r}.")
+            raise GatewayError(409, "tenant_exists", f"There is already a tenant {body.name!r}.")
         return documents.read(body.name, body.policy)
 
     return await save(context.policies, Proposal(body.name, context.author, "save", body.reason), edit)
@@ -159,7 +159,7 @@ async def delete_agent(context: Context, name: str, agent: str, query: Why) -> S
 
     def edit(policy: Policy) -> Policy:
         if agent not in policy.get("agents", {}):
-            raise Refusal(404, "unknown_agent", unknown("agent", agent, policy.get("agents", {})))
+            raise GatewayError(404, "unknown_agent", unknown("agent", agent, policy.get("agents", {})))
         return documents.put(policy, ("agents", agent), None)
 
     return await _change(context, name, query, edit)

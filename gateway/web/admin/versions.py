@@ -11,11 +11,11 @@ from gateway.control.policies import documents
 from gateway.control.policies.live import existing
 from gateway.control.policies.restoring import Restored, cleared, restore
 from gateway.control.policies.saving import Proposal, Saved, as_of, get_version, save
-from gateway.core.failure import Refusal
-from gateway.policy.problems import unknown
+from gateway.core.errors import GatewayError
 from gateway.records import policies as records
 from gateway.records.policies import Difference, Kind, Policy, Stored, Version, VersionHead
 from gateway.records.queries import Page
+from gateway.settings.problems import unknown
 from gateway.web.admin.common import Label, Number, Paged, Reason, Scoped, number, page
 from gateway.web.api import Context, endpoint
 
@@ -140,13 +140,13 @@ async def save_role(context: Context, body: RoleSave) -> Saved:
     proposal = _proposal(context, body, "save" if body.settings else "inherits")
     layer = ("agents", body.agent) if body.agent else ("stages", body.stage.strip().lower()) if body.stage else ()
     if (body.agent and body.stage) or (layer and proposal.scope == documents.PLATFORM):
-        raise Refusal(400, "invalid_request", "Name the `tenant`, and at most one of `agent` and `stage`.")
+        raise GatewayError(400, "invalid_request", "Name the `tenant`, and at most one of `agent` and `stage`.")
     path = (*layer, "roles", body.role.strip().lower())
 
     def edit(stored: Stored) -> Policy:
         policy = existing(stored, proposal.scope)
         if body.agent and body.agent not in policy.get("agents", {}):
-            raise Refusal(404, "unknown_agent", unknown("agent", body.agent, policy.get("agents", {})))
+            raise GatewayError(404, "unknown_agent", unknown("agent", body.agent, policy.get("agents", {})))
         role = cleared(documents.at(policy, path)) if body.settings is None else body.settings or None
         return documents.read(proposal.scope, documents.put(policy, path, role))
 
@@ -175,7 +175,7 @@ async def roll_back(context: Context, body: Rollback) -> Saved:
     """Saves an earlier version as the newest. Models that are gone are left out and reported."""
     version = await get_version(context.policies, await _scope(context, body), body.version)
     if version.policy is None:
-        raise Refusal(400, "invalid_request", f"Version {body.version} deleted the tenant. Choose another.")
+        raise GatewayError(400, "invalid_request", f"Version {body.version} deleted the tenant. Choose another.")
     proposal = replace(_proposal(context, body, "rollback"), reason=body.reason or f"Back to version {body.version}")
     return await _restore(context, proposal, version.policy, version.providers, body.confirm)
 
@@ -192,7 +192,7 @@ async def _restore(
         restored = restore(file, platform, scope, documents.read(scope, written), known)
         if restored.to_confirm and not confirm:
             message = f"{'; '.join(restored.to_confirm)}. Confirm this to go ahead."
-            raise Refusal(409, "confirmation_required", message, details={"notes": restored.notes})
+            raise GatewayError(409, "confirmation_required", message, details={"notes": restored.notes})
         return restored.policy
 
     saved = await save(context.policies, proposal, edit)

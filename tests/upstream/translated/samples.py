@@ -4,7 +4,7 @@ import json
 from itertools import permutations
 
 from gateway.core.model import Model, Provider
-from gateway.core.quirks import Quirks
+from gateway.core.profile import ModelProfile
 
 APIS = ("chat", "responses", "messages")
 PATHS = {"chat": "/chat/completions", "responses": "/responses", "messages": "/messages"}
@@ -23,7 +23,9 @@ TOOLS = {
 
 
 def model(id="m", max_output=4096, **fields):
-    return Model("name", Provider("provider", "", APIS, {}, (), {}, {}, Quirks()), id, max_output=max_output, **fields)
+    return Model(
+        "name", Provider("provider", "", APIS, {}, (), {}, {}, ModelProfile()), id, max_output=max_output, **fields
+    )
 
 
 def request(api, content="Hello", **fields):

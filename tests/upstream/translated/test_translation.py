@@ -7,12 +7,12 @@ import sys
 import pytest
 from msgspec.structs import replace
 
-from gateway.core.failure import Refusal
+from gateway.apis.compat import mend
+from gateway.core.errors import GatewayError
 from gateway.core.jsontext import dumps, loads, unmask_surrogates
 from gateway.core.model import Model
-from gateway.policy.presets import PRESETS
+from gateway.providers.presets import PRESETS
 from gateway.upstream.translated import translate
-from gateway.wire.mends import mend
 from tests.upstream.translated.samples import DIRECTIONS, SCHEMA, TOOLS, chat_stream, events, model, request
 
 every_direction = pytest.mark.parametrize(("source", "target"), DIRECTIONS)
@@ -122,7 +122,7 @@ def test_unknown_fields_are_named_safely(source, target):
 @every_direction
 @pytest.mark.parametrize("turns", [None, 7, [], ["private"], [{"role": "user", "content": 7}], [{"role": "private"}]])
 def test_a_malformed_body_is_refused_without_being_quoted(source, target, turns):
-    with pytest.raises(Refusal) as refused:
+    with pytest.raises(GatewayError) as refused:
         translate(source, target, {"input": turns, "messages": turns}, model())
     assert (refused.value.status, refused.value.code) == (400, "invalid_request")
     assert "private" not in refused.value.message
@@ -288,7 +288,7 @@ def test_half_an_emoji_passes(source, target):
 
 async def test_an_image_is_never_fetched(bridge):
     image = [{"type": "image_url", "image_url": {"url": bridge.sim.url + "/cat.png"}}]
-    with pytest.raises(Refusal) as refused:
+    with pytest.raises(GatewayError) as refused:
         translate("chat", "messages", request("chat", image), model())
     assert "download is disabled" in str(refused.value.__context__)
 
@@ -423,7 +423,7 @@ def test_a_plain_chat_server_is_not_sent_the_developer_role():
 @pytest.mark.parametrize("stream", [False, True])
 @pytest.mark.parametrize("source", ["responses", "messages"])
 def test_geminis_signature_comes_back_on_its_call(source, stream, text):
-    gemini = Model("name", replace(model().provider, quirks=PRESETS["gemini"].quirks), "m")
+    gemini = Model("name", replace(model().provider, profile=PRESETS["gemini"].profile), "m")
     signed, body = {"google": {"thought_signature": "c2ln+/=="}}, request(source)
     calls = {"tool_calls": [call("weather", "{}")["tool_calls"][0] | {"extra_content": signed}]}
     if stream:

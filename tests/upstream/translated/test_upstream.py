@@ -12,13 +12,13 @@ from aiohttp import web
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
-from gateway.core.model import Key, Model, Provider
-from gateway.core.quirks import Quirks
-from gateway.routing.classify import classify
+from gateway.apis.usage import openai_usage
+from gateway.core.model import Model, Provider, ProviderKey
+from gateway.core.profile import ModelProfile
+from gateway.failures.classify import classify
 from gateway.sim import CUT, CUT_CLEANLY, RESET, SILENCE, STALL, TEXT, Answer, Error, Usage
-from gateway.upstream.interface import Broken, Dispatch
+from gateway.upstream.interface import UpstreamError, UpstreamRequest
 from gateway.upstream.translated import LitellmUpstream
-from gateway.wire.usage import openai_usage
 from tests.upstream.translated.bedrock import (
     AWS,
     BEDROCK_BEGINS,
@@ -50,11 +50,13 @@ async def send():
             secret, options = "", AWS
         if name == "anthropic":
             url = url.removesuffix("/v1")
-        provider = Provider(name, name, (api,), {}, (), {}, {}, Quirks(), {api: name}, url, options or {})
+        provider = Provider(name, name, (api,), {}, (), {}, {}, ModelProfile(), {api: name}, url, options or {})
         model = Model("name", provider, id or IDS.get(name, "m"))
         headers = {"Idempotency-Key": "attempt-1", "Authorization": "not for litellm"}
         raw = json.dumps(body).encode()
-        return await upstream.send(Dispatch(model, Key("k", secret), api, "", headers, [raw], "stream" in body, 5))
+        return await upstream.send(
+            UpstreamRequest(model, ProviderKey("k", secret), api, "", headers, [raw], "stream" in body, 5)
+        )
 
     yield send
     await upstream.close()
@@ -172,7 +174,7 @@ async def test_an_error_comes_back_as_it_came_after_one_request(send, sim, name,
 async def test_a_dropped_connection_is_broken(send, sim, name, streamed, fault):
     sim.script("m", fault)
     body = bytearray()
-    with pytest.raises(Broken, match="reset" if fault is RESET else "cut"):
+    with pytest.raises(UpstreamError, match="reset" if fault is RESET else "cut"):
         await read(await send(name, sim.url, chat(streamed)), body)
     assert b'"finish_reason":"' not in body
     assert len(sim.seen()) == 1
@@ -183,7 +185,7 @@ async def test_a_stream_that_just_stops_is_given_no_finish(send, sim, native, na
     sim.script("m", CUT_CLEANLY)
     native.says(BEDROCK_BEGINS if name == "bedrock" else f"data: {json.dumps(GEMINI)}\n\n")
     body = bytearray()
-    with pytest.raises(Broken, match="cut"):
+    with pytest.raises(UpstreamError, match="cut"):
         await read(await send(name, native.url if name in IDS else sim.url, chat(streamed=True)), body)
     text, finishes, _ = heard(bytes(body), streamed=True)
     assert (text[0], finishes) == ("H", [])
@@ -204,7 +206,7 @@ async def test_an_error_in_a_stream_keeps_the_providers_words(send, sim, native,
 async def test_a_refused_connection_was_never_sent(send):
     with socket.socket() as unlistening:
         unlistening.bind(("127.0.0.1", 0))
-        with pytest.raises(Broken, match="refused") as broken:
+        with pytest.raises(UpstreamError, match="refused") as broken:
             await send("bedrock", f"http://127.0.0.1:{unlistening.getsockname()[1]}", chat())
     assert not broken.value.sent
 

@@ -1,0 +1,17 @@
+"""What a process does once a second, beside serving."""
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+from gateway.control import probes
+from gateway.control.gauges import refresh_gauges
+from gateway.proxy.services import Services
+
+Job = Callable[[], Awaitable[None]]
+
+
+def periodic_jobs(services: Services, workers: int) -> list[Job]:
+    found: list[Job] = [services.resets.follow, partial(probes.follow, services)]
+    if workers > 1:  # a scrape refreshes only the worker that answers it
+        found.append(partial(refresh_gauges, services, budgets=False))
+    return found

@@ -1,0 +1,1 @@
+"""A provider's error, its class, and what each class leads to."""

@@ -1,0 +1,1 @@
+"""Steps that a role runs on its requests and their results."""

@@ -1,0 +1,1 @@
+"""Which models and keys are failing, as this process has seen them."""

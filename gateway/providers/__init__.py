@@ -1,0 +1,1 @@
+"""What is known of providers and their models before any call: presets, the catalogue and prices."""

@@ -1,0 +1,97 @@
+"""What litellm's bundled catalogue says about a model: capabilities, limits, APIs and price."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from gateway.core.money import Price
+from gateway.providers import litellm_data
+from gateway.providers.presets import find_preset
+from gateway.providers.prices import price_of
+
+# Whoever runs these chooses the weights, the window and the cost, whatever the model is called.
+_SELF_HOSTED = frozenset({"", "vllm", "llamacpp", "ollama"})
+_LITELLM_NAMES = {"together": ("together_ai",), "vertex": ("vertex_ai",), "azure": ("azure", "azure_ai")}
+_ID_PREFIXES = {"gemini": "models/", "bedrock": "converse/"}
+
+_FLAGS = {
+    "tools": ("supports_function_calling",),
+    "coding": ("supports_function_calling",),
+    "json_schema": ("supports_response_schema", "supports_native_structured_output"),
+    "vision": ("supports_vision", "supports_image_input"),
+    "pdf": ("supports_pdf_input",),
+    "audio": ("supports_audio_input",),
+    "reasoning": ("supports_reasoning",),
+}
+_MODALITIES = {"image": "vision", "audio": "audio"}
+_PDF_WITH_VISION = frozenset({"openai", "azure", "gemini"})  # these turn a PDF into pages for any model that sees
+_APIS_BY_MODE = {"embedding": ("embeddings",), "evaluation": ("decisions",), "decisions": ("decisions",)}
+_CONVERSATION_MODES = ("chat", "responses")
+
+
+class Described(Struct, frozen=True):
+    capabilities: frozenset[str] | None  # None: the entry has only prices and limits
+    context: int | None  # how many input tokens fit
+    max_output: int | None
+    price: Price | None
+    apis: tuple[str, ...] | None  # None: whichever its provider speaks
+
+
+def describe(type: str, model_id: str) -> Described | None:
+    """None if the catalogue does not list this model at this provider."""
+    entry = None if type in _SELF_HOSTED else _find(type, model_id)
+    if entry is None or entry.get("mode") not in (*_CONVERSATION_MODES, *_APIS_BY_MODE):
+        return None
+    converses = entry["mode"] in _CONVERSATION_MODES
+    return Described(
+        capabilities=_capabilities(entry),
+        context=_count(entry, "max_input_tokens"),
+        max_output=_count(entry, "max_output_tokens") if converses else None,
+        price=price_of(entry, has_output=converses),
+        apis=_conversation_apis(type, entry) if converses else _APIS_BY_MODE[entry["mode"]],
+    )
+
+
+def _find(type: str, model_id: str) -> dict[str, Any] | None:
+    model_id = model_id.removeprefix(_ID_PREFIXES.get(type, ""))
+    if model_id.startswith("ft:"):  # ft:base-model:organisation:suffix:id
+        model_id = ":".join(model_id.split(":")[:2])
+    for provider in _LITELLM_NAMES.get(type, (type,)):
+        if entry := _entry(f"{provider}/{model_id}"):
+            return entry
+        # A name with no prefix belongs to one provider, in variants such as `bedrock_converse`.
+        if (entry := _entry(model_id)) and entry.get("litellm_provider", "").startswith(provider):
+            return entry
+    return None
+
+
+def _entry(name: str) -> dict[str, Any] | None:
+    entry = litellm_data.entry(name)
+    return litellm_data.entry(entry["alias_of"]) if entry and "alias_of" in entry else entry
+
+
+def _count(entry: dict[str, Any], name: str) -> int | None:
+    return int(entry.get(name) or 0) or None
+
+
+def _capabilities(entry: dict[str, Any]) -> frozenset[str] | None:
+    """What a list leaves out is missing. A skipped model is explained; an ignored schema would go unseen."""
+    if not any(name.startswith("supports_") for name in entry):
+        return None
+    found = {name for name, flags in _FLAGS.items() if any(entry.get(flag) for flag in flags)}
+    found |= {_MODALITIES[kind] for kind in entry.get("supported_modalities", ()) if kind in _MODALITIES}
+    if "vision" in found and entry["litellm_provider"] in _PDF_WITH_VISION:
+        found.add("pdf")
+    return frozenset(name for name in found if entry.get(_FLAGS[name][0]) is not False)
+
+
+def _conversation_apis(type: str, entry: dict[str, Any]) -> tuple[str, ...] | None:
+    preset = find_preset(type)
+    if preset is None or "responses" not in preset.apis:
+        return None
+    endpoints = entry.get("supported_endpoints", ())
+    chat, responses = "/v1/chat/completions" in endpoints, "/v1/responses" in endpoints
+    if not chat and (responses or entry["mode"] == "responses"):
+        return ("responses",)
+    # Only OpenAI's entries are complete: DeepSeek's name chat alone, although it serves three APIs.
+    return ("chat",) if chat and not responses and type == "openai" else None

@@ -1,0 +1,196 @@
+"""The running figures for a model and for a canary, and the transactions that change them."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from copy import copy
+from typing import TypeVar
+
+from msgspec import Struct, field, json
+from msgspec.structs import replace
+from sqlalchemy import Connection, Table
+
+from gateway.core.errors import GatewayError
+from gateway.quality.runs import Step, Terms, digest
+from gateway.records import bulk, outcomes
+from gateway.records.locks import Lock
+from gateway.records.outcomes import RowKey, Work
+from gateway.records.periods import DAY
+from gateway.routing.auto import WINDOW, ModelScore
+from gateway.routing.canary import Arm, clearly_worse
+
+SETTLED_AT_ONCE = 200
+
+
+class Tally(Struct):
+    """For one tenant, role, category and model."""
+
+    results: list[int] = field(default_factory=lambda: [0, 0, 0, 0])  # attempts, by what they came to
+    explorations: int = 0
+    settled: int = 0  # in all; `record` has the recent ones
+    passes: int = 0
+    record: ModelScore = field(default_factory=ModelScore)
+
+    def add(self, other: "Tally") -> None:
+        self.results = [mine + theirs for mine, theirs in zip(self.results, other.results, strict=True)]
+        self.explorations += other.explorations
+        self.settled += other.settled
+        self.passes += other.passes
+        self.record.runs += other.record.runs
+        self.record.last_used = max(self.record.last_used, other.record.last_used)
+
+
+class Comparison(Struct):
+    canary: Arm = field(default_factory=Arm)
+    control: Arm = field(default_factory=Arm)
+
+    def count(self, on_canary: bool, trials: int, failures: int) -> None:
+        arm = self.canary if on_canary else self.control
+        arm.trials += trials
+        arm.failures += failures
+
+
+class Evidence(Struct):
+    """Why a canary was withdrawn."""
+
+    signal: str  # calls or outcomes
+    canary: Arm
+    control: Arm
+
+
+class Trial(Struct):
+    """For one canary. The counts stop when it is withdrawn."""
+
+    calls: Comparison = field(default_factory=Comparison)
+    outcomes: Comparison = field(default_factory=Comparison)
+    evidence: Evidence | None = None
+    withdrawn_at: float | None = None
+    reinstated_at: float = 0.0
+
+    def add(self, other: "Trial") -> None:
+        if self.evidence is None:
+            self.evidence = other.evidence
+            for mine, theirs in (self.calls, other.calls), (self.outcomes, other.outcomes):
+                mine.count(True, theirs.canary.trials, theirs.canary.failures)
+                mine.count(False, theirs.control.trials, theirs.control.failures)
+
+    def judge(self) -> None:
+        for signal, arms in ("calls", self.calls), ("outcomes", self.outcomes):
+            if self.evidence is None and clearly_worse(arms.canary, arms.control):
+                self.evidence = Evidence(signal, copy(arms.canary), copy(arms.control))
+
+
+class Batch(Struct):
+    """What one process has seen since it last wrote."""
+
+    number: int
+    tallies: defaultdict[RowKey, Tally] = field(default_factory=lambda: defaultdict(Tally))
+    trials: defaultdict[RowKey, Trial] = field(default_factory=lambda: defaultdict(Trial))
+    terms: dict[RowKey, Terms] = {}
+    steps: dict[str, tuple[RowKey, Step]] = {}  # by request id: tenant, agent and conversation, and the step
+
+    def __bool__(self) -> bool:
+        return bool(self.tallies or self.trials or self.terms or self.steps)
+
+
+Figures = TypeVar("Figures", Tally, Trial)
+
+
+def store(batch: Batch, writer: str, now: float, connection: Connection) -> None:
+    """Does nothing the second time, as a write that seemed to fail may have been committed."""
+    Lock.QUALITY.take(connection)
+    number, day = b"%d" % batch.number, int(now // DAY)
+    if outcomes.note(connection, writer) == number:
+        return
+    notes = {digest(name): json.encode(terms) for name, terms in batch.terms.items()}
+    outcomes.save_notes(connection, notes | {writer: number}, day)
+    rows = [(day, digest(name), request_id, json.encode(step)) for request_id, (name, step) in batch.steps.items()]
+    bulk.insert(connection, outcomes.steps, rows)
+    tallies = _load(connection, outcomes.performance, Tally, batch.tallies)
+    for key, tally in tallies.items():
+        tally.add(batch.tallies[key])
+    _save(connection, outcomes.performance, tallies)
+    trials = _load(connection, outcomes.canaries, Trial, batch.trials)
+    for key, trial in trials.items():
+        trial.add(batch.trials[key])
+    _save(connection, outcomes.canaries, trials)
+
+
+def report(new: list[Work], conversation: str, now: float, connection: Connection) -> tuple[float, bool]:
+    """Returns when the last of it settles, and whether this was a revision. A revision does not move that time."""
+    Lock.QUALITY.take(connection)
+    earlier = outcomes.works_of(connection, conversation)
+    # A report that got the lock first may bear a later time than this one, or come from a faster clock.
+    now = max([now, *(work.reported for work, _ in earlier)])
+    closed = {work.role for work, counted in earlier if counted or work.settles <= now}
+    settles = {work.role: work.settles for work, _ in earlier}
+    if earlier and closed == settles.keys():
+        message = "The outcome of that conversation has settled and cannot be changed. Give new work a new name."
+        raise GatewayError(409, "outcome_settled", message)
+    still_open = [
+        replace(work, settles=settles.get(work.role, work.settles)) for work in new if work.role not in closed
+    ]
+    outcomes.save_works(connection, still_open, counted=False)
+    return max((work.settles for work in still_open), default=now), bool(earlier)
+
+
+def settle(now: float, connection: Connection) -> None:
+    """Counts some of the outcomes whose time has come."""
+    Lock.QUALITY.take(connection)
+    due = outcomes.due(connection, now, SETTLED_AT_ONCE)
+    outcomes.save_works(connection, due, counted=True)
+    judged: list[tuple[RowKey, Work]] = [((w.tenant, w.role, w.category, w.model), w) for w in due if w.judged]
+    tallies = _load(connection, outcomes.performance, Tally, {key for key, _ in judged})
+    trials = _load(connection, outcomes.canaries, Trial, {work.canary for _, work in judged if work.canary})
+    for key, work in judged:
+        tallies[key].settled += 1
+        tallies[key].passes += work.passed
+        if work.canary and (trial := trials[work.canary]).evidence is None and work.reported >= trial.reinstated_at:
+            trial.outcomes.count(work.on_canary, 1, not work.passed)
+    for key, tally in tallies.items():
+        window = [work for work in outcomes.recent(connection, key, WINDOW) if work.judged]
+        records = [
+            ModelScore(0, 0, 1, int(w.passed), w.tokens, w.time_ms, None if w.unpriced else w.cost) for w in window
+        ]
+        tally.record = replace(pooled(records), runs=tally.record.runs, last_used=tally.record.last_used)
+    _save(connection, outcomes.performance, tallies)
+    _save(connection, outcomes.canaries, trials)
+
+
+def pooled(records: list[ModelScore]) -> ModelScore:
+    """The sums of their settled outcomes."""
+    costs = [record.cost for record in records if record.cost is not None]
+    return ModelScore(
+        settled=sum(record.settled for record in records),
+        passes=sum(record.passes for record in records),
+        tokens=sum(record.tokens for record in records),
+        time_ms=sum(record.time_ms for record in records),
+        cost=sum(costs) if len(costs) == len(records) else None,
+    )
+
+
+def withdraw(key: RowKey, now: float, connection: Connection) -> Evidence | None:
+    """Gives the evidence to one caller only, which announces it."""
+    Lock.QUALITY.take(connection)
+    trial = _load(connection, outcomes.canaries, Trial, [key])[key]
+    trial.judge()
+    if trial.evidence is None or trial.withdrawn_at is not None:
+        return None
+    trial.withdrawn_at = now
+    _save(connection, outcomes.canaries, {key: trial})
+    return trial.evidence
+
+
+def reinstate(key: RowKey, now: float, connection: Connection) -> None:
+    Lock.QUALITY.take(connection)
+    if _load(connection, outcomes.canaries, Trial, [key])[key].evidence is None:
+        raise GatewayError(404, "canary_not_withdrawn", "No canary of that scope, role and model has been withdrawn.")
+    _save(connection, outcomes.canaries, {key: Trial(reinstated_at=now)})
+
+
+def _load(connection: Connection, table: Table, kind: type[Figures], keys: Collection[RowKey]) -> dict[RowKey, Figures]:
+    bodies = outcomes.load(connection, table, keys)
+    return {key: json.decode(bodies[key], type=kind) if key in bodies else kind() for key in keys}
+
+
+def _save(connection: Connection, table: Table, figures: Mapping[RowKey, Struct]) -> None:
+    outcomes.save(connection, table, {key: json.encode(value) for key, value in figures.items()})

@@ -1,0 +1,147 @@
+"""Measures models and canaries from calls and reported outcomes.
+
+Calls read and add to memory only. Twice a second the additions are written, outcomes that are due are counted, and
+rows that any node has changed are read back.
+"""
+
+import asyncio
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import UTC, datetime
+from functools import partial
+
+from msgspec import json
+from sqlalchemy import Connection
+
+from gateway.core.errors import GatewayError
+from gateway.quality import figures, runs
+from gateway.quality.canaries import Canaries
+from gateway.quality.figures import Evidence, Tally, Trial
+from gateway.quality.models import Models
+from gateway.quality.outbox import Outbox
+from gateway.quality.run_index import RunIndex
+from gateway.quality.runs import Run
+from gateway.quality.views import (
+    Accepted,
+    CanaryStatus,
+    ModelPerformance,
+    Outcome,
+    canary_status,
+    model_performance,
+)
+from gateway.records import outcomes
+from gateway.records.background import repeat, stop
+from gateway.records.codec import storable
+from gateway.records.database import Database
+from gateway.records.outcomes import RowKey
+from gateway.records.periods import DAY
+from gateway.state import State
+
+SYNC_EVERY = 0.5
+CLOSE_WITHIN = 5.0
+RESULTS_A_ROUND = 100  # only reports read them, so with many tenants they take turns to be written
+
+_Changes = list[tuple[RowKey, int, bytes]]
+
+
+class Quality:
+    def __init__(self, db: Database, state: State) -> None:
+        self._db, self._outbox = db, Outbox(db)
+        self._models, self._canaries = Models(self._outbox), Canaries(self._outbox)
+        self._run_index = RunIndex(db, state, self._outbox, self._models)
+        self.scores, self.decided = self._models.scores, self._models.decided
+        self.withdrawn = self._canaries.withdrawn
+        self.on_withdrawal: Callable[[str, str, str, Evidence], None] = lambda *_: None
+        self._tallies_read = self._trials_read = 0  # versions
+        self._expired_on = 0
+        self._syncing = asyncio.Lock()
+        self._task: asyncio.Task[None] | None = None
+
+    async def start(self) -> None:
+        await self.sync()
+        self._task = asyncio.create_task(repeat(self._round, SYNC_EVERY))
+
+    async def close(self) -> None:
+        if self._task is not None:
+            await stop([self._task])
+            self._task = None
+            with suppress(GatewayError, TimeoutError):
+                await asyncio.wait_for(self.sync(), CLOSE_WITHIN)
+
+    def observe(self, run: Run) -> None:
+        trace = run.trace
+        category = self._models.category(trace.tenant, trace.role, trace.category)
+        found = runs.results(trace, run.attempts)
+        for attempt, result in found:
+            self._models.results[trace.tenant, trace.role, category, attempt.model][result] += 1
+        if run.canary is not None:
+            self._canaries.count(run, run.canary, found)
+        self._run_index.add(run, found, category)
+
+    async def report(self, tenant: str, agent: str, outcome: Outcome, now: float) -> Accepted:
+        outcome.validate()
+        found = await self._run_index.find(tenant, agent, outcome, now)
+        works = runs.works(found.work, tenant, found.steps, outcome.passed, outcome.score, now)
+        settles, revised = await self._db.write(partial(figures.report, works, found.work, now))
+        ended = [work for work in works if work.ended]
+        models, passed = sorted({work.model for work in ended}), any(work.passed for work in ended)
+        return Accepted(models, passed, revised, settles <= now, datetime.fromtimestamp(settles, UTC))
+
+    async def performance(
+        self, tenant: str | None = None, role: str | None = None, category: str | None = None
+    ) -> list[ModelPerformance]:
+        await self.sync()
+        tallies = self._models.stored(tenant, role and role.lower(), category)
+        return await asyncio.to_thread(lambda: [model_performance(key, tallies[key]) for key in sorted(tallies)])
+
+    async def canaries(self, tenant: str | None = None) -> list[CanaryStatus]:
+        """A tenant gets only its own, as the platform's count other tenants' calls."""
+        await self.sync()
+        trials = self._canaries.trials
+        return [canary_status(key, trials[key]) for key in sorted(trials) if tenant in (None, key[0])]
+
+    async def reinstate(self, scope: str, role: str, model: str) -> None:
+        """Starts its trial afresh. GatewayError 404 unless it is withdrawn."""
+        await self.sync()
+        key = tuple(map(storable, (scope, role.lower(), model)))
+        await self._db.write(partial(figures.reinstate, key, time.time()))
+        await self.sync()
+
+    async def sync(self, now: float | None = None, most_results: int | None = None) -> None:
+        """If the database is away this raises its GatewayError, and what has been counted waits."""
+        async with self._syncing:
+            now = now or time.time()
+            self._models.post_results(most_results)
+            while True:
+                await self._outbox.write(now)
+                tallies, trials, due = await self._db.read(partial(self._read_changes, now))
+                self._take_in(tallies, trials)
+                if not due:
+                    break
+                await self._db.write(partial(figures.settle, now))
+            for key, trial in list(self._canaries.trials.items()):
+                unannounced = trial.evidence is not None and trial.withdrawn_at is None
+                if unannounced and (evidence := await self._db.write(partial(figures.withdraw, key, now))):
+                    trial.withdrawn_at = now
+                    self.on_withdrawal(key[0], key[1], key[2], evidence)
+
+    async def _round(self) -> None:
+        await self.sync(most_results=RESULTS_A_ROUND)
+        today = int(time.time() // DAY)
+        if today != self._expired_on and not await self._db.write(partial(outcomes.expire, today=today)):
+            self._expired_on = today
+            self._run_index.noted.clear()  # so that notes still in use get today's date
+
+    def _read_changes(self, now: float, connection: Connection) -> tuple[_Changes, _Changes, bool]:
+        tallies = outcomes.changed_since(connection, outcomes.performance, self._tallies_read)
+        trials = outcomes.changed_since(connection, outcomes.canaries, self._trials_read)
+        return tallies, trials, bool(outcomes.due(connection, now, 1))
+
+    def _take_in(self, tallies: _Changes, trials: _Changes) -> None:
+        for key, version, body in tallies:
+            self._models.take_in(key, json.decode(body, type=Tally))
+            self._tallies_read = max(self._tallies_read, version)
+        for key, version, body in trials:
+            self._canaries.take_in(key, json.decode(body, type=Trial))
+            self._trials_read = max(self._trials_read, version)

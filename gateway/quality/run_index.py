@@ -1,0 +1,118 @@
+"""What each call leaves behind, so that an outcome can find it from any node.
+
+A call of a named conversation leaves a Step. Any other is found in the ledger, and only its Terms are noted.
+"""
+
+import asyncio
+from contextlib import suppress
+from functools import partial
+from typing import NamedTuple
+
+from msgspec import json
+from msgspec.structs import replace
+from sqlalchemy import Connection
+
+from gateway.core.errors import GatewayError
+from gateway.core.records import AttemptRecord
+from gateway.quality import runs
+from gateway.quality.models import Models
+from gateway.quality.outbox import Outbox
+from gateway.quality.runs import CanarySide, Run, Step, Terms
+from gateway.quality.views import Outcome
+from gateway.records import outcomes
+from gateway.records.codec import storable
+from gateway.records.database import Database
+from gateway.records.outcomes import RowKey
+from gateway.records.periods import DAY
+from gateway.records.queries import find_request
+from gateway.state import State
+
+REPORT_WAITS = (0.05, 0.1, 0.1, 0.15, 0.2, 0.3, 0.6)  # for another process to write what it knows
+MOST_WAITING = 20_000  # steps, and notes, while the database is away
+MOST_NOTED = 50_000
+RECENT_RUNS = 1_000  # kept, twice over at most, so that a prompt report need not wait for the ledger
+
+
+class Found(NamedTuple):
+    work: str  # its key
+    steps: list[Step]
+    whole: bool  # the last step is among them
+
+
+class RunIndex:
+    def __init__(self, db: Database, state: State, outbox: Outbox, models: Models) -> None:
+        self.noted: dict[RowKey, tuple[float, float, CanarySide | None]] = {}  # the terms known to be written
+        self._db, self._outbox, self._models = db, outbox, models
+        self._last_request = state.table("last_request", ttl=10, max_bytes=4 << 20)
+        self._recent: dict[str, Run] = {}
+        self._less_recent: dict[str, Run] = {}
+
+    def add(self, run: Run, found: list[tuple[AttemptRecord, int]], category: str) -> None:
+        trace, batch, terms = run.trace, self._outbox.batch, (run.settle_after, run.min_score, run.canary)
+        if run.named:
+            if len(batch.steps) < MOST_WAITING:
+                name = trace.tenant, trace.agent, trace.conversation
+                batch.steps[trace.id] = name, runs.step(trace, found, category, Terms(*terms))
+                self._last_request.put_soon(runs.digest(name), trace.id.encode())
+        elif self.noted.get(note := runs.terms_name(trace)) != terms and len(batch.terms) < MOST_WAITING:
+            if len(self.noted) >= MOST_NOTED:
+                self.noted.clear()
+            self.noted[note], batch.terms[note] = terms, Terms(*terms)
+        if len(self._recent) >= RECENT_RUNS:
+            self._less_recent, self._recent = self._recent, {}
+        self._recent[trace.id] = run
+
+    async def find(self, tenant: str, agent: str, outcome: Outcome, now: float) -> Found:
+        found = None
+        for pause in (0, *REPORT_WAITS):
+            await asyncio.sleep(pause)
+            if (found := await self._look(tenant, agent, outcome, now)) and found.whole:
+                break
+        if found is None:
+            named = "conversation" if outcome.conversation else "request"
+            message = f"This key has no such {named} that has ended, in a role that is measured. Check the name."
+            raise GatewayError(404, f"unknown_{named}", message)
+        return found
+
+    async def _look(self, tenant: str, agent: str, outcome: Outcome, now: float) -> Found | None:
+        if not (request_id := storable(outcome.request_id or "")):
+            return await self._conversation((tenant, agent, (outcome.conversation or "").strip()), now)
+        run = self._recent.get(request_id) or self._less_recent.get(request_id)
+        run = run or await self._db.read(partial(_stored_run, request_id))
+        if run is None or ((trace := run.trace).tenant, trace.agent) != (tenant, agent):
+            return None
+        if trace.replay_of:  # a caller that lost the first reply knows no other id
+            return await self._look(tenant, agent, replace(outcome, request_id=trace.replay_of), now)
+        if run.named:
+            return await self._conversation((tenant, agent, trace.conversation), now)
+        category = self._models.category(tenant, trace.role, trace.category)
+        terms = Terms(run.settle_after, run.min_score, run.canary)
+        return Found(request_id, [runs.step(trace, runs.results(trace, run.attempts), category, terms)], True)
+
+    async def _conversation(self, name: RowKey, now: float) -> Found | None:
+        work, last = runs.digest(name), None
+        with suppress(GatewayError):  # without Redis, go by what the database has
+            last = await self._last_request.get(work)
+        waiting = {
+            step_id: step
+            for batch in self._outbox.waiting()
+            for step_id, (owner, step) in batch.steps.items()
+            if owner == name
+        }
+        stored = await self._db.read(partial(outcomes.steps_of, conversation=work, today=int(now // DAY)))
+        steps = {step_id: json.decode(body, type=Step) for step_id, body in stored.items()} | waiting
+        if not steps:
+            return None
+        return Found(work, [steps[step_id] for step_id in sorted(steps)], last is None or last.decode() in steps)
+
+
+def _stored_run(request_id: str, connection: Connection) -> Run | None:
+    if (stored := find_request(connection, request_id)) is None:
+        return None
+    trace, attempts = stored
+    if trace.conversation or trace.replay_of:  # its steps, or the first request, have the terms
+        return Run(trace, attempts, "", True, 0, 0)
+    if (note := outcomes.note(connection, runs.digest(runs.terms_name(trace)))) is None:
+        return None
+    terms = json.decode(note, type=Terms)
+    return Run(trace, attempts, "", False, terms.settle_after, terms.min_score, terms.canary)

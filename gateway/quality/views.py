@@ -1,0 +1,109 @@
+"""What callers and admins send to Quality, and get from it."""
+
+from datetime import UTC, datetime
+from typing import Literal
+
+from msgspec import Struct
+
+from gateway.core.errors import GatewayError
+from gateway.core.money import NANO
+from gateway.quality.figures import Comparison, Evidence, Tally, Trial
+from gateway.records.outcomes import RowKey
+from gateway.routing.auto import wilson
+
+
+class Outcome(Struct, kw_only=True, forbid_unknown_fields=True):
+    """How a piece of work went. Name it by `conversation` or by `request_id`."""
+
+    conversation: str | None = None
+    request_id: str | None = None
+    passed: bool
+    score: float | None = None
+
+    def validate(self) -> None:
+        if bool(self.conversation) == bool(self.request_id):
+            raise GatewayError(400, "invalid_outcome", "Give either `conversation` or `request_id`, and not both.")
+        if self.score is not None and not 0 <= self.score <= 1:
+            raise GatewayError(400, "invalid_outcome", "`score` must be a number from 0 to 1.")
+
+
+class Accepted(Struct):
+    """An outcome that has been recorded."""
+
+    models: list[str]  # those that the work ended on
+    passed: bool  # after `min_score`
+    revised: bool
+    settled: bool
+    settles_at: datetime
+
+
+class ModelPerformance(Struct):
+    """A rate or an average is null where it has no sample."""
+
+    tenant: str
+    role: str
+    category: str
+    model: str
+    attempts: int  # less those that were the caller's doing
+    provider_success: float | None
+    contracts_checked: int
+    contract_success: float | None
+    runs: int  # conversations that `auto` placed here
+    explorations: int
+    settled: int
+    passes: int
+    recent_settled: int  # the sample behind the figures below
+    recent_passes: int
+    quality: float | Literal["insufficient data"]
+    tokens: float | None  # for a conversation, as are the next two
+    time_ms: float | None
+    cost_usd: float | None
+
+
+class CanaryStatus(Struct):
+    """Both arms of a canary. `scope` is empty for the platform's."""
+
+    scope: str
+    role: str
+    model: str
+    calls: Comparison
+    outcomes: Comparison
+    withdrawn: bool
+    withdrawn_at: datetime | None
+    evidence: Evidence | None
+
+
+def model_performance(key: RowKey, tally: Tally) -> ModelPerformance:
+    tenant, role, category, model = key
+    answered, kept, broke, failed = tally.results
+    attempts, recent = answered + kept + broke + failed, tally.record
+    return ModelPerformance(
+        tenant,
+        role,
+        category,
+        model,
+        attempts=attempts,
+        provider_success=_share(attempts - failed, attempts),
+        contracts_checked=kept + broke,
+        contract_success=_share(kept, kept + broke),
+        runs=recent.runs,
+        explorations=tally.explorations,
+        settled=tally.settled,
+        passes=tally.passes,
+        recent_settled=recent.settled,
+        recent_passes=recent.passes,
+        quality=wilson(recent.passes, recent.settled) if recent.settled else "insufficient data",
+        tokens=_share(recent.tokens, recent.settled),
+        time_ms=_share(recent.time_ms, recent.settled),
+        cost_usd=None if recent.cost is None else _share(recent.cost / NANO, recent.settled),
+    )
+
+
+def canary_status(key: RowKey, trial: Trial) -> CanaryStatus:
+    scope, role, model = key
+    at = None if trial.withdrawn_at is None else datetime.fromtimestamp(trial.withdrawn_at, UTC)
+    return CanaryStatus(scope, role, model, trial.calls, trial.outcomes, trial.evidence is not None, at, trial.evidence)
+
+
+def _share(amount: float, sample: int) -> float | None:
+    return amount / sample if sample else None

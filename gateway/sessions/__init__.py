@@ -1,0 +1,1 @@
+"""What outlasts a call: where its conversation stands, and the state that providers hold for it."""

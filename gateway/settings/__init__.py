@@ -1,0 +1,1 @@
+"""Reading YAML into typed settings, and saying where it is wrong."""

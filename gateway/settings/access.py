@@ -1,0 +1,50 @@
+"""As much of a settings file as finds its gateway, for a shell that does not have the providers' keys."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
+
+from msgspec import Struct
+
+from gateway.settings.document import Document
+from gateway.settings.nodes import reading
+from gateway.settings.problems import SettingsError
+from gateway.settings.schema import ServerSettings
+
+T = TypeVar("T")
+
+
+class Access(Struct):
+    data_dir: Path
+    port: int
+    key: str | None  # the first admin's whose variables are set
+    postgres: str | None
+
+
+def beside(config: Path, data_dir: str) -> Path:
+    """A relative `data_dir` is beside the settings file, so that starting from elsewhere finds the same ledger."""
+    with suppress(RuntimeError):  # `~` names nobody
+        if data_dir.isprintable():
+            return config.parent / Path(data_dir).expanduser()
+    raise SettingsError(("server", "data_dir"), f"{data_dir!r} is not a usable path")
+
+
+def read_access(config: Path) -> Access:
+    document, usual = Document(""), ServerSettings()
+    if config.is_file():
+        with reading(config) as text:
+            document = Document(text, os.environ)
+
+    def setting(default: T, shape: type[T], *path: str) -> T:
+        with suppress(SettingsError):
+            return document.read(shape, *path)
+        return default
+
+    keys = (setting("", str, "admins", name, "key") for name in document.names("admins"))
+    return Access(
+        data_dir=beside(config, setting(usual.data_dir, str, "server", "data_dir")),
+        port=setting(usual.port, int, "server", "port"),
+        key=next(filter(None, keys), None),
+        postgres=setting("", str, "store", "postgres") or None,
+    )

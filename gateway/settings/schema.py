@@ -1,0 +1,217 @@
+"""Every setting, with its type and meaning. The reader, the JSON Schema and the reference page all come from here."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct, field
+
+from gateway.core.model import ApiName, Capability
+
+Duration = Annotated[float, Meta(ge=0, extra={"unit": "duration"})]
+Limit = Annotated[float, Meta(gt=0, extra={"unit": "duration"})]
+Percent = Annotated[float, Meta(ge=0, le=100, extra={"unit": "percent"})]
+Usd = Annotated[float, Meta(ge=0, le=1e9, extra={"unit": "usd"})]
+Count = Annotated[int, Meta(ge=1)]
+Secret = Annotated[str, Meta(extra={"unit": "secret"})]
+Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+FallbackClass = Literal[
+    "auth", "billing", "context_overflow", "timeout", "server_error", "overloaded", "rate_limited", "model_unavailable"
+]
+
+
+def doc(text: str) -> Meta:
+    return Meta(description=text)
+
+
+class Section(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True, gc=False):
+    pass
+
+
+class ServerSettings(Section):
+    host: Annotated[str, doc("Address to listen on.")] = "127.0.0.1"
+    port: Annotated[int, Meta(ge=0, le=65535), doc("Port to listen on.")] = 4000
+    data_dir: Annotated[str, doc("Holds the journal, the SQLite records and the generated admin key.")] = "./data"
+    workers: Annotated[Count, doc("Processes. More than one needs `store.redis`.")] = 1
+    open: Annotated[bool, doc("Serve without keys again after the last agent key is removed.")] = False
+    metrics_key: Annotated[Secret | None, doc("A key that reads `/metrics` and nothing else.")] = None
+    max_in_flight: Annotated[Count, doc("Calls in one process past which it answers 503.")] = 10_000
+    grace: Annotated[Duration, doc("How long calls may finish after `SIGTERM`.")] = 60.0
+    caller_timeout: Annotated[Limit, doc("How long a caller may take to send, or may leave a reply unread.")] = 30.0
+    idle_connection: Annotated[Limit, doc("How long a connection may stay without a whole request on it.")] = 75.0
+
+
+class StoreSettings(Section):
+    redis: Annotated[Secret | None, doc("URL of the Redis that workers and nodes share.")] = None
+    postgres: Annotated[Secret | None, doc("URL of the PostgreSQL that takes the place of SQLite.")] = None
+    trace_retention: Annotated[Limit, doc("How long traces are kept. Spend is kept for good.")] = 30 * 86400.0
+
+
+class AdminSettings(Section):
+    key: Annotated[Secret, doc("The admin's Bearer key.")]
+    tenant: Annotated[str | None, doc("Confines the admin to this tenant.")] = None
+
+
+class HealthSettings(Section):
+    slow: Annotated[Limit, doc("Median time to first content past which a model is skipped.")] = 45.0
+    min_cooldown: Annotated[Limit, doc("Shortest wait before a skipped model gets a trial call.")] = 5.0
+    max_cooldown: Annotated[Limit, doc("Longest wait before a skipped model gets a trial call.")] = 600.0
+
+
+class ModelHealthSettings(Section):
+    slow: Annotated[Limit | None, doc("Overrides `health.slow` for this model.")] = None
+
+
+class TimeoutSettings(Section):
+    connect: Annotated[Limit | None, doc("To open a connection. 5s.")] = None
+    first_token: Annotated[Limit | None, doc("Until a stream's first real content. 60s.")] = None
+    idle: Annotated[Limit | None, doc("Between a stream's real events. 120s.")] = None
+    reply: Annotated[Limit | None, doc("For an unstreamed attempt. 120s.")] = None
+    total: Annotated[Limit | None, doc("For the whole call. 10m.")] = None
+
+
+class ProviderSettings(Section):
+    type: Annotated[str, doc("A preset or a litellm provider. Without it, a plain OpenAI-compatible server.")] = ""
+    base_url: Annotated[str | None, doc("API paths are appended to it as it is.")] = None
+    apis: Annotated[list[ApiName] | None, doc("The APIs that it speaks natively.")] = None
+    keys: Annotated[list[Secret], doc("Tried in order.")] = []
+    headers: Annotated[dict[str, Secret], doc("Sent with every call, such as `cf-aig-authorization`.")] = {}
+    resource: Annotated[str | None, doc("The Azure resource.")] = None
+    account: Annotated[str | None, doc("The Cloudflare account.")] = None
+    options: Annotated[dict[str, str], doc("For providers that litellm calls, such as `aws_region_name`.")] = {}
+    proxy: Annotated[Secret | None, doc("URL of an HTTP proxy. Without it, `HTTPS_PROXY` and `NO_PROXY` apply.")] = None
+    region: Annotated[str | None, doc("Where it runs, for `regions` constraints.")] = None
+    trains_on_data: Annotated[bool | None, doc("Must be false to meet `no_training`.")] = None
+    enabled: Annotated[bool, doc("False switches all its models off.")] = True
+
+
+class PriceSettings(Section):
+    input: Annotated[Usd, doc("USD per million input tokens.")]
+    output: Annotated[Usd | None, doc("USD per million output tokens. A model without it does not chat.")] = None
+    cached_input: Annotated[Usd | None, doc("For tokens read from the cache. As `input`.")] = None
+    cache_write: Annotated[Usd | None, doc("For tokens written to the cache. As `input`.")] = None
+    cache_write_1h: Annotated[Usd | None, doc("For tokens cached for an hour. As `cache_write`.")] = None
+    reasoning: Annotated[Usd | None, doc("For reasoning tokens. As `output`.")] = None
+
+
+class ModelSettings(Section):
+    provider: Annotated[str, doc("One of `providers`.")]
+    id: Annotated[str | None, doc("The provider's name for it, if that is not yours.")] = None
+    capabilities: Annotated[list[Capability] | None, doc("Replaces the catalogue's.")] = None
+    context: Annotated[Count | None, doc("Input tokens that fit.")] = None
+    max_output: Annotated[Count | None, doc("Output tokens it can give.")] = None
+    price: Annotated[PriceSettings | None, doc("Replaces the catalogue's.")] = None
+    apis: Annotated[list[ApiName] | None, doc("Those of its provider's APIs that it answers on.")] = None
+    equivalent: Annotated[list[str], doc("Models that may stand in for it in a `writes` role.")] = []
+    timeouts: Annotated[TimeoutSettings | None, doc("Override the role's.")] = None
+    health: Annotated[ModelHealthSettings | None, doc("Overrides `health`.")] = None
+    enabled: Annotated[bool, doc("False switches it off.")] = True
+
+
+class PoolSettings(Section):
+    pool: Annotated[dict[str, Annotated[float, Meta(ge=0, le=1e9)]], doc("Models and their weights.")]
+
+
+class AutoSettings(Section):
+    models: Annotated[list[str], doc("The candidates.")]
+    objective: Annotated[Literal["quality", "speed", "tokens", "cost", "balanced"], doc("What best means.")] = "quality"
+    explore: Annotated[
+        float, Meta(ge=0, le=50, extra={"unit": "percent"}), doc("Percent of conversations spent on measuring.")
+    ] = 20.0
+
+
+class CanarySettings(Section):
+    model: Annotated[str, doc("The model on trial.")]
+    percent: Annotated[Percent, doc("Its share of conversations.")]
+
+
+class ConstraintSettings(Section):
+    """These add up over all layers; a narrow layer cannot loosen a wide one."""
+
+    requires: Annotated[list[Capability] | None, doc("Capabilities that a model must have.")] = None
+    min_context: Annotated[Count | None, doc("The smallest window allowed.")] = None
+    regions: Annotated[list[str] | None, doc("The provider regions allowed.")] = None
+    allow_models: Annotated[list[str] | None, doc("The only models allowed.")] = None
+    no_training: Annotated[bool | None, doc("Only providers with `trains_on_data: false`.")] = None
+
+
+class RoleSettings(ConstraintSettings):
+    chain: Annotated[list[str | PoolSettings] | None, doc("Models or pools, tried in order.")] = None
+    fixed: Annotated[str | None, doc("This model or an error.")] = None
+    auto: Annotated[AutoSettings | None, doc("Models ordered by measured results.")] = None
+    inherits: Annotated[str | None, doc("A role whose models come ahead of `chain`.")] = None
+    canary: Annotated[CanarySettings | None, doc("A model that takes a share of conversations.")] = None
+    widen: Annotated[bool | None, doc("Whether wider layers' models may serve: all, none, or unset for some.")] = None
+    writes: Annotated[bool | None, doc("Its tool calls change things, so only equivalent models stand in.")] = None
+    degrade: Annotated[Literal["read_only"] | None, doc("Lets other models answer a `writes` role.")] = None
+    read_tools: Annotated[list[str] | None, doc("The tools still offered under `degrade`.")] = None
+    core_tools: Annotated[list[str] | None, doc("Tools that do not turn a `chat` call into a `tool` call.")] = None
+    effort: Annotated[Effort | None, doc("Reasoning effort for calls that name none.")] = None
+    retries: Annotated[Annotated[int, Meta(ge=0, le=10)] | None, doc("Further tries on the same model. 1.")] = None
+    fallback_on: Annotated[
+        list[FallbackClass] | None, doc("Also fall back on `auth`, `billing` or `context_overflow`.")
+    ] = None
+    timeouts: Annotated[TimeoutSettings | None, doc("The five time limits.")] = None
+    keepalive: Annotated[Limit | None, doc("How long a stream is held before keep-alives start. 30s.")] = None
+    stream: Annotated[Literal["live", "buffered"] | None, doc("`buffered` holds a stream to its end.")] = None
+    hedge_after: Annotated[Limit | None, doc("Start the next model too, after this long without content.")] = None
+    economy: Annotated[bool | None, doc("Go cheapest first when the budget is tight.")] = None
+    keep_items: Annotated[bool | None, doc("Keep output items so that `item_reference` survives. True.")] = None
+    contract: Annotated[Literal["observe", "enforce"] | None, doc("What a broken output contract does.")] = None
+    escalate: Annotated[bool | None, doc("Re-run a broken contract once on the `escalation` role.")] = None
+    claim_check: Annotated[bool | None, doc("Fail a reply that claims an action but called no tool.")] = None
+    measured: Annotated[bool | None, doc("False keeps its calls out of measured quality.")] = None
+    settle_after: Annotated[Duration | None, doc("How long an outcome may be revised. 14d.")] = None
+    min_score: Annotated[Annotated[float, Meta(ge=0, le=1)] | None, doc("The lowest score that passes. 0.5.")] = None
+
+
+class BudgetSettings(Section):
+    daily_usd: Annotated[Usd | None, doc("Cap for each UTC day.")] = None
+    monthly_usd: Annotated[Usd | None, doc("Cap for each UTC month.")] = None
+    credit_usd: Annotated[Usd | None, doc("Prepaid credit, before top-ups.")] = None
+    hard: Annotated[bool, doc("False makes the daily and monthly caps advisory.")] = True
+
+
+class LimitSettings(Section):
+    rpm: Annotated[Count | None, doc("Requests a minute.")] = None
+    tpm: Annotated[Count | None, doc("Tokens a minute.")] = None
+    concurrency: Annotated[Count | None, doc("Calls at once.")] = None
+
+
+class LayerSettings(ConstraintSettings):
+    roles: Annotated[dict[str, RoleSettings], doc("Roles that this layer sets.")] = {}
+
+
+class AccountSettings(LayerSettings):
+    budget: Annotated[BudgetSettings | None, doc("What it may spend.")] = None
+    limits: Annotated[LimitSettings | None, doc("How fast it may call.")] = None
+
+
+class AgentSettings(AccountSettings):
+    key: Annotated[Secret | None, doc("The key that it calls with.")] = None
+    can_pin: Annotated[bool, doc("May name a model in place of a role.")] = False
+
+
+class OwnProviderSettings(Section):
+    keys: Annotated[list[Secret], doc("Used for this tenant alone, in place of the platform's.")]
+
+
+class TenantSettings(AccountSettings):
+    providers: Annotated[dict[str, OwnProviderSettings], doc("The tenant's own provider keys.")] = {}
+    stages: Annotated[dict[str, LayerSettings], doc("Layers chosen by `X-Gateway-Stage`.")] = {}
+    agents: Annotated[dict[str, AgentSettings], doc("The tenant's callers.")] = {}
+    review: Annotated[bool, doc("Changes to this tenant's policy need a second admin.")] = False
+    require_eval: Annotated[bool, doc("Each model new to this tenant's policy needs a passing eval.")] = False
+
+
+class Settings(Section):
+    server: ServerSettings = field(default_factory=ServerSettings)
+    store: StoreSettings = field(default_factory=StoreSettings)
+    health: HealthSettings = field(default_factory=HealthSettings)
+    admins: Annotated[dict[str, AdminSettings], doc("With none, one key is made in the data directory.")] = {}
+    providers: dict[str, ProviderSettings] = {}
+    models: dict[str, ModelSettings] = {}
+    defaults: Annotated[RoleSettings, doc("Role settings for every role.")] = field(default_factory=RoleSettings)
+    roles: dict[str, RoleSettings] = {}
+    request_classes: Annotated[dict[str, str], doc("Claude Code's request classes, and the role for each.")] = {}
+    tenants: dict[str, TenantSettings] = {}
+    review: Annotated[bool, doc("Every change of policy needs a second admin.")] = False
+    require_eval: Annotated[bool, doc("Each model new to a policy needs a passing eval.")] = False

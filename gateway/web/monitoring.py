@@ -1,0 +1,50 @@
+"""What Prometheus and an orchestrator ask."""
+
+import asyncio
+
+from aiohttp import web
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+
+from gateway.control.gauges import refresh_gauges
+from gateway.core.errors import GatewayError
+from gateway.policy.snapshot import key_digest
+from gateway.proxy.admission import bearer, refuse_foreign
+from gateway.proxy.services import Services
+from gateway.telemetry import GATHER
+from gateway.web.api import Context, authenticate_admin
+from gateway.web.calls import error_response, json_response
+
+
+class Monitoring:
+    def __init__(self, services: Services) -> None:
+        self.services = services
+
+    async def alive(self, request: web.Request) -> web.Response:
+        return json_response({"status": "ok"})
+
+    async def ready(self, request: web.Request) -> web.Response:
+        """A store that all nodes share being away is no reason to take one of them out of service."""
+        services = self.services
+        problem = "shutting_down" if services.draining else None if services.ledger.writable else "ledger_unavailable"
+        return json_response({"status": problem or "ok"}, 503 if problem else 200)
+
+    async def metrics(self, request: web.Request) -> web.Response:
+        services = self.services
+        try:
+            self._authorise(request)
+        except GatewayError as refusal:
+            return error_response(request, refusal)
+        await asyncio.sleep(2 * GATHER)  # until every worker has counted the calls that have ended
+        await refresh_gauges(services)
+        text = await asyncio.to_thread(services.telemetry.metrics.render)
+        return web.Response(body=text, headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
+
+    def _authorise(self, request: web.Request) -> None:
+        services = self.services
+        metrics_key = services.snapshot.settings.server.metrics_key
+        if metrics_key and key_digest(bearer(request.headers)) == key_digest(metrics_key):
+            return
+        if services.is_open:
+            refuse_foreign(request.headers)
+        else:
+            Context(services, authenticate_admin(services, request), request).require_platform_admin()

@@ -1,0 +1,175 @@
+"""A caller's Idempotency-Key, in one process and over two nodes."""
+
+import json
+import signal
+from secrets import token_hex
+
+import pytest
+
+from gateway.filters import replay
+from gateway.sim import CUT, SILENCE, STALL, Answer, Error, huge
+from tests.cluster.fleet import CALL, FULL, Fleet, at_once, key, paid, settings, stores, worth
+from tests.harness import APIS, STREAMING_APIS, eventually
+
+
+def written(sim, **store):
+    tenants = {"acme": {}, "globex": {}, "poor": worth(1) | {"limits": {"rpm": 1}}}
+    return settings(sim, {"m": {}}, {"chat": {"fixed": "m"}, "other": {"fixed": "m"}}, tenants, store=store)
+
+
+@pytest.fixture(scope="module", params=["one process", "nodes"])
+def fleet(request, module_sim, start_module_gateway):
+    with stores(request.param) as store:
+        yield (fleet := Fleet(start_module_gateway, request.param, written(module_sim, **store)))
+        fleet.kill()
+
+
+@pytest.fixture
+def provider(module_sim):
+    module_sim.reset()
+    module_sim.script("m", paid())
+    return module_sim
+
+
+@pytest.fixture
+def once():
+    return {"Idempotency-Key": token_hex(8)}
+
+
+@pytest.mark.parametrize(("api", "stream"), [(api, False) for api in APIS] + [(api, True) for api in STREAMING_APIS])
+def test_a_repeat_gets_the_same_bytes_and_says_that_it_cost_nothing(fleet, provider, once, api, stream):
+    provider.script("m", paid(pace=0.002))
+    first, again = (
+        fleet.call("acme", api=api, stream=stream, headers=once, max_tokens=100 if api == "messages" else ...)
+        for _ in range(2)
+    )
+    assert (first.status, again.status, again.aborted, len(provider.seen())) == (200, 200, False, 1)
+    assert (again.raw, again.streamed, again.model) == (first.raw, stream, "m")
+    assert (first.headers["X-Gateway-Replayed"], again.headers["X-Gateway-Replayed"]) == (None, "true")
+    assert (again.headers["X-Gateway-Attempts"], again.headers["X-Gateway-Cost-Usd"]) == ("0", None if stream else "0")
+    trace = fleet.nodes[-1].trace(again)
+    assert (trace["replayed"], trace["attempts"], trace["cost_usd"], trace["model"]) == (True, [], 0, "m")
+    assert trace["replay_of"] == again.headers["X-Gateway-Replay-Of"] == first.request_id != again.request_id
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_calls_at_once_make_one_attempt(fleet, provider, once, stream):
+    provider.script("m", paid(delay=0.2, pace=0.005))
+    replies = at_once(lambda _: fleet.call("acme", stream=stream, headers=once), 20)
+    assert {(reply.status, reply.raw) for reply in replies} == {(200, replies[0].raw)}
+    assert sum("X-Gateway-Replayed" in reply.headers for reply in replies) == 19 and len(provider.seen()) == 1
+
+
+def test_agents_share_nothing(fleet, provider, once):
+    keys = (key("acme"), key("acme", "peer"), key("globex"))
+    assert [fleet.call("", key=each, headers=once).headers["X-Gateway-Attempts"] for each in keys] == ["1"] * 3
+    assert once["Idempotency-Key"] not in {seen.headers["Idempotency-Key"] for seen in provider.seen()}
+
+
+@pytest.mark.parametrize(
+    "other", [{"temperature": 0.5}, {"stream": True}, {"role": "other", "model": "chat"}, {"api": "messages"}]
+)
+def test_another_request_is_refused(fleet, provider, once, other):
+    assert fleet.call("acme", headers=once).status == 200
+    refused = fleet.call("acme", headers=once, **other)
+    assert (refused.status, refused.code, len(provider.seen())) == (422, "idempotency_key_reused", 1)
+
+
+@pytest.mark.parametrize("size", [10, 30_000])
+def test_spacing_and_order_do_not_make_it_another_request_but_its_last_word_does(fleet, provider, once, size):
+    def send(last, **style):
+        body = {"model": "chat", "messages": [{"role": "user", "content": text} for text in ["x" * size] * 40 + [last]]}
+        return fleet.nodes[0].request(
+            "POST", "/v1/chat/completions", json.dumps(body, **style).encode(), once, key("acme")
+        )
+
+    assert [send("\ud83d").status, send("\ud83d", indent=1, sort_keys=True).status, send("b").status] == [200, 200, 422]
+    assert len(provider.seen()) == 1
+
+
+@pytest.mark.parametrize(("fault", "stream"), [(Error(500), False), (Error(400), False), (CUT, False), (CUT, True)])
+def test_a_failed_call_is_not_kept(fleet, provider, once, fault, stream):
+    provider.script("m", fault, paid())
+    assert fleet.call("acme", stream=stream, headers=once).error
+    mended = fleet.call("acme", stream=stream, headers=once, temperature=0)
+    assert (mended.error, mended.headers["X-Gateway-Replayed"], len(provider.seen())) == (None, None, 2)
+
+
+@pytest.mark.parametrize(("step", "stream"), [(SILENCE, False), (STALL, True)])
+def test_when_the_first_caller_hangs_up_one_that_waits_takes_over(fleet, provider, once, step, stream):
+    provider.script("m", step, paid())
+    first = fleet.begin("acme", stream=stream, headers=once)
+    eventually(provider.seen)
+    waiting = [fleet.begin("acme", stream=stream, headers=once) for _ in range(3)]
+    assert fleet.call("acme", headers=once, temperature=0).status == 422
+    first.close()
+    assert len({(reply.status, reply.read()) for reply in (each.getresponse() for each in waiting)}) == 1
+    assert [seen.hung_up for seen in provider.seen()] == [True, False]
+    for each in waiting:
+        each.close()
+
+
+def test_a_repeat_needs_neither_budget_nor_a_place_under_a_limit(fleet, provider, once):
+    assert [fleet.call("poor", headers=once).status for _ in range(3)] == [200] * 3
+    assert fleet.call("poor").status == 429
+    fleet.settles_at("poor", CALL)
+
+
+def test_a_reply_too_large_to_keep_is_not_paid_for_twice(fleet, provider, once):
+    provider.script("m", huge(9))
+    first, again = (fleet.call("acme", stream=True, headers=once) for _ in range(2))
+    assert len(first.raw) > replay.MAX_REPLY_BYTES and not first.aborted
+    assert (again.status, again.code, len(provider.seen())) == (409, "idempotency_reply_gone", 1)
+
+
+@pytest.mark.skipif(not FULL, reason="moves 130 MB")
+def test_the_oldest_replies_make_room(fleet, provider):
+    provider.script("m", Answer("x" * 7_000_000))
+    keys = [{"Idempotency-Key": token_hex(8)} for _ in range(replay.MAX_BYTES // 7_000_000 + 1)]
+    assert {fleet.call("acme", headers=each).status for each in keys} == {200}
+    assert [fleet.call("acme", headers=keys[at]).status for at in (0, -1)] == [409, 200]
+    assert len(provider.seen()) == len(keys)
+
+
+def test_a_key_that_is_too_long_is_refused(fleet, provider):
+    assert fleet.call("acme", headers={"Idempotency-Key": "k" * 256}).code == "invalid_header"
+
+
+def test_a_repeat_after_kill_9_is_not_paid_for_twice(sim, start_gateway, once):
+    sim.script("m", paid(text="a private answer"), SILENCE, paid())
+    fleet, unanswered = Fleet(start_gateway, "one process", written(sim)), {"Idempotency-Key": "unanswered"}
+    first, cut_off = fleet.call("acme", headers=once), fleet.begin("acme", headers=unanswered)
+    eventually(lambda: len(sim.seen()) == 2)
+    fleet.kill()
+    cut_off.close()
+    stored = b"".join(path.read_bytes() for path in fleet.nodes[0].data_dir.rglob("*") if path.is_file())
+    assert b"private answer" not in stored and once["Idempotency-Key"].encode() not in stored
+    fleet.nodes[0].start()
+    again = fleet.call("acme", headers=once)
+    assert (again.status, len(sim.seen())) == (409, 2) and first.request_id in again.error["message"]
+    assert fleet.call("acme", headers=once, temperature=0).status == 422
+    assert fleet.call("acme", headers=unanswered).status == 200
+
+
+def test_an_answer_that_ends_while_redis_is_away_is_kept_when_it_returns(sim, start_gateway, private_redis, once):
+    sim.script("m", lambda _: private_redis.stop() or paid())
+    fleet = Fleet(start_gateway, "one process", written(sim, redis=private_redis.url))
+    first = fleet.call("acme", headers=once)
+    assert first.status == 200
+    assert fleet.call("acme", headers=once).code == "state_unavailable"
+    private_redis.start()
+    eventually(lambda: private_redis.command("KEYS", "*claims:value*"))
+    assert (fleet.served("acme", headers=once).raw, len(sim.seen())) == (first.raw, 1)
+
+
+@pytest.mark.skipif(not FULL, reason="waits out a claim's lease twice")
+def test_a_claim_lasts_as_long_as_its_node(sim, start_gateway, once):
+    sim.script("m", paid(delay=replay.CLAIM_SECONDS + 2), SILENCE, paid())
+    with stores("nodes") as store:
+        fleet = Fleet(start_gateway, "nodes", written(sim, **store))
+        assert len({reply.raw for reply in at_once(lambda _: fleet.call("acme", headers=once), 2)}) == 1
+        doomed = fleet.begin("acme", headers={"Idempotency-Key": "orphan"})
+        eventually(lambda: len(sim.seen()) == 2)
+        fleet.nodes[0].process.send_signal(signal.SIGKILL)
+        assert (fleet.call("acme", headers={"Idempotency-Key": "orphan"}).status, len(sim.seen())) == (200, 3)
+        doomed.close()

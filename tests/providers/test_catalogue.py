@@ -1,0 +1,129 @@
+import json
+import subprocess
+import sys
+
+import pytest
+from msgspec.structs import astuple
+
+from gateway.core.money import Usage, usd_text
+from gateway.providers import litellm_data
+from gateway.providers.catalogue import describe
+from gateway.providers.prices import price_of
+
+
+def cost(entry, **tokens):
+    return usd_text(price_of(entry, has_output=True).cost(Usage(**tokens)))
+
+
+def test_every_entry_is_read_as_a_json_parser_reads_it_and_has_a_sound_price():
+    entries = json.loads(litellm_data.path(litellm_data.PRICES).read_bytes())
+    for name, entry in entries.items():
+        assert litellm_data.entry(name) == entry
+        if price := price_of(entry, has_output=False):
+            assert min(astuple(price.base)) >= 0
+            assert price.base.cache_write_1h >= price.base.cache_write, name
+            assert sorted(above for above, _ in price.tiers) == [above for above, _ in price.tiers]
+
+
+def test_litellm_is_not_imported():
+    script = (
+        "import sys; from gateway.providers.catalogue import describe;"
+        "from gateway.providers.presets import find_preset;"
+        "assert describe('openai', 'gpt-4o') and find_preset('cerebras') and 'litellm' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_model_is_described():
+    model = describe("openai", "gpt-4o")
+    assert model.capabilities == {"tools", "coding", "json_schema", "vision", "pdf"}
+    assert (model.context, model.max_output, model.apis) == (128_000, 16_384, None)
+    assert usd_text(model.price.cost(Usage(input=1000, cached=400, output=100))) == "0.003"
+
+
+@pytest.mark.parametrize(
+    ("preset", "model_id"),
+    [
+        ("together", "zai-org/GLM-5.3"),
+        ("vertex", "claude-sonnet-5-5"),
+        ("vertex", "gemini-3.8-flash"),
+        ("gemini", "models/gemini-3.8-flash"),
+        ("bedrock", "converse/us.anthropic.claude-sonnet-5-5"),
+        ("openai", "ft:gpt-4o-mini-2024-07-18:acme::abc"),
+        ("anthropic", "claude-opus-latest"),
+        ("cerebras", "gpt-oss-120b"),
+    ],
+)
+def test_an_id_is_found_as_its_provider_writes_it(preset, model_id):
+    assert describe(preset, model_id).price.base.input > 0
+
+
+@pytest.mark.parametrize("preset", ["", "vllm", "llamacpp", "ollama", "groq", "anthropic"])
+@pytest.mark.parametrize("model_id", ["gpt-4o", "mistral/mistral-large-latest", "llama3", "sample_spec"])
+def test_no_model_takes_another_providers_entry(preset, model_id):
+    assert describe(preset, model_id) is None
+
+
+@pytest.mark.parametrize(
+    ("preset", "model_id", "apis"),
+    [
+        ("openai", "gpt-5.5-pro", ("responses",)),
+        ("openai", "text-embedding-3-small", ("embeddings",)),
+        ("cloudflare", "@cf/cloudflare/clef", ("decisions",)),
+        ("deepseek", "deepseek-flash", None),
+    ],
+)
+def test_some_models_answer_on_some_apis_only(preset, model_id, apis):
+    assert describe(preset, model_id).apis == apis
+
+
+def test_a_capability_that_is_not_listed_is_not_assumed():
+    assert "json_schema" not in describe("openai", "gpt-4").capabilities
+
+
+def test_an_entry_with_prices_alone_leaves_capabilities_unknown():
+    assert describe("cloudflare", "@cf/meta/llama-2-7b-chat-fp16").capabilities is None
+
+
+PLAIN = {"input_cost_per_token": 1e-6, "output_cost_per_token": 4e-6}
+
+
+@pytest.mark.parametrize(
+    "entry",
+    [
+        {},
+        {"input_cost_per_token": 1e-6},
+        {"input_cost_per_token": 0, "output_cost_per_token": 0, "input_cost_per_query": 0.001},
+    ],
+)
+def test_a_missing_price_is_not_zero(entry):
+    assert price_of(entry, has_output=True) is None
+
+
+def test_decimals_are_exact():
+    assert cost(PLAIN | {"input_cost_per_token": 2.49998e-06}, input=10**9) == "2499.98"
+
+
+def test_unlisted_rates_are_those_of_input_and_output():
+    entry = PLAIN | {"cache_creation_input_token_cost": 0}
+    tokens = {"cached": 100, "cache_write": 200, "cache_write_1h": 50, "reasoning": 70}
+    assert cost(entry, input=1000, output=100, **tokens) == cost(PLAIN, input=1000, output=100) == "0.0014"
+
+
+def test_long_context_and_service_tiers_keep_the_cache_discount_and_add_up():
+    entry = PLAIN | {
+        "cache_read_input_token_cost": 1e-7,
+        "input_cost_per_token_above_200k_tokens": 2e-6,
+        "input_cost_per_token_flex": 5e-7,
+    }
+    assert cost(entry, input=200_000) == "0.2"
+    assert cost(entry, input=1_000_000) == "2"
+    assert cost(entry, input=1_000_000, cached=1_000_000) == "0.2"
+    assert cost(entry, input=100_000, service_tier="flex") == "0.05"
+    assert cost(entry, input=1_000_000, service_tier="flex") == "1"
+
+
+def test_prices_in_bands():
+    bands = [PLAIN | {"range": [0, 1000.0]}, {"input_cost_per_token": 3e-6, "range": [1000.0, 9000.0]}]
+    assert cost({"tiered_pricing": bands}, input=1000) == "0.001"
+    assert cost({"tiered_pricing": bands}, input=2000) == "0.006"
