@@ -10,7 +10,10 @@ __all__ = ["State", "Table", "open_state"]
 
 
 async def open_state(redis_url: str | None) -> State:
-    """Succeeds while Redis is down, since calls that do not need it must go on. `ping` tells."""
+    """Opens the state: in Redis if there is a URL, else in memory.
+
+    Succeeds while Redis is down, since calls that do not need it must go on. `ping` tells.
+    """
     if not redis_url:
         return MemoryState()
     if not find_spec("redis"):

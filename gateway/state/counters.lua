@@ -1,68 +1,98 @@
--- One exchange with one process: renews its lease, takes its shares, tries its claims, and tells it everyone else's.
--- A counter is a hash of `total`, and of `s<writer>` (spent) and `h<writer>` (held) for each process.
+-- One exchange with one process: renews its lease, takes its shares, tries its holds, and tells it everyone else's.
+-- redis_counters.py defines the terms, and explains the protocol.
+--
+-- KEYS[1] is the hash of leases: "<time in ms> <turn>" for each writer.
+-- A counter is a hash of `total` (spent), and of `s<writer>` (spent) and `h<writer>` (held) for each writer.
+--
+-- ARGV[1] is a JSON array, unpacked below, in which
+--   a share is    {key, ttl, spent, held, others' spend as last seen, whether Redis should have it, floors}
+--   a request is  a list of reservations, each {position in shares, amount, cap}
+-- The reply is false if the message was not taken, and the writer must join again. Otherwise it is
+--   {now, {name, last seen} for each peer, {others' spend, others' holds} for each share, 1 or 0 for each request}
 local members = KEYS[1]
-local prefix, writer, turn, joining, lease, evicted, counters, requests = unpack(cjson.decode(ARGV[1]))
+local prefix, writer, turn, joining, lease, evicted, shares, requests = unpack(cjson.decode(ARGV[1]))
 local time = redis.call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
 
+-- Leases: end those of the dead, and check this writer's.
 for _, dead in ipairs(evicted) do redis.call('HDEL', members, dead) end
 
-local member, peers, fields = false, {}, {'total', 's' .. writer}
-local listed = redis.call('HGETALL', members)
-for at = 1, #listed, 2 do
-  local name, seen, last_turn = listed[at], string.match(listed[at + 1], '(%d+) (%d+)')
+local has_lease = false
+local peers = {}
+local fields = {'total', 's' .. writer} -- to read from each counter; the holds of the peers follow
+local leases = redis.call('HGETALL', members)
+for at = 1, #leases, 2 do
+  local name = leases[at]
+  local seen, last_turn = string.match(leases[at + 1], '(%d+) (%d+)')
   if name == writer and tonumber(last_turn) >= turn then
     return false -- held up in the network, and since overtaken
   elseif seen + lease < now then
     redis.call('HDEL', members, name)
   elseif name == writer then
-    member = tonumber(last_turn) == turn - 1
+    has_lease = tonumber(last_turn) == turn - 1
   else
     peers[#peers + 1] = {name, tonumber(seen)}
     fields[#fields + 1] = 'h' .. name
   end
 end
-if not (member or joining) then return false end
+if not (has_lease or joining) then return false end
 
-local views, own_held = {}, {}
-for index, counter in ipairs(counters) do
-  local key, _, spent, held, others_spent, expected, floors = unpack(counter)
-  key = prefix .. key
+-- Shares: store this writer's spend and the floors, and add up everyone else's.
+local others = {}
+local own_spent = {}
+local own_held = {}
+for index, share in ipairs(shares) do
+  local name, _, spent, held, others_last_seen, expected, floors = unpack(share)
+  local key = prefix .. name
   local found = redis.call('HMGET', key, unpack(fields))
   if expected and not found[1] and not joining then
     redis.call('DEL', members) -- a counter has gone missing, so everyone must join again
     return false
   end
-  local total = (tonumber(found[1]) or 0) - (tonumber(found[2]) or 0)
-  for name, floor in pairs(floors) do
-    local share = tonumber(redis.call('HGET', key, 's' .. name)) or 0
-    if name ~= writer and floor > share then
-      redis.call('HSET', key, 's' .. name, floor)
-      total = total + floor - share
+  local others_spent = (tonumber(found[1]) or 0) - (tonumber(found[2]) or 0)
+  for other, floor in pairs(floors) do
+    local stored = tonumber(redis.call('HGET', key, 's' .. other)) or 0
+    if other ~= writer and floor > stored then
+      redis.call('HSET', key, 's' .. other, floor)
+      others_spent = others_spent + floor - stored
     end
   end
-  redis.call('HSET', key, 'total', total + spent, 's' .. writer, spent)
+  redis.call('HSET', key, 'total', others_spent + spent, 's' .. writer, spent)
   local others_held = 0
   for at = 3, #fields do others_held = others_held + (tonumber(found[at]) or 0) end
-  views[index], own_held[index] = {math.max(total, others_spent), others_held}, held
+  others[index] = {math.max(others_spent, others_last_seen), others_held}
+  own_spent[index] = spent
+  own_held[index] = held
+end
+
+-- Holds: grant each request whole or not at all, in order.
+local function fits(reservations)
+  for _, reservation in ipairs(reservations) do
+    local index, amount, cap = unpack(reservation)
+    local others_spent, others_held = unpack(others[index])
+    if own_spent[index] + own_held[index] + others_spent + others_held + amount > cap then return false end
+  end
+  return true
 end
 
 local granted = {}
-for number, claims in ipairs(requests) do
-  granted[number] = 1
-  for _, claim in ipairs(claims) do
-    local index, amount, cap = unpack(claim)
-    if counters[index][3] + own_held[index] + views[index][1] + views[index][2] + amount > cap then
-      granted[number] = 0
+for number, reservations in ipairs(requests) do
+  granted[number] = 0
+  if fits(reservations) then
+    granted[number] = 1
+    for _, reservation in ipairs(reservations) do
+      local index, amount = unpack(reservation)
+      own_held[index] = own_held[index] + amount
     end
   end
-  for _, claim in ipairs(claims) do own_held[claim[1]] = own_held[claim[1]] + claim[2] * granted[number] end
 end
 
-for index, counter in ipairs(counters) do
-  redis.call('HSET', prefix .. counter[1], 'h' .. writer, own_held[index])
-  redis.call('EXPIRE', prefix .. counter[1], counter[2])
+-- Store this writer's holds, and renew its lease.
+for index, share in ipairs(shares) do
+  local name, ttl = unpack(share)
+  redis.call('HSET', prefix .. name, 'h' .. writer, own_held[index])
+  redis.call('EXPIRE', prefix .. name, ttl)
 end
 redis.call('HSET', members, writer, string.format('%.0f %.0f', now, turn))
 redis.call('PEXPIRE', members, lease)
-return {now, peers, views, granted}
+return {now, peers, others, granted}

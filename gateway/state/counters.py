@@ -8,15 +8,20 @@ from collections.abc import Iterable, Mapping, Sequence
 
 
 class Counter:
-    """`spent` only grows. `held` comes and goes, and lapses with its process. Change them, then call `publish`."""
+    """One total: this process's share of it, and the other processes' as last seen.
 
-    __slots__ = ("__weakref__", "held", "keep", "key", "others_held", "others_spent", "spent")
+    `spent` only grows. `held` comes and goes, and lapses with its process. Change them, then call `publish`.
+    """
 
-    def __init__(self, key: str, keep: int) -> None:
+    __slots__ = ("__weakref__", "held", "key", "others_held", "others_spent", "spent", "ttl")
+
+    def __init__(self, key: str, ttl: int) -> None:
         self.key = key
-        self.keep = keep  # seconds that a shared store remembers it after its last use
-        self.spent = self.held = 0
-        self.others_spent = self.others_held = 0  # as last seen
+        self.ttl = ttl  # seconds that a shared store remembers it after its last use
+        self.spent = 0
+        self.held = 0
+        self.others_spent = 0
+        self.others_held = 0
 
     @property
     def all_spent(self) -> int:
@@ -31,7 +36,7 @@ Reservation = tuple[Counter, int, int]  # an amount to hold, and the cap that sp
 
 
 class Counters:
-    """For a process on its own. RedisCounters adds the other processes."""
+    """Holds amounts on counters, for a process on its own. RedisCounters adds the other processes."""
 
     shared = False
     generation = 0  # grows whenever the store may have forgotten what `merge` told it
@@ -42,7 +47,7 @@ class Counters:
         self.writer = writer
 
     async def hold(self, reservations: Sequence[Reservation], generation: int | None = None) -> bool:
-        """Takes every claim or none. None are taken if the caller's `generation` has passed."""
+        """Takes every reservation or none, and says which. None are taken if `generation` has passed."""
         for counter, amount, cap in reservations:
             if counter.spent + counter.others_spent + counter.held + amount > cap:
                 return False
@@ -51,11 +56,12 @@ class Counters:
         return True
 
     def release(self, reservations: Sequence[Reservation]) -> None:
+        """Gives back what `hold` took."""
         for counter, amount, _ in reservations:
             counter.held -= amount
 
     def merge(self, counter: Counter, shares: Mapping[str, int]) -> None:
-        """Each of these writers has spent at least this much."""
+        """Raises a counter to the ledger's figures: each of these writers has spent at least this much."""
         own = shares.get(self.writer, 0)
         counter.spent = max(counter.spent, own)
         counter.others_spent = max(counter.others_spent, sum(shares.values()) - own)

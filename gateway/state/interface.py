@@ -9,7 +9,10 @@ ENTRY_OVERHEAD = 128  # bytes counted for each entry besides its key and value
 
 
 class Table(Protocol):
-    """Entries expire. Past the table's size the oldest go first, and one larger than the table is not kept."""
+    """A key-value table of bounded size, whose entries expire.
+
+    Past the table's size the oldest go first, and one larger than the table is not kept.
+    """
 
     async def get(self, key: str) -> bytes | None: ...
 
@@ -21,15 +24,17 @@ class Table(Protocol):
     async def delete(self, key: str) -> None: ...
 
     def put_soon(self, key: str, value: bytes) -> None:
-        """Best effort, and never raises. This process reads it back at once."""
+        """Puts without waiting: best effort, and never raises. This process reads it back at once."""
 
 
 class State(Protocol):
+    """The tables and counters of one store."""
+
     @property
     def counters(self) -> Counters: ...
 
     def table(self, name: str, *, ttl: float, max_bytes: int) -> Table:
-        """The same name gives the same table."""
+        """The table of this name, which is made on first use."""
 
     async def ping(self) -> bool: ...
 
@@ -37,5 +42,6 @@ class State(Protocol):
 
 
 def unavailable() -> StoreUnavailable:
+    """The error for a call that needs Redis while it is away."""
     message = "The gateway's shared state (Redis) is not available, and this call needs it. Try again shortly."
     return StoreUnavailable(503, "state_unavailable", message, headers={"Retry-After": "1"})

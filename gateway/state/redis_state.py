@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from importlib.resources import files
+from itertools import islice
 from math import ceil
 from typing import Any
 from urllib.parse import parse_qsl, urlencode
@@ -11,7 +12,7 @@ from urllib.parse import parse_qsl, urlencode
 from redis import RedisError
 from redis.asyncio import BlockingConnectionPool, Redis
 
-from gateway.core.errors import GatewayError, StoreUnavailable
+from gateway.core.errors import StoreUnavailable
 from gateway.state.interface import ENTRY_OVERHEAD, Table, unavailable
 from gateway.state.redis_counters import TIMEOUT, RedisCounters
 
@@ -21,6 +22,8 @@ _SENT_AT_ONCE = 200
 
 
 class RedisState:
+    """A State in Redis: a pool of connections for the tables, and one of its own for the counters."""
+
     def __init__(self, url: str) -> None:
         address, _, query = url.partition("?")
         options = dict(parse_qsl(query))
@@ -40,7 +43,7 @@ class RedisState:
         return self._tables.setdefault(name, RedisTable(self, f"{self._namespace}:table:{name}", ttl, max_bytes))
 
     async def ping(self) -> bool:
-        with suppress(GatewayError):
+        with suppress(StoreUnavailable):
             return bool(await self.ask(self.client.ping))
         return False
 
@@ -53,7 +56,10 @@ class RedisState:
             await self.client.aclose()
 
     async def ask(self, command: Callable[..., Awaitable[Any]], *arguments: Any) -> Any:
-        """Once Redis has been silent, calls are refused at once, and only a probe waits for it."""
+        """Runs a Redis command, or raises StoreUnavailable.
+
+        Once Redis has been silent, calls are refused at once, and only a probe waits for it.
+        """
         if self._probe:
             raise unavailable()
         try:
@@ -75,9 +81,14 @@ class RedisState:
 
 
 class RedisTable:
+    """A Table in Redis. Every change goes through table.lua, which keeps it to its size."""
+
     def __init__(self, state: RedisState, name: str, ttl: float, max_bytes: int) -> None:
-        self._state, self._name, self._ttl, self._max_bytes = state, name, ttl, max_bytes
-        self._waiting: dict[str, bytes] = {}
+        self._state = state
+        self._name = name
+        self._ttl = ttl
+        self._max_bytes = max_bytes
+        self._waiting: dict[str, bytes] = {}  # what `put_soon` has yet to send
         self._sender: asyncio.Task[None] | None = None
 
     async def get(self, key: str) -> bytes | None:
@@ -98,26 +109,31 @@ class RedisTable:
     def put_soon(self, key: str, value: bytes) -> None:
         if len(self._waiting) < _MOST_WAITING or key in self._waiting:
             self._waiting[key] = value
-            self._sender = self._sender or asyncio.create_task(self._send())
+            if self._sender is None:
+                self._sender = asyncio.create_task(self._send())
 
     async def sent(self) -> None:
+        """Waits until everything given to `put_soon` has been sent, or dropped."""
         if self._sender:
             await asyncio.wait([self._sender])
 
     async def _change_in_turn(self, action: str, key: str, value: bytes, ttl: float) -> bytes | None:
+        """Changes one key, after any earlier `put_soon` of it."""
         if key in self._waiting:
             await self.sent()
         return await self._change(action, {key: value}, ttl)
 
     async def _change(self, action: str, entries: Mapping[str, bytes], ttl: float) -> bytes | None:
         pairs = [part for key, value in entries.items() for part in (_bytes(key), value)]
-        arguments = [action, self._max_bytes, ENTRY_OVERHEAD, max(ceil(ttl * 1000), 1), *pairs]
+        ttl_ms = max(ceil(ttl * 1000), 1)
+        arguments = [action, self._max_bytes, ENTRY_OVERHEAD, ttl_ms, *pairs]
         present: bytes | None = await self._state.ask(self._state.change_table, [self._name], arguments)
         return present
 
     async def _send(self) -> None:
-        while batch := dict(zip(self._waiting, [*self._waiting.values()][:_SENT_AT_ONCE], strict=False)):
-            with suppress(GatewayError):
+        while self._waiting:
+            batch = dict(islice(self._waiting.items(), _SENT_AT_ONCE))
+            with suppress(StoreUnavailable):
                 await self._change("put", batch, self._ttl)
             for key, value in batch.items():
                 if self._waiting[key] is value:

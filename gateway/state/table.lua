@@ -1,7 +1,12 @@
 -- Changes a table of bounded size. Values expire by themselves; `order` and `sizes` say which go early to make room.
 -- ARGV: the action (put, claim or delete), max bytes, overhead per entry, lifetime in ms, then keys and values.
-local table_name, action, max_bytes, overhead, lifetime = KEYS[1], ARGV[1], tonumber(ARGV[2]), ARGV[3], ARGV[4]
-local order, sizes, values = table_name .. ':order', table_name .. ':sizes', table_name .. ':value:'
+local action = ARGV[1]
+local max_bytes = tonumber(ARGV[2])
+local overhead = ARGV[3]
+local lifetime = ARGV[4]
+local order = KEYS[1] .. ':order'
+local sizes = KEYS[1] .. ':sizes'
+local values = KEYS[1] .. ':value:'
 
 if action == 'claim' then
   local present = redis.call('GET', values .. ARGV[5])
@@ -9,7 +14,8 @@ if action == 'claim' then
 end
 
 local totals = redis.call('HMGET', sizes, 'used', 'turn')
-local used, turn = tonumber(totals[1]) or 0, tonumber(totals[2]) or 0
+local used = tonumber(totals[1]) or 0
+local turn = tonumber(totals[2]) or 0
 
 local function remove(key)
   used = used - (tonumber(redis.call('HGET', sizes, ':' .. key)) or 0)
@@ -19,11 +25,13 @@ local function remove(key)
 end
 
 for at = 5, #ARGV, 2 do
-  local key, value = ARGV[at], ARGV[at + 1]
+  local key = ARGV[at]
+  local value = ARGV[at + 1]
   local size = #key + #value + overhead
   remove(key)
   if action ~= 'delete' and size <= max_bytes then
-    used, turn = used + size, turn + 1
+    used = used + size
+    turn = turn + 1
     redis.call('SET', values .. key, value, 'PX', lifetime)
     redis.call('HSET', sizes, ':' .. key, size)
     redis.call('ZADD', order, turn, key)
@@ -33,7 +41,10 @@ end
 local spare = #ARGV -- expired entries to clear: more than were added, and never enough to stall Redis
 while true do
   local oldest = redis.call('ZRANGE', order, 0, 0)[1]
-  if not oldest then used = 0 break end
+  if not oldest then
+    used = 0
+    break
+  end
   if used <= max_bytes and (spare <= 0 or redis.call('EXISTS', values .. oldest) == 1) then break end
   remove(oldest)
   spare = spare - 1

@@ -1,3 +1,5 @@
+"""Shared tables, in memory and in Redis."""
+
 import asyncio
 import signal
 
@@ -15,7 +17,8 @@ async def state(any_redis_url):
 
 
 async def test_put_get_and_delete(state):
-    table, other = state.table("a", ttl=60, max_bytes=10_000), state.table("b", ttl=60, max_bytes=10_000)
+    table = state.table("a", ttl=60, max_bytes=10_000)
+    other = state.table("b", ttl=60, max_bytes=10_000)
     for key in ("k", "", "used", "half \ud83d\0"):
         await table.put(key, b"\0\xff")
         assert (await table.get(key), await other.get(key)) == (b"\0\xff", None)
