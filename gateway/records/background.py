@@ -12,18 +12,20 @@ log = structlog.get_logger()
 
 
 async def repeat(job: Callable[[], Awaitable[None]], pause: float, *, first: float | None = None) -> None:
-    """Runs the job after each pause, whatever became of it the last time."""
+    """Runs the job after each pause, whatever became of it the last time. `first` is the first pause, if it differs."""
     await asyncio.sleep(pause if first is None else first)
     while True:
         try:
-            with suppress(GatewayError):  # the store has logged why it is away
+            with suppress(GatewayError):  # a store that is away has logged why, and a busy one is tried again
                 await job()
         except Exception as error:
-            log.error("job_failed", job=getattr(job, "func", job).__qualname__, error=type(error).__name__)
+            function = getattr(job, "func", job)  # a partial has no name of its own
+            log.error("job_failed", job=function.__qualname__, error=type(error).__name__)
         await asyncio.sleep(pause)
 
 
 async def stop(tasks: Collection[asyncio.Task[None]]) -> None:
+    """Cancels the tasks, and waits for them to end."""
     for task in tasks:
         task.cancel()
     await asyncio.gather(*tasks, return_exceptions=True)

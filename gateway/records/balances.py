@@ -20,33 +20,33 @@ _OWNERS_AT_ONCE = 100
 
 
 class Balance(Struct):
+    """What the ledger has on one account."""
+
     shares: defaultdict[str, dict[str, int]] = field(default_factory=lambda: defaultdict(dict))  # by period, writer
     spent_before_credit: int | None = None
     topped_up: int = 0
 
 
 def read_balances(connection: Connection, owners: Mapping[Owner, bool], periods: Periods) -> dict[Owner, Balance]:
-    """`owners` says which have credit. The shares of all time are read only for them, and any that once had."""
+    """Each account's balance in these periods.
+
+    `owners` says which have credit. The shares of all time are read only for them, and any that once had.
+    """
     balances = {owner: Balance() for owner in owners}
-    ordered = sorted(owners, key=lambda owner: (owner[1] != "", owner))
-    for start in range(0, len(ordered), _OWNERS_AT_ONCE):
-        some = ordered[start : start + _OWNERS_AT_ONCE]
-        for tenant, agent, before in connection.execute(select(schema.credits).where(*_among(schema.credits, some))):
-            if balance := balances.get((tenant, agent)):
-                balance.spent_before_credit = before
-        _read_shares(connection, balances, some, (periods.day, periods.month))
-        if prepaid := [owner for owner in some if owners[owner] or balances[owner].spent_before_credit is not None]:
+    tenants_first = sorted(owners, key=lambda owner: (owner[1] != "", owner))
+    for start in range(0, len(tenants_first), _OWNERS_AT_ONCE):
+        batch = tenants_first[start : start + _OWNERS_AT_ONCE]
+        _read_credits(connection, balances, batch)
+        _read_shares(connection, balances, batch, (periods.day, periods.month))
+        prepaid = [owner for owner in batch if owners[owner] or balances[owner].spent_before_credit is not None]
+        if prepaid:
             _read_shares(connection, balances, prepaid, (ALL_TIME,))
-            c = schema.top_ups.c
-            sums = select(c.tenant, c.agent, func.sum(c.amount)).group_by(c.tenant, c.agent)
-            for tenant, agent, amount in connection.execute(sums.where(*_among(schema.top_ups, prepaid))):
-                if balance := balances.get((tenant, agent)):
-                    balance.topped_up = int(amount)
+            _read_top_ups(connection, balances, prepaid)
     return balances
 
 
 def open_credit(connection: Connection, spent: Mapping[Owner, int]) -> dict[Owner, int]:
-    """Records what each had spent when its credit began, unless another process has, and returns what stands."""
+    """Records what each had spent when its credit began, unless another process has. Returns what is stored."""
     bulk.insert(connection, schema.credits, [(*owner, spent[owner]) for owner in sorted(spent)], unless_present=True)
     tenants = {tenant for tenant, _ in spent}
     rows = connection.execute(select(schema.credits).where(schema.credits.c.tenant.in_(tenants)))
@@ -54,44 +54,75 @@ def open_credit(connection: Connection, spent: Mapping[Owner, int]) -> dict[Owne
 
 
 def add_top_up(connection: Connection, owner: Owner, id: str, amount: int, author: str, reason: str) -> int:
-    """Writes it with its line of the audit trail, unless the account has one of this id. Returns what stands."""
-    c, (tenant, agent), now = schema.top_ups.c, owner, datetime.now(UTC)
-    row = (*owner, id, now.timestamp(), amount, storable(author), storable(reason))
+    """Records a top-up and its audit entry, unless the account has one of this id. Returns the stored amount."""
+    tenant, agent = owner
+    now = datetime.now(UTC)
+    row = (tenant, agent, id, now.timestamp(), amount, storable(author), storable(reason))
     bulk.insert(connection, schema.top_ups, [row], unless_present=True)
-    same = select(c.made, c.amount).where(c.tenant == tenant, c.agent == agent, c.id == id)
-    made, stands = connection.execute(same).one()
+    top_ups = schema.top_ups.c
+    same_id = (top_ups.tenant == tenant, top_ups.agent == agent, top_ups.id == id)
+    made, stored_amount = connection.execute(select(top_ups.made, top_ups.amount).where(*same_id)).one()
     if made == now.timestamp():
-        subject = f"${usd_text(amount)} for {f'agent {agent}' if agent else 'the tenant'}, as {id}"
+        recipient = f"agent {agent}" if agent else "the tenant"
+        subject = f"${usd_text(amount)} for {recipient}, as {id}"
         entry = Entry(
             id=0, time=now, author=author, tenant=tenant, action="credit.topped_up", subject=subject, reason=reason
         )
         add_entry(entry, connection)
-    return int(stands)
+    return int(stored_amount)
 
 
 def charged_by(connection: Connection, writer: str) -> set[Owner]:
-    c = schema.shares.c
-    rows = connection.execute(select(c.tenant, c.agent).where(c.period == ALL_TIME, c.writer == writer))
-    return {owner for tenant, agent in rows for owner in ((tenant, agent), (tenant, ""))}
+    """The agents that a writer has charged, and their tenants."""
+    shares = schema.shares.c
+    query = select(shares.tenant, shares.agent).where(shares.period == ALL_TIME, shares.writer == writer)
+    owners = set()
+    for tenant, agent in connection.execute(query):
+        owners.add((tenant, agent))
+        owners.add((tenant, ""))
+    return owners
+
+
+def _read_credits(connection: Connection, balances: dict[Owner, Balance], owners: Sequence[Owner]) -> None:
+    query = select(schema.credits).where(*_among(schema.credits, owners))
+    for tenant, agent, spent_before in connection.execute(query):
+        balance = balances.get((tenant, agent))
+        if balance:
+            balance.spent_before_credit = spent_before
+
+
+def _read_top_ups(connection: Connection, balances: dict[Owner, Balance], owners: Sequence[Owner]) -> None:
+    top_ups = schema.top_ups.c
+    sums = select(top_ups.tenant, top_ups.agent, func.sum(top_ups.amount)).group_by(top_ups.tenant, top_ups.agent)
+    for tenant, agent, amount in connection.execute(sums.where(*_among(schema.top_ups, owners))):
+        balance = balances.get((tenant, agent))
+        if balance:
+            balance.topped_up = int(amount)
 
 
 def _read_shares(
     connection: Connection, balances: dict[Owner, Balance], owners: Sequence[Owner], periods: Sequence[str]
 ) -> None:
-    c = schema.shares.c
-    if tenants := [tenant for tenant, agent in owners if not agent]:
-        sums = select(c.period, c.tenant, c.writer, func.sum(c.cost)).group_by(c.period, c.tenant, c.writer)
-        for period, tenant, writer, cost in connection.execute(
-            sums.where(c.period.in_(periods), c.tenant.in_(tenants))
-        ):
+    """Adds each writer's share to the balances. A tenant's is the sum over its agents."""
+    shares = schema.shares.c
+    tenants = [tenant for tenant, agent in owners if not agent]
+    if tenants:
+        group = (shares.period, shares.tenant, shares.writer)
+        sums = select(*group, func.sum(shares.cost)).where(shares.period.in_(periods), shares.tenant.in_(tenants))
+        for period, tenant, writer, cost in connection.execute(sums.group_by(*group)):
             balances[tenant, ""].shares[period][writer] = int(cost)
-    if agents := [owner for owner in owners if owner[1]]:
-        query = select(schema.shares).where(c.period.in_(periods), *_among(schema.shares, agents))
+    agents = [(tenant, agent) for tenant, agent in owners if agent]
+    if agents:
+        query = select(schema.shares).where(shares.period.in_(periods), *_among(schema.shares, agents))
         for period, tenant, agent, writer, cost in connection.execute(query):
-            if balance := balances.get((tenant, agent)):
+            balance = balances.get((tenant, agent))
+            if balance:
                 balance.shares[period][writer] = cost
 
 
 def _among(table: Table, owners: Sequence[Owner]) -> list[ColumnElement[Any]]:
-    """May match a few more than `owners`. SQLite uses its index for this, and would not for a list of pairs."""
+    """Conditions that match these owners' rows, and maybe a few more.
+
+    SQLite uses its index for this, and would not for a list of pairs.
+    """
     return [table.c.tenant.in_({tenant for tenant, _ in owners}), table.c.agent.in_({agent for _, agent in owners})]

@@ -18,7 +18,7 @@ _LARGEST = 10**16  # far beyond any true count, and small enough that a provider
 
 
 def insert(connection: Connection, table: Table, rows: Sequence[Row], *, unless_present: bool = False) -> None:
-    """Rows have the table's columns, in order."""
+    """Inserts rows, which have the table's columns in order."""
     _execute(connection, table, rows, "ON CONFLICT DO NOTHING" if unless_present else "")
 
 
@@ -40,25 +40,31 @@ def replace(connection: Connection, table: Table, rows: Sequence[Row]) -> None:
 
 
 def add(connection: Connection, table: Table, rows: Sequence[Row]) -> None:
-    """Adds the counts that follow each row's key: in order, so that two nodes cannot deadlock."""
-    keys = len(table.primary_key)
-    counts = {n for row in rows for n in row[keys:]}
-    if not all(type(n) is int and 0 <= n < _LARGEST for n in counts):
-        rows = [(*row[:keys], *(int(min(max(n, 0), _LARGEST)) for n in row[keys:])) for row in rows]
+    """Adds the counts that follow each row's key to those stored: in order, so that two nodes cannot deadlock."""
+    key_width = len(table.primary_key)
+    counts = {count for row in rows for count in row[key_width:]}
+    if not all(type(count) is int and 0 <= count < _LARGEST for count in counts):
+        rows = [(*row[:key_width], *map(_clamped, row[key_width:])) for row in rows]
     _execute(connection, table, sorted(rows), _on_conflict(table, "{table}.{column}+excluded.{column}"))
+
+
+def _clamped(count: float) -> int:
+    return int(min(max(count, 0), _LARGEST))
 
 
 @cache
 def _on_conflict(table: Table, value: str) -> str:
+    """The clause that sets each column outside the key to `value`, a template of `table` and `column`."""
     others = [column.name for column in table.columns if not column.primary_key]
     changes = ",".join(f"{name}={value.format(table=table.name, column=name)}" for name in others)
     return f"ON CONFLICT ({','.join(table.primary_key.columns.keys())}) DO UPDATE SET {changes}"
 
 
 def _chunks(rows: Sequence[Any]) -> Iterator[Sequence[Any]]:
-    """Sized in powers of two, so that a few prepared statements serve every batch."""
+    """Splits rows into chunks sized in powers of two, so that a few prepared statements serve every batch."""
     start = 0
-    while left := len(rows) - start:
+    while start < len(rows):
+        left = len(rows) - start
         size = min(1 << (left.bit_length() - 1), _MOST_ROWS)
         yield rows[start : start + size]
         start += size
@@ -77,6 +83,6 @@ def _execute(connection: Connection, table: Table, rows: Sequence[Row], on_confl
 @cache
 def _statement(table: Table, count: int, postgres: bool, on_conflict: str) -> str:
     width = len(table.columns)
-    marks = [f"${n + 1}" if postgres else "?" for n in range(count * width)]
+    marks = [f"${number}" if postgres else "?" for number in range(1, count * width + 1)]
     values = ",".join(f"({','.join(marks[at : at + width])})" for at in range(0, len(marks), width))
     return f"INSERT INTO {table.name} ({','.join(table.columns.keys())}) VALUES {values} {on_conflict}"

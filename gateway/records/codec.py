@@ -18,11 +18,15 @@ _ORDINARY_BYTES = 1024
 _BACKSLASH = ord("\\")
 _LAST_SECOND = 2**35  # an id has room for the times before it
 _RANDOM_DIGITS = 14  # at the end of a request's id
+_TEXT_COLUMNS = ("id", "tenant", "agent", "role", "model", "outcome")  # of an attempt
 _Count: Any = int | float
 
 
 class _StoredAttempt(AttemptRecord, array_like=True):
-    """Checks only what is filed or summed: an odd value in some lesser field must not cost the ledger a row."""
+    """An attempt as it is read back.
+
+    Checks only what is filed or summed: an odd value in some lesser field must not cost the ledger a row.
+    """
 
     started: Annotated[float, msgspec.Meta(ge=0, lt=_LAST_SECOND)]
     input_tokens: _Count = 0
@@ -39,7 +43,7 @@ class _StoredAttempt(AttemptRecord, array_like=True):
 
 
 class _StoredTrace(Trace, array_like=True):
-    pass
+    """A trace as it is read back."""
 
 
 decode_attempt = msgspec.json.Decoder(_StoredAttempt).decode
@@ -47,6 +51,7 @@ decode_trace = msgspec.json.Decoder(_StoredTrace).decode
 
 
 def encode(record: AttemptRecord | Trace) -> bytes:
+    """A record as stored. One that is unusually long, or not valid Unicode, has its texts and lists cut to fit."""
     fields = astuple(record)
     try:
         body = dumps(fields)
@@ -54,41 +59,41 @@ def encode(record: AttemptRecord | Trace) -> bytes:
             return body
     except UnicodeEncodeError:
         pass
-    return dumps(_tamed(msgspec.to_builtins(fields)))
+    return dumps(_storable_value(msgspec.to_builtins(fields)))
 
 
 def whole_attempts(bodies: Iterable[bytes]) -> Iterator[tuple[AttemptRecord, bytes]]:
-    """Each with its body. One that is torn or damaged is passed over, as it must not hold up the rest."""
+    """Decodes attempts, each with its body. A torn or damaged one is passed over, so it holds up no other."""
     damaged = 0
     for body in bodies:
         try:
-            a = decode_attempt(body)
+            attempt = decode_attempt(body)
         except MALFORMED:
             damaged += 1
             continue
-        if _BACKSLASH in body:
-            names = a.id, a.tenant, a.agent, a.role, a.model, a.outcome
-            a.id, a.tenant, a.agent, a.role, a.model, a.outcome = map(storable, names)
-        yield a, body
+        if _BACKSLASH in body:  # only an escape can spell what a database would not take
+            for name in _TEXT_COLUMNS:
+                setattr(attempt, name, storable(getattr(attempt, name)))
+        yield attempt, body
     if damaged:
         log.warning("journal_lines_damaged", lines=damaged)
 
 
 def first_id(seconds: float) -> str:
-    """Sorts before the id of every request that started at this time or later, and of its attempts."""
+    """An id that sorts before that of every request that started at this time or later, and of its attempts."""
     return new_request_id(min(max(seconds, 0), _LAST_SECOND))[:-_RANDOM_DIGITS]
 
 
 def storable(text: str) -> str:
-    """PostgreSQL takes no NUL, and neither database takes half a surrogate pair."""
+    """Text cut and cleaned for a column. PostgreSQL takes no NUL, and neither database half a surrogate pair."""
     return text[:LONGEST_TEXT].encode(errors="replace").decode().replace("\0", "?")
 
 
-def _tamed(value: Any) -> Any:
+def _storable_value(value: Any) -> Any:
     if isinstance(value, str):
         return storable(value)
     if isinstance(value, dict):
-        return {name: _tamed(member) for name, member in value.items()}
+        return {name: _storable_value(member) for name, member in value.items()}
     if isinstance(value, list | tuple):
-        return [_tamed(item) for item in value[:_LONGEST_LIST]]
+        return [_storable_value(item) for item in value[:_LONGEST_LIST]]
     return value

@@ -13,18 +13,18 @@ from typing import Any, TypeVar
 import structlog
 from sqlalchemy import URL, Connection, Engine, create_engine, event, exc, make_url
 
-from gateway.core.errors import GatewayError, StoreUnavailable
+from gateway.core.errors import StoreUnavailable
 from gateway.records.migrations import migrate
 
 T = TypeVar("T")
 log = structlog.get_logger()
 
 SQLITE_FILE = "gateway.db"
-PATIENCE = 30.0  # seconds for one transaction, its time in the queue included
+TRANSACTION_TIMEOUT = 30.0  # seconds for one transaction, its time in the queue included
 FROZEN_AFTER = 10.0  # PostgreSQL ends a transaction whose node is silent for this long, as its locks stop the others
 
 # Threads for each kind of work. They are kept apart so that reports never stand in the way of calls.
-_LANES = {"write": 1, "urgent": 1, "read": 2, "report": 3}
+_THREADS = {"write": 1, "urgent": 1, "read": 2, "report": 3}
 _PRAGMAS = ("page_size=8192", "journal_mode=WAL", "synchronous=NORMAL", "journal_size_limit=67108864")
 # So that the roll-ups of many agents stay in memory between batches, and are copied from the log less often.
 _WRITER_PRAGMAS = ("cache_size=-8192", "temp_store=MEMORY", "wal_autocheckpoint=2048")
@@ -36,23 +36,24 @@ _LIBPQ = {"connect_timeout": "3", "tcp_user_timeout": "10000", "keepalives_idle"
 
 
 class Database:
+    """Runs functions of a Connection, each in a transaction. Raises StoreUnavailable while the database is away."""
+
     def __init__(self, data_dir: Path, postgres: str | None) -> None:
         self._file = None if postgres else data_dir / SQLITE_FILE
         if postgres:
-            self._reader = self._writer = _postgres_engine(postgres)
+            self._reader = _postgres_engine(postgres)
+            self._writer = self._reader
         else:
             self._reader = _sqlite_engine(data_dir / SQLITE_FILE, _PRAGMAS)
             self._writer = _sqlite_engine(data_dir / SQLITE_FILE, _PRAGMAS + _WRITER_PRAGMAS)
-        self._lanes = {lane: ThreadPoolExecutor(size, f"records-{lane}") for lane, size in _LANES.items()}
-        self._fault = ""
+        self._executors = {kind: ThreadPoolExecutor(size, f"records-{kind}") for kind, size in _THREADS.items()}
+        self._logged_fault = ""
 
     async def open(self) -> None:
-        """Migrates. Raises a GatewayError that names the cause if the database cannot be used."""
+        """Migrates the schema. If the database cannot be used, the error names the cause."""
         try:
-            await asyncio.get_running_loop().run_in_executor(self._lanes["write"], self._migrate)
-        except (GatewayError, OSError, exc.DBAPIError) as error:
-            if isinstance(error, GatewayError) and not isinstance(error, StoreUnavailable):
-                raise
+            await asyncio.get_running_loop().run_in_executor(self._executors["write"], self._migrate)
+        except (StoreUnavailable, OSError, exc.DBAPIError) as error:
             where = self._file or "store.postgres"
             cause = _cause(error.__cause__ or error)
             raise StoreUnavailable(
@@ -60,27 +61,28 @@ class Database:
             ) from error
 
     async def read(self, work: Callable[[Connection], T], *, urgent: bool = False) -> T:
-        """`urgent` is for small reads that a call is waiting on."""
+        """Runs a read. `urgent` is for small ones that a call is waiting on."""
         return await self._run("urgent" if urgent else "read", work)
 
     async def report(self, work: Callable[[Connection], T]) -> T:
-        """For a read that may take seconds."""
+        """Runs a read that may take seconds."""
         return await self._run("report", work)
 
     async def write(self, work: Callable[[Connection], T]) -> T:
-        """After a GatewayError or a cancellation, the transaction may still have been committed."""
+        """Runs a write. After StoreUnavailable or a cancellation, it may still have been committed."""
         return await self._run("write", work)
 
     async def close(self) -> None:
-        for lane in self._lanes.values():
-            lane.shutdown(wait=False, cancel_futures=True)
+        for executor in self._executors.values():
+            executor.shutdown(wait=False, cancel_futures=True)
         for engine in (self._reader, self._writer):
             await asyncio.to_thread(engine.dispose)
 
-    async def _run(self, lane: str, work: Callable[[Connection], T]) -> T:
-        done = asyncio.get_running_loop().run_in_executor(self._lanes[lane], self._transact, work, lane == "write")
+    async def _run(self, kind: str, work: Callable[[Connection], T]) -> T:
+        writes = kind == "write"
+        done = asyncio.get_running_loop().run_in_executor(self._executors[kind], self._transact, work, writes)
         try:
-            async with asyncio.timeout(PATIENCE):
+            async with asyncio.timeout(TRANSACTION_TIMEOUT):
                 return await done
         except TimeoutError as error:
             raise unavailable() from error
@@ -95,17 +97,18 @@ class Database:
                     # A transaction that asks for the write lock only after reading fails instead of waiting for it.
                     connection.exec_driver_sql("BEGIN IMMEDIATE" if writes else "BEGIN")
                 else:
-                    connection.exec_driver_sql(_TIME_LIMITS, (f"{PATIENCE}s", f"{FROZEN_AFTER}s"))
+                    connection.exec_driver_sql(_TIME_LIMITS, (f"{TRANSACTION_TIMEOUT}s", f"{FROZEN_AFTER}s"))
                 result = work(connection)
         except (exc.DBAPIError, *away) as error:
             if not isinstance(getattr(error, "orig", error), away):
                 raise
-            if self._fault != (cause := _cause(error)):
-                self._fault = cause
+            cause = _cause(error)
+            if cause != self._logged_fault:
+                self._logged_fault = cause
                 log.warning("records_unavailable", cause=cause)
             raise unavailable() from error
         if writes:
-            self._fault = ""
+            self._logged_fault = ""
         return result
 
     def _migrate(self) -> None:
@@ -123,6 +126,7 @@ class Database:
 
 
 def unavailable() -> StoreUnavailable:
+    """The error for a call that needs the database while it is away."""
     message = "The gateway's database is not answering. Try again shortly."
     return StoreUnavailable(503, "records_unavailable", message, headers={"Retry-After": "1"})
 
@@ -136,7 +140,7 @@ def _sqlite_engine(file: Path, pragmas: tuple[str, ...]) -> Engine:
     engine = create_engine(
         URL.create("sqlite", database=str(file)),
         connect_args={"isolation_level": None, "timeout": 10},
-        pool_size=sum(_LANES.values()),
+        pool_size=sum(_THREADS.values()),
         pool_use_lifo=True,  # each connection has a cache of its own
         hide_parameters=True,
     )
@@ -164,7 +168,7 @@ def _postgres_engine(address: str) -> Engine:
         )
     return create_engine(
         url.set(drivername="postgresql+psycopg", query={**_LIBPQ, **url.query}),
-        pool_size=sum(_LANES.values()),
+        pool_size=sum(_THREADS.values()),
         pool_pre_ping=True,
         hide_parameters=True,
     )

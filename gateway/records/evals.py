@@ -17,6 +17,7 @@ probes = Table("probes", metadata, *keys("model", "capability"), body())
 
 
 def save(table: Table, row: dict[str, Any], connection: Connection) -> None:
+    """Writes a row of `evals` or `probes`, in place of any with its key."""
     bulk.replace(connection, table, [tuple(row[column.name] for column in table.columns)])
 
 
@@ -29,17 +30,19 @@ def runs(
     before: str | None = None,
     limit: int,
 ) -> Sequence[bytes]:
-    """Newest first."""
+    """The bodies of the eval runs that match, newest first. None matches any."""
     query = select(evals.c.body).order_by(evals.c.id.desc()).limit(limit)
     if scopes is not None:
         query = query.where(evals.c.scope.in_(map(storable, scopes)))
-    for column, value in (evals.c.model, model), (evals.c.id, id):
-        if value is not None:
-            query = query.where(column == storable(value))
+    if model is not None:
+        query = query.where(evals.c.model == storable(model))
+    if id is not None:
+        query = query.where(evals.c.id == storable(id))
     if before is not None:
         query = query.where(evals.c.id < storable(before))
     return connection.scalars(query).all()
 
 
 def findings(connection: Connection) -> Sequence[bytes]:
+    """The body of every probe's latest finding, by model and capability."""
     return connection.scalars(select(probes.c.body).order_by(*probes.primary_key)).all()

@@ -18,43 +18,61 @@ from gateway.records.codec import whole_attempts
 
 SEGMENT_BYTES = 4 << 20
 BATCH_BYTES = 512 << 10
-_BEGUN, _ENDED = b"\n+", b"\n="
+_BEGUN = b"\n+"
+_ENDED = b"\n="
 
 
 class Segment(Struct):
+    """One file of a journal, and how many of its bytes have reached the database."""
+
     path: Path
     size: int = 0
     shipped: int = 0
 
 
 class Journal:
+    """This process's journal. A write returns whether the disk took the whole line."""
+
     def __init__(self, root: Path, writer: str) -> None:
+        self.segments: deque[Segment] = deque()
+        self._directory = root / writer
+        self._in_flight: dict[str, bytes] = {}  # the first line of each attempt that has not ended
+        self._count = 0  # of segments made
+        self._lock = -1
+        self._file = -1
+
+    def open(self) -> None:
+        """Makes and locks the directory, and starts its first segment."""
+        root = self._directory.parent
         root.mkdir(mode=0o700, parents=True, exist_ok=True)
-        hidden = root / f".{writer}"  # until it is locked, or a sibling would take it for a dead process's
+        # Hidden until it is locked, or a sibling would take it for a dead process's.
+        hidden = root / f".{self._directory.name}"
         hidden.mkdir(mode=0o700)
         self._lock = _lock(hidden)
-        self._directory = hidden.rename(root / writer)
-        self._in_flight: dict[str, bytes] = {}
-        self._count = 0
-        self.segments: deque[Segment] = deque()
+        hidden.rename(self._directory)
         self._file = self._new_segment()
 
     def begin(self, attempt_id: str, body: bytes) -> bool:
+        """Writes the line for an attempt that is about to be sent."""
         line = _BEGUN + body
-        if written := self._append(line):
-            self._in_flight[attempt_id] = line
-        return written
+        if not self._append(line):
+            return False
+        self._in_flight[attempt_id] = line
+        return True
 
     def end(self, attempt_id: str, body: bytes) -> bool:
-        if written := self._append(_ENDED + body):
-            self._in_flight.pop(attempt_id, None)
-        return written
+        """Writes the line for an attempt that has ended."""
+        if not self._append(_ENDED + body):
+            return False
+        self._in_flight.pop(attempt_id, None)
+        return True
 
     def forget(self, attempt_id: str) -> None:
-        """For an attempt whose end reached the database by another way."""
+        """Stops carrying an attempt whose end reached the database by another way."""
         self._in_flight.pop(attempt_id, None)
 
     def probe(self) -> bool:
+        """Writes blank lines, to learn whether the disk takes writes again."""
         return self._append(b"\n" * 512)
 
     def tidy(self, *, stuck: bool) -> None:
@@ -70,7 +88,7 @@ class Journal:
             self.segments.popleft().path.unlink(missing_ok=True)
 
     def close(self) -> None:
-        """Whatever is unfinished or unshipped stays, for the next process to adopt."""
+        """Closes the journal. Whatever is unfinished or unshipped stays, for the next process to adopt."""
         os.close(self._file)
         self._file = -1  # a late line must fail, not land in whatever file is given that number next
         if not self._in_flight and all(segment.shipped == segment.size for segment in self.segments):
@@ -87,7 +105,7 @@ class Journal:
         return written == len(line)
 
     def _new_segment(self) -> int:
-        """It opens with the attempts in flight, so that a long stream keeps no old segment alive."""
+        """Opens the next segment with the attempts in flight, so a long stream keeps no old one alive."""
         path = self._directory / f"{self._count:012d}"
         carried = b"".join(self._in_flight.values())
         file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND, 0o600)
@@ -117,10 +135,11 @@ class DeadJournal:
         self._directory = directory
 
     def batches(self) -> Iterator[list[bytes]]:
-        """Every attempt that ended, then those that only began."""
+        """The bodies of every attempt that ended, then of those that only began."""
         orphans: dict[str, bytes] = {}
         for path in sorted(self._directory.glob("[0-9]*")):
-            offset, size = 0, path.stat().st_size
+            offset = 0
+            size = path.stat().st_size
             while offset < size:
                 lines, offset = _read_lines(path, offset, size)
                 orphans |= {attempt.id: body for attempt, body in whole_attempts(_bodies(lines, _BEGUN))}
@@ -138,6 +157,7 @@ class DeadJournal:
 
 
 def _lock(directory: Path) -> int:
+    """Locks a directory until the descriptor that is returned is closed. Raises OSError if it is locked already."""
     lock = os.open(directory, os.O_RDONLY | os.O_DIRECTORY)
     try:
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -148,13 +168,15 @@ def _lock(directory: Path) -> int:
 
 
 def _read_lines(path: Path, start: int, until: int) -> tuple[list[bytes], int]:
+    """A batch of lines from `start`, and the offset after them."""
     with path.open("rb") as file:
         file.seek(start)
         text = file.read(min(until - start, BATCH_BYTES))
     if not text:
         return [], until
-    if start + len(text) < until and (cut := text.rfind(b"\n")) > 0:
-        text = text[:cut]
+    last_line_start = text.rfind(b"\n")
+    if start + len(text) < until and last_line_start > 0:
+        text = text[:last_line_start]  # that line may go on, so it belongs to the next batch
     return text.replace(b"\0", b"\n").split(b"\n"), start + len(text)  # a power cut can leave zeros
 
 

@@ -15,7 +15,7 @@ from pathlib import Path
 import structlog
 from sqlalchemy import Connection
 
-from gateway.core.errors import GatewayError, StoreUnavailable
+from gateway.core.errors import StoreUnavailable
 from gateway.core.records import AttemptRecord, Trace
 from gateway.records.background import repeat, stop
 from gateway.records.codec import encode
@@ -34,6 +34,8 @@ _TRACES_AT_ONCE = 2000
 
 
 class Ledger:
+    """Records attempts and traces: at once in the journal or in memory, and soon after in the database."""
+
     def __init__(self, db: Database, data_dir: Path, trace_retention: float) -> None:
         self.writer = secrets.token_hex(6)  # names this process's journal, and its share of every total
         self._trace_retention = trace_retention
@@ -42,6 +44,7 @@ class Ledger:
         self.adopted: deque[str] = deque(maxlen=1000)  # dead writers, for budgets to catch up with
         self._db = db
         self._root = data_dir / "journal"
+        self._journal = Journal(self._root, self.writer)
         self._unwritten: dict[str, bytes] = {}  # ends that the disk refused; no attempt begins while there are any
         self._traces: list[Trace] = []
         self._behind_since: float | None = None
@@ -50,9 +53,10 @@ class Ledger:
         self._tasks: list[asyncio.Task[None]] = []
 
     async def start(self) -> None:
+        """Opens the journal, replays those that dead processes have left, and starts shipping."""
         try:
             self._root.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self._journal = Journal(self._root, self.writer)
+            self._journal.open()
         except OSError as error:
             raise StoreUnavailable(
                 503, "ledger_unavailable", f"Cannot write to {self._root}: {error.strerror}."
@@ -60,7 +64,7 @@ class Ledger:
         self.writable = True
         await self._adopt()
         expire_every = min(max(self._trace_retention / 2, 1), EXPIRE_EVERY)
-        jobs = (self.flush, SHIP_EVERY), (self._adopt, ADOPT_EVERY), (self._expire, expire_every)
+        jobs = [(self.flush, SHIP_EVERY), (self._adopt, ADOPT_EVERY), (self._expire, expire_every)]
         self._tasks = [asyncio.create_task(repeat(job, pause, first=SHIP_EVERY)) for job, pause in jobs]
 
     @property
@@ -69,12 +73,15 @@ class Ledger:
         return 0.0 if self._behind_since is None else time.monotonic() - self._behind_since
 
     def begin(self, attempt: AttemptRecord) -> None:
-        self.writable = (not self._unwritten or self._write_ends()) and self._journal.begin(attempt.id, encode(attempt))
+        """Journals an attempt before it is sent. If the disk refuses, this raises, and it must not be sent."""
+        caught_up = not self._unwritten or self._write_ends()
+        self.writable = caught_up and self._journal.begin(attempt.id, encode(attempt))
         if not self.writable:
             message = "The gateway cannot record spend, so it makes no calls. Its disk may be full. Try again shortly."
             raise StoreUnavailable(503, "ledger_unavailable", message, headers={"Retry-After": "1"})
 
     def end(self, attempt: AttemptRecord) -> None:
+        """Journals how an attempt ended. If the disk refuses, that waits in memory."""
         body = encode(attempt)
         if not self._journal.end(attempt.id, body):
             self._unwritten[attempt.id] = body
@@ -83,6 +90,7 @@ class Ledger:
             self._behind_since = time.monotonic()
 
     def trace(self, trace: Trace) -> None:
+        """Queues a request's trace for the database, or drops it if too many are waiting."""
         if len(self._traces) < MOST_TRACES:
             self._traces.append(trace)
         else:
@@ -91,7 +99,8 @@ class Ledger:
     async def flush(self) -> None:
         """Makes everything so far readable. If the database is away this raises, and nothing is lost."""
         async with self._shipping:
-            again, self._in_doubt = self._in_doubt, True
+            again = self._in_doubt
+            self._in_doubt = True  # until this flush has succeeded
             traces = len(self._traces)  # only those whose attempts go first
             bypassing = bool(self._unwritten)  # these go straight to the database, and may yet reach the journal too
             try:
@@ -104,8 +113,8 @@ class Ledger:
             self._in_doubt = bypassing
 
     async def try_flush(self) -> None:
-        """For a reader: a full disk need not hide what is already stored."""
-        with suppress(GatewayError):
+        """Flushes if the database allows. For a reader: a full disk need not hide what is already stored."""
+        with suppress(StoreUnavailable):
             await self.flush()
 
     async def close(self) -> None:
@@ -115,13 +124,14 @@ class Ledger:
         self._tasks = []
         try:
             await asyncio.wait_for(self.flush(), CLOSE_WITHIN)
-        except (GatewayError, TimeoutError):
+        except (StoreUnavailable, TimeoutError):
             log.warning("ledger_left_in_journal", directory=str(self._root / self.writer))
         finally:
             self._journal.close()
             self.writable = False
 
     def _write_ends(self) -> bool:
+        """Offers the journal the ends that the disk refused. Returns whether it took them all."""
         for attempt_id, body in list(self._unwritten.items()):
             if not self._journal.end(attempt_id, body):
                 return False
@@ -131,7 +141,8 @@ class Ledger:
     async def _ship_attempts(self, again: bool) -> None:
         began = time.monotonic()
         segments = [(segment, segment.size) for segment in self._journal.segments]
-        if unwritten := dict(self._unwritten):
+        unwritten = dict(self._unwritten)
+        if unwritten:
             await self._db.write(partial(store_attempts, bodies=[*unwritten.values()], writer=self.writer, again=True))
             for attempt_id in unwritten:
                 self._unwritten.pop(attempt_id, None)
@@ -151,7 +162,7 @@ class Ledger:
         while batch := self._traces[: min(count, _TRACES_AT_ONCE)]:
             try:
                 await self._db.write(partial(store_traces, traces=batch, again=again))
-            except GatewayError:
+            except StoreUnavailable:
                 raise
             except Exception as error:
                 if not again:
@@ -162,13 +173,15 @@ class Ledger:
             count -= len(batch)
 
     async def _adopt(self) -> None:
+        """Replays into the database, and then removes, each journal whose process has gone."""
         for directory in self._root.glob("[!.]*"):
             try:
                 journal = DeadJournal(directory)
             except OSError:
                 continue
             with closing(journal):
-                batches, recovered = journal.batches(), 0
+                batches = journal.batches()
+                recovered = 0
                 while (bodies := await asyncio.to_thread(next, batches, None)) is not None:
                     store = partial(store_attempts, bodies=bodies, writer=directory.name, again=True)
                     recovered += await self._db.write(store)

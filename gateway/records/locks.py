@@ -1,4 +1,4 @@
-"""Transactions of one kind take turns."""
+"""Locks by which transactions of one kind take turns."""
 
 from enum import IntEnum
 
@@ -6,13 +6,13 @@ from sqlalchemy import Connection, func, select
 
 
 class Lock(IntEnum):
-    """Numbers that other users of the database are unlikely to pick."""
+    """PostgreSQL advisory locks, with numbers that other users of the database are unlikely to pick."""
 
     MIGRATION = 0x6761746577617931
     QUALITY = 0x6761746577617932
     POLICY = 0x6761746577617933
 
     def take(self, connection: Connection) -> None:
-        """Until the transaction ends. In SQLite every write is alone already."""
+        """Takes the lock until the transaction ends. In SQLite every write is alone already."""
         if connection.dialect.name == "postgresql":
             connection.execute(select(func.pg_advisory_xact_lock(self.value)))

@@ -25,6 +25,8 @@ _ROLL_UPS = (schema.spend, schema.shares, schema.minutes)
 
 
 class Moved(Struct):
+    """How many of one table's rows were copied."""
+
     table: str
     copied: int = 0
     already_there: int = 0
@@ -37,7 +39,8 @@ async def move(data_dir: Path, postgres: str) -> list[Moved]:
             404, "no_records", f"There is no {SQLITE_FILE} in {data_dir}. Name the gateway's data directory."
         )
     async with AsyncExitStack() as stack:
-        source, target = Database(data_dir, None), Database(data_dir, postgres)
+        source = Database(data_dir, None)
+        target = Database(data_dir, postgres)
         for db in (source, target):
             stack.push_async_callback(db.close)
             await db.open()
@@ -49,8 +52,9 @@ async def move(data_dir: Path, postgres: str) -> list[Moved]:
 
 async def _copy(source: Database, target: Database, table: Table) -> Moved:
     moved = Moved(table.name)
-    rows: Sequence[Row[Any]] = ()
-    while rows := await source.read(partial(_rows_after, table, rows[-1] if rows else None)):
+    last = None
+    while rows := await source.read(partial(_rows_after, table, last)):
+        last = rows[-1]
         copied = await target.write(partial(_store, table, rows))
         moved.copied += copied
         moved.already_there += len(rows) - copied
@@ -66,6 +70,7 @@ def _rows_after(table: Table, last: Row[Any] | None, connection: Connection) -> 
 
 
 def _store(table: Table, rows: Sequence[Row[Any]], connection: Connection) -> int:
+    """Writes the rows that PostgreSQL lacks, and returns how many those were."""
     if table is schema.requests:
         return store_traces(connection, [decode_trace(row.body) for row in rows], again=True)
     if table is schema.attempts:
@@ -75,6 +80,7 @@ def _store(table: Table, rows: Sequence[Row[Any]], connection: Connection) -> in
         return sum(store_attempts(connection, bodies, writer, again=True) for writer, bodies in by_writer.items())
     statement = insert(table).on_conflict_do_nothing().returning(*table.primary_key)
     copied = len(connection.execute(statement, [row._asdict() for row in rows]).all())
-    if (serial := table.autoincrement_column) is not None:
+    serial = table.autoincrement_column
+    if serial is not None:
         connection.execute(select(func.setval(func.pg_get_serial_sequence(table.name, serial.name), func.max(serial))))
     return copied

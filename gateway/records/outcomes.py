@@ -17,6 +17,7 @@ RowKey = tuple[str, ...]
 
 KEEP_DAYS = 30  # for steps and notes
 _KEYS_AT_ONCE = 500
+_EXPIRED_AT_ONCE = 5000
 
 
 def _versioned(name: str, *keys: str) -> Table:
@@ -73,8 +74,13 @@ class Work(Struct, array_like=True):
     on_canary: bool = False
 
     @property
+    def performance_key(self) -> RowKey:
+        """The row of `performance` that it counts towards."""
+        return self.tenant, self.role, self.category, self.model
+
+    @property
     def judged(self) -> bool:
-        """A model that the work left through no fault of its own gets neither a pass nor a fail."""
+        """Whether it is a pass or a fail. A model that the work left through no fault of its own gets neither."""
         return self.ended or self.failed_calls > 0
 
 
@@ -82,7 +88,9 @@ _decode_work = msgspec.json.Decoder(Work).decode
 
 
 def load(connection: Connection, table: Table, keys: Iterable[RowKey]) -> dict[RowKey, bytes]:
-    columns, wanted = list(table.primary_key), list(keys)
+    """The bodies of those of the keys that have a row."""
+    columns = list(table.primary_key)
+    wanted = list(keys)
     bodies: dict[RowKey, bytes] = {}
     for start in range(0, len(wanted), _KEYS_AT_ONCE):
         query = select(*columns, table.c.body).where(tuple_(*columns).in_(wanted[start : start + _KEYS_AT_ONCE]))
@@ -91,15 +99,16 @@ def load(connection: Connection, table: Table, keys: Iterable[RowKey]) -> dict[R
 
 
 def save(connection: Connection, table: Table, bodies: Mapping[RowKey, bytes]) -> None:
+    """Writes rows of `performance` or `canaries`, all with the table's next version."""
     if bodies:
         version = (connection.scalar(select(func.max(table.c.version))) or 0) + 1
         bulk.replace(connection, table, [(*key, version, body) for key, body in bodies.items()])
 
 
 def changed_since(connection: Connection, table: Table, version: int) -> list[tuple[RowKey, int, bytes]]:
-    return [
-        (tuple(r[:-2]), r.version, r.body) for r in connection.execute(table.select().where(table.c.version > version))
-    ]
+    """The key, version and body of each row that was saved after this version."""
+    rows = connection.execute(table.select().where(table.c.version > version))
+    return [(tuple(row[:-2]), row.version, row.body) for row in rows]
 
 
 def save_notes(connection: Connection, bodies: Mapping[str, bytes], day: int) -> None:
@@ -111,41 +120,42 @@ def note(connection: Connection, name: str) -> bytes | None:
 
 
 def steps_of(connection: Connection, conversation: str, today: int) -> dict[str, bytes]:
-    """By request id."""
+    """The bodies of a conversation's steps, by request id."""
     days = range(today - KEEP_DAYS, today + 2)
     query = select(steps.c.request_id, steps.c.body).where(steps.c.day.in_(days), steps.c.conversation == conversation)
     return {row.request_id: row.body for row in connection.execute(query)}
 
 
 def expire(connection: Connection, today: int) -> bool:
-    """Returns whether there is more to do."""
+    """Removes old notes and some old steps. Returns whether there is more to do."""
     key = list(steps.primary_key)
-    old = select(*key).where(steps.c.day < today - KEEP_DAYS).limit(5000)
+    old = select(*key).where(steps.c.day < today - KEEP_DAYS).limit(_EXPIRED_AT_ONCE)
     connection.execute(notes.delete().where(notes.c.day < today - KEEP_DAYS))
     return bool(connection.execute(steps.delete().where(tuple_(*key).in_(old))).rowcount)
 
 
 def works_of(connection: Connection, conversation: str) -> list[tuple[Work, bool]]:
-    """Each with whether it has been counted."""
+    """A conversation's Works, each with whether it has been counted."""
     rows = connection.execute(outcomes.select().where(outcomes.c.conversation == conversation))
     return [(_decode_work(row.body), row.counted) for row in rows]
 
 
 def save_works(connection: Connection, works: Sequence[Work], *, counted: bool) -> None:
-    rows = [
-        (w.conversation, w.role, w.category, w.model, w.tenant, w.settles, counted, msgspec.json.encode(w))
-        for w in works
-    ]
+    rows = []
+    for work in works:
+        key = (work.conversation, work.role, work.category, work.model)
+        rows.append((*key, work.tenant, work.settles, counted, msgspec.json.encode(work)))
     bulk.replace(connection, outcomes, rows)
 
 
 def due(connection: Connection, now: float, limit: int) -> list[Work]:
+    """The Works that have settled and are not yet counted, oldest first."""
     query = select(outcomes.c.body).where(outcomes.c.counted == False, outcomes.c.settles <= now)  # noqa: E712
     return [_decode_work(body) for body in connection.scalars(query.order_by(outcomes.c.settles).limit(limit))]
 
 
 def recent(connection: Connection, key: RowKey, limit: int) -> list[Work]:
-    """The last ones counted for a tenant, role, category and model."""
+    """The last Works counted for a tenant, role, category and model."""
     matches = [outcomes.c[column.name] == value for column, value in zip(performance.primary_key, key, strict=True)]
     query = select(outcomes.c.body).where(*matches, outcomes.c.counted == True)  # noqa: E712
     return [_decode_work(body) for body in connection.scalars(query.order_by(outcomes.c.settles.desc()).limit(limit))]

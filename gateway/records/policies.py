@@ -1,6 +1,6 @@
-"""Versions of policy, change requests, issued keys and the audit trail.
+"""Versions of policy, change requests, issued keys and the audit log.
 
-Every write adds to the audit trail, so the id of its last entry is the revision of all of them. A scope is a tenant's
+Every write adds to the audit log, so the id of its last entry is the revision of all of them. A scope is a tenant's
 name, or empty for the platform.
 """
 
@@ -49,7 +49,7 @@ class Difference(Struct):
 
 
 class Entry(Struct, kw_only=True):
-    """One line of the audit trail. `tenant` is null for the platform."""
+    """One line of the audit log. `tenant` is null for the platform."""
 
     id: int
     time: datetime
@@ -82,6 +82,8 @@ class Version(VersionHead, kw_only=True):
 
 
 class ChangeHead(Struct, kw_only=True):
+    """A request to change a scope's policy, and what became of it."""
+
     id: int
     tenant: str | None
     status: Status
@@ -96,12 +98,16 @@ class ChangeHead(Struct, kw_only=True):
 
 
 class Change(ChangeHead, kw_only=True):
+    """A change request with the policy that it asks for."""
+
     policy: Policy | None
     author_mark: str = ""  # derived from the author's key, so that a new name is not a second person
     file_base: Policy | None = None  # what the settings file said before the edits that it asks for
 
 
 class IssuedKey(Struct, kw_only=True):
+    """A key that was issued to an agent. Only its digest is kept."""
+
     id: str
     tenant: str
     agent: str
@@ -121,9 +127,11 @@ class Stored(Struct, frozen=True):
     ever_keyed: bool = False
 
     def policy(self, scope: str) -> Policy | None:
+        """A scope's policy in force, or None if it has none."""
         return self.versions[scope].policy if scope in self.versions else None
 
     def number(self, scope: str) -> int:
+        """The number of a scope's newest version, or 0 if it has none."""
         return self.versions[scope].number if scope in self.versions else 0
 
 
@@ -159,7 +167,7 @@ def _bodies(connection: Connection, query: Any, shape: type[T]) -> list[T]:
 
 
 def catch_up(known: Stored, connection: Connection) -> Stored:
-    """One indexed read when nothing has changed."""
+    """What is in force now, given what was known. One indexed read when nothing has changed."""
     revision = _revision(connection)
     if revision == known.revision:
         return known
@@ -179,15 +187,15 @@ def catch_up(known: Stored, connection: Connection) -> Stored:
     issued = _bodies(connection, select(agent_keys.c.body).where(agent_keys.c.revision > known.revision), IssuedKey)
     keys = known.keys | {key.id: key for key in issued}
     return Stored(
-        revision,
-        known.versions | saved if saved else known.versions,
-        {key.id: key for key in keys.values() if not key.revoked},
-        known.ever_keyed or bool(issued),
+        revision=revision,
+        versions=(known.versions | saved) if saved else known.versions,
+        keys={key.id: key for key in keys.values() if not key.revoked},
+        ever_keyed=known.ever_keyed or bool(issued),
     )
 
 
 def commit(batch: Batch, connection: Connection) -> bool:
-    """False, with nothing written, if another process wrote first."""
+    """Writes a batch. Returns False, with nothing written, if another process wrote first."""
     Lock.POLICY.take(connection)
     if _revision(connection) != batch.base.revision:
         return False
@@ -213,15 +221,20 @@ def commit(batch: Batch, connection: Connection) -> bool:
 
 
 def add_entry(entry: Entry, connection: Connection) -> None:
-    """Gives it the next id. For a line of the audit trail that changes no policy."""
+    """Writes an entry of the audit log that changes no policy, and gives it the next id."""
     Lock.POLICY.take(connection)
     entry.id = _revision(connection) + 1
     commit(Batch(Stored(entry.id - 1), [entry]), connection)
 
 
 def _row(table: Table, record: Any, revision: int) -> dict[str, Any]:
+    """A record's row: its scope, revision and body, and any other column from the field of that name."""
     derived = {"scope": getattr(record, "tenant", None) or "", "revision": revision, "body": dumps(record)}
-    return {name: derived[name] if name in derived else getattr(record, name) for name in table.columns.keys()}  # noqa: SIM118
+    row = {}
+    for column in table.columns:
+        name = column.name
+        row[name] = derived[name] if name in derived else getattr(record, name)
+    return row
 
 
 def find(
@@ -240,4 +253,6 @@ def applied_files(part: str, digest: str, connection: Connection) -> tuple[Appli
     same_part = settings_files.c.part == part
     last = select(settings_files.c.body).where(same_part).order_by(settings_files.c.revision.desc()).limit(1)
     seen = connection.scalar(select(func.count()).where(same_part, settings_files.c.digest == digest))
-    return next(iter(_bodies(connection, last, AppliedFile)), None), bool(seen)
+    files = _bodies(connection, last, AppliedFile)
+    last_file = files[0] if files else None
+    return last_file, bool(seen)

@@ -22,7 +22,7 @@ from gateway.records.periods import DAY
 T = TypeVar("T")
 MOST_ROWS = 1000
 
-_AGES = [60 * 4**n for n in range(10)]  # from a minute to half a year
+_AGES = [60 * 4**power for power in range(10)]  # from a minute to half a year
 _NO_LAST_ID = "~"
 _LONGEST_REQUEST = DAY  # an attempt's id has the time of its request, which started less than this before it
 
@@ -50,13 +50,15 @@ class RequestDetail(RequestView, kw_only=True):
 
 
 class Page(Struct, Generic[T]):
-    """`next`, given as `after`, fetches the following page. It is null on the last."""
+    """One page of a list. `next`, given as `after`, fetches the following page. It is null on the last."""
 
     data: list[T]
     next: str | None
 
 
 class _Filters(Struct, kw_only=True, forbid_unknown_fields=True):
+    """The filters that requests and attempts share."""
+
     tenant: str | None = None
     agent: str | None = None
     role: str | None = None
@@ -70,35 +72,49 @@ class _Filters(Struct, kw_only=True, forbid_unknown_fields=True):
 
 
 class RequestFilters(_Filters, kw_only=True):
+    """Which requests to list."""
+
     conversation: str | None = None
     fell_back: bool | None = None
 
 
 class AttemptFilters(_Filters, kw_only=True):
+    """Which attempts to list."""
+
     request_id: str | None = None
 
 
 # Any filter that is not here asks for a column of its own name to be equal.
 _CONDITIONS: dict[str, Callable[[Any, Any], ColumnElement[bool]]] = {
-    "role": lambda c, role: c.role == role.lower(),
-    "failed": lambda c, failed: c.outcome != "ok" if failed else c.outcome == "ok",
-    "fell_back": lambda c, fell_back: c.fallbacks > 0 if fell_back else c.fallbacks == 0,
-    "since": lambda c, seconds: c.started >= seconds,
-    "until": lambda c, seconds: c.started < seconds,
+    "role": lambda columns, role: columns.role == role.lower(),
+    "failed": lambda columns, failed: columns.outcome != "ok" if failed else columns.outcome == "ok",
+    "fell_back": lambda columns, fell_back: columns.fallbacks > 0 if fell_back else columns.fallbacks == 0,
+    "since": lambda columns, seconds: columns.started >= seconds,
+    "until": lambda columns, seconds: columns.started < seconds,
 }
 
 
 def conditions(table: Table, wanted: dict[str, Any]) -> list[ColumnElement[bool]]:
-    """None matches anything."""
-    given = {name: storable(v) if isinstance(v, str) else v for name, v in wanted.items() if v is not None}
-    return [_CONDITIONS[name](table.c, v) if name in _CONDITIONS else table.c[name] == v for name, v in given.items()]
+    """The SQL conditions for filters, given by name. None matches anything."""
+    found = []
+    for name, value in wanted.items():
+        if value is None:
+            continue
+        if isinstance(value, str):
+            value = storable(value)
+        if name in _CONDITIONS:
+            found.append(_CONDITIONS[name](table.c, value))
+        else:
+            found.append(table.c[name] == value)
+    return found
 
 
 def find_request(
     connection: Connection, id: str, tenant: str | None = None
 ) -> tuple[Trace, list[AttemptRecord]] | None:
-    """With its attempts, in order. `tenant` confines the search to one tenant."""
-    requests, attempts = schema.requests, schema.attempts
+    """A request's trace, with its attempts in order. `tenant` confines the search to one tenant."""
+    requests = schema.requests
+    attempts = schema.attempts
     body = connection.scalar(select(requests.c.body).where(*conditions(requests, {"id": id, "tenant": tenant})))
     if body is None:
         return None
@@ -108,9 +124,11 @@ def find_request(
 
 
 async def get_request(db: Database, id: str, tenant: str | None) -> RequestDetail | None:
-    if (found := await db.read(partial(find_request, id=id, tenant=tenant))) is None:
+    found = await db.read(partial(find_request, id=id, tenant=tenant))
+    if found is None:
         return None
-    return RequestDetail(**_shown(found[0]), attempts=[AttemptView(**_shown(attempt)) for attempt in found[1]])
+    trace, attempts = found
+    return RequestDetail(**_shown(trace), attempts=[AttemptView(**_shown(attempt)) for attempt in attempts])
 
 
 async def list_requests(db: Database, filters: RequestFilters) -> Page[RequestView]:
@@ -122,44 +140,70 @@ async def list_attempts(db: Database, filters: AttemptFilters) -> Page[AttemptVi
 
 
 def _page(table: Table, filters: _Filters, view: Callable[[bytes], T], connection: Connection) -> Page[T]:
-    """Each stretch of ids is first searched forwards, which is four times faster when it must be read from disk."""
-    wanted, c = asdict(filters), table.c
-    limit, after, request = (wanted.pop(name, None) for name in ("limit", "after", "request_id"))
-    low, high = _attempt_ids(request) if request is not None else ("", _NO_LAST_ID)
+    """One page of the rows that match, newest first."""
+    wanted = asdict(filters)
+    limit = wanted.pop("limit")
+    after = wanted.pop("after")
+    request_id = wanted.pop("request_id", None)
+
+    # Ids sort by time, so these filters narrow the range of ids that is searched.
+    low = ""
+    high = _NO_LAST_ID
+    if request_id is not None:
+        low, high = _attempt_ids(request_id)
     if after is not None:
         high = min(high, storable(after))
     if filters.since is not None:
         wanted["since"] = _seconds("since", filters.since, bare_date_plus=0)
-        low = max(low, first_id(wanted["since"] - (_LONGEST_REQUEST if table is schema.attempts else 0)))
+        slack = _LONGEST_REQUEST if table is schema.attempts else 0
+        low = max(low, first_id(wanted["since"] - slack))
     if filters.until is not None:
         wanted["until"] = _seconds("until", filters.until, bare_date_plus=DAY)
         high = min(high, first_id(wanted["until"] + 1))
-    matches = select(c.id, c.body).where(*conditions(table, wanted))
+
+    rows = _newest_rows(connection, table, conditions(table, wanted), low, high, limit + 1)
+    next_after = rows[limit - 1].id if len(rows) > limit else None
+    return Page([view(row.body) for row in rows[:limit]], next_after)
+
+
+def _newest_rows(
+    connection: Connection, table: Table, where: list[ColumnElement[bool]], low: str, high: str, most: int
+) -> list[Row[str, bytes]]:
+    """The id and body of the newest rows that match, from id `low` up to `high`.
+
+    Each stretch of ids is first searched forwards, which is four times faster when it must be read from disk.
+    """
+    row_id = table.c.id
+    matches = select(row_id, table.c.body).where(*where)
     rows: list[Row[str, bytes]] = []
     for start, end in _stretches(low, high):
-        oldest = connection.scalar(matches.where(c.id >= start, c.id < end).order_by(c.id).limit(1))
-        if oldest is not None:
-            newest_first = matches.where(c.id >= oldest, c.id < end).order_by(c.id.desc())
-            rows += connection.execute(newest_first.limit(limit + 1 - len(rows)))
-            if len(rows) > limit:
-                break
-    return Page([view(row.body) for row in rows[:limit]], rows[limit - 1].id if len(rows) > limit else None)
+        oldest = connection.scalar(matches.where(row_id >= start, row_id < end).order_by(row_id).limit(1))
+        if oldest is None:
+            continue
+        newest_first = matches.where(row_id >= oldest, row_id < end).order_by(row_id.desc())
+        rows += connection.execute(newest_first.limit(most - len(rows)))
+        if len(rows) >= most:
+            break
+    return rows
 
 
 def _stretches(low: str, high: str) -> Iterator[tuple[str, str]]:
     """Ranges of ids, newest first, each longer than the last."""
     now = time.time()
     for edge in [*(first_id(now - age) for age in _AGES), low]:
-        if (start := max(edge, low)) < high:
+        start = max(edge, low)
+        if start < high:
             yield start, high
             high = start
 
 
 def _attempt_ids(request_id: str) -> tuple[str, str]:
+    """The two ids between which those of a request's attempts sort."""
     return f"{storable(request_id)}-", f"{storable(request_id)}."  # "." follows "-"
 
 
 def _seconds(name: str, text: str, *, bare_date_plus: int) -> float:
+    """The Unix time in the filter `name`. A date without a time is its midnight, plus `bare_date_plus`."""
     with suppress(ValidationError):
         return datetime.combine(convert(text, date), datetime.min.time(), UTC).timestamp() + bare_date_plus
     try:
@@ -167,10 +211,13 @@ def _seconds(name: str, text: str, *, bare_date_plus: int) -> float:
     except ValidationError:
         message = f"`{name}` must look like 2027-01-31 or 2027-01-31T09:30:00Z. In a URL, write a + as %2B."
         raise GatewayError(400, "invalid_request", message) from None
-    return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+    if moment.tzinfo is None:
+        moment = moment.replace(tzinfo=UTC)
+    return moment.timestamp()
 
 
 def _shown(record: AttemptRecord | Trace) -> dict[str, Any]:
+    """A record's fields as its view has them."""
     return asdict(record) | {"started": datetime.fromtimestamp(record.started, UTC), "cost_usd": record.cost / NANO}
 
 

@@ -17,7 +17,7 @@ MOST_ROWS = 5000  # of each kind: decoding them takes a few milliseconds from th
 
 
 class Recent(Struct):
-    """Newest first. Every trace and attempt after `since` is here."""
+    """Every trace and attempt after `since`, newest first."""
 
     since: float
     traces: list[Trace]
@@ -25,7 +25,7 @@ class Recent(Struct):
 
 
 async def recent(db: Database, since: float, tenant: str | None) -> Recent:
-    """Reaches back to `since`, or as far as MOST_ROWS do."""
+    """The newest records, back to `since` or as far as MOST_ROWS reach."""
 
     def newest(connection: Connection, table: Table, decode: Callable[[bytes], T]) -> list[T]:
         query = select(table.c.body).where(table.c.id >= first_id(since), *conditions(table, {"tenant": tenant}))
@@ -34,7 +34,10 @@ async def recent(db: Database, since: float, tenant: str | None) -> Recent:
     def run(connection: Connection) -> Recent:
         traces = newest(connection, schema.requests, decode_trace)
         attempts = newest(connection, schema.attempts, decode_attempt)
-        reached = max([since, *(rows[-1].started for rows in (traces, attempts) if len(rows) == MOST_ROWS)])
+        reached = since
+        for records in (traces, attempts):
+            if len(records) == MOST_ROWS:
+                reached = max(reached, records[-1].started)
         return Recent(
             reached,
             [trace for trace in traces if trace.started >= reached],

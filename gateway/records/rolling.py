@@ -19,13 +19,16 @@ MAX_FILE_BYTES = 8 * 1024 * 1024
 
 
 class RollingLog(Generic[T]):
+    """The entries of one shape in a file, and in the one before it."""
+
     def __init__(self, path: Path, shape: type[T]) -> None:
-        self._path, self._older = path, path.with_name(f"{path.name}.1")
+        self._path = path
+        self._older = path.with_name(f"{path.name}.1")
         self._decode = msgspec.json.Decoder(shape).decode
-        self._open()
+        self._file, self._size = _open(path)
 
     def __iter__(self) -> Iterator[T]:
-        """Oldest first, without any that a crash cut short."""
+        """The entries, oldest first, without any that a crash cut short."""
         for path in (self._older, self._path):
             with suppress(FileNotFoundError), path.open("rb") as file:
                 for line in file:
@@ -38,9 +41,11 @@ class RollingLog(Generic[T]):
             if self._size > MAX_FILE_BYTES:
                 full = self._file
                 self._path.replace(self._older)
-                self._open()
+                self._file, self._size = _open(self._path)
                 os.close(full)
 
-    def _open(self) -> None:
-        self._file = os.open(self._path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
-        self._size = os.fstat(self._file).st_size
+
+def _open(path: Path) -> tuple[int, int]:
+    """Opens a file for appending. Returns its descriptor and its size."""
+    file = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+    return file, os.fstat(file).st_size

@@ -13,24 +13,29 @@ Name = Text().with_variant(Text(collation="C"), "postgresql")
 
 
 def all_tables() -> list[Table]:
+    """Every table, including those that other modules of this package define."""
     for module in pkgutil.iter_modules([str(Path(__file__).parent)]):
         import_module(f"{__package__}.{module.name}")
     return metadata.sorted_tables
 
 
 def keys(*columns: str) -> list[Column[str]]:
+    """Text columns of the primary key."""
     return [Column(name, Name, primary_key=True) for name in columns]
 
 
 def names(*columns: str) -> list[Column[str]]:
+    """Text columns outside the primary key."""
     return [Column(name, Name, nullable=False) for name in columns]
 
 
 def counts(*columns: str) -> list[Column[int]]:
+    """Integer columns."""
     return [Column(name, BigInteger, nullable=False) for name in columns]
 
 
 def body() -> Column[bytes]:
+    """The column that holds the whole record."""
     return Column("body", LargeBinary, nullable=False)
 
 

@@ -25,6 +25,8 @@ _COSTS = {name.replace("_nano", ""): name for name in _FIGURES if "cost" in name
 
 
 class SpendFilters(Struct, kw_only=True):
+    """Which spend to report."""
+
     tenant: str | None = None
     agent: str | None = None
     role: str | None = None
@@ -32,7 +34,10 @@ class SpendFilters(Struct, kw_only=True):
 
 
 class SpendRow(Struct, kw_only=True, omit_defaults=True, gc=False):
-    """Only the dimensions that were asked for are present. An attempt has failed unless its outcome is `ok`."""
+    """The spend of one group of attempts.
+
+    Only the dimensions that were asked for are present. An attempt has failed unless its outcome is `ok`.
+    """
 
     day: str | None = None
     tenant: str | None = None
@@ -56,7 +61,7 @@ class SpendRow(Struct, kw_only=True, omit_defaults=True, gc=False):
 
 
 class SpendReport(Struct):
-    """Rows go by day, then dearest first. `total` also covers any rows that were cut off."""
+    """Spend in groups: by day, then dearest first. `total` also covers any rows that were cut off."""
 
     by: tuple[Dimension, ...]
     since: date | None
@@ -85,44 +90,50 @@ async def report(
     until: date | None = None,
     filters: SpendFilters | None = None,
 ) -> SpendReport:
-    """`since` and `until` are UTC days, and both are included."""
-    c = schema.spend.c
+    """Sums spend, grouped by these dimensions. `since` and `until` are UTC days, and both are included."""
+    columns = schema.spend.c
     where = conditions(schema.spend, asdict(filters or SpendFilters()))
     if since:
-        where.append(c.day >= since.isoformat())
+        where.append(columns.day >= since.isoformat())
     if until:
-        where.append(c.day <= until.isoformat())
+        where.append(columns.day <= until.isoformat())
     by = tuple(dict.fromkeys(by))
-    groups = [c[name] for name in by]
+    groups = [columns[name] for name in by]
     sums = [cast(func.coalesce(func.sum(column), 0), BigInteger) for column in _SUMS]
-    order = [*([c.day] if "day" in by else []), func.sum(c.cost).desc(), *groups]
+    order: list[Any] = [func.sum(columns.cost).desc(), *groups]
+    if "day" in by:
+        order.insert(0, columns.day)
     as_stored = [column for column in schema.spend.primary_key if column.name in by]  # which may save a sort
     grouped = select(*groups, *sums).where(*where).group_by(*as_stored).order_by(*order).limit(MOST_GROUPS + 1)
 
     def run(connection: Connection) -> SpendReport:
-        names, data, total = [*by, *_FIGURES], [], [0] * len(_SUMS)
+        names = [*by, *_FIGURES]
+        data = []
+        total = [0] * len(_SUMS)
         for rows in connection.execute(grouped).partitions(_ROWS_AT_ONCE):
             data += [_row(names, row) for row in rows]
-            total = [*map(sum, zip(total, *(row[len(by) :] for row in rows), strict=True))]
-        if truncated := len(data) > MOST_GROUPS:
+            figures = [row[len(by) :] for row in rows]
+            total = [sum(column) for column in zip(total, *figures, strict=True)]
+        truncated = len(data) > MOST_GROUPS
+        if truncated:
             data.pop()
-            total = [*connection.execute(select(*sums).where(*where)).one()]
-        return SpendReport(by, since, until, data, _row(_FIGURES, total), truncated)
+            total = list(connection.execute(select(*sums).where(*where)).one())
+        return SpendReport(by=by, since=since, until=until, data=data, total=_row(_FIGURES, total), truncated=truncated)
 
     return await db.report(run)
 
 
 async def series(db: Database, since: datetime, until: datetime, tenant: str | None = None) -> list[Minute]:
     """Every minute from `since` to `until`, quiet ones too: at most the last week of them."""
-    c = schema.minutes.c
+    columns = schema.minutes.c
     last = int(until.timestamp() // 60)
     first = max(int(since.timestamp() // 60), last - MOST_MINUTES + 1)
-    sums = map(func.sum, (c.requests, c.errors, c.fallbacks, c.duration_us, c.cost))
-    query = select(c.minute, *sums).where(c.minute.between(first, last)).group_by(c.minute)
+    sums = map(func.sum, (columns.requests, columns.errors, columns.fallbacks, columns.duration_us, columns.cost))
+    query = select(columns.minute, *sums).where(columns.minute.between(first, last)).group_by(columns.minute)
     query = query.where(*conditions(schema.minutes, {"tenant": tenant}))
 
     def run(connection: Connection) -> list[Minute]:
-        found = {minute: [int(n) for n in counts] for minute, *counts in connection.execute(query)}
+        found = {minute: [int(count) for count in counts] for minute, *counts in connection.execute(query)}
         return [_minute(minute, *found.get(minute, [0] * 5)) for minute in range(first, last + 1)]
 
     return await db.report(run)
@@ -137,4 +148,12 @@ def _row(names: list[str], values: Iterable[Any]) -> SpendRow:
 
 def _minute(minute: int, requests: int, errors: int, fallbacks: int, duration_us: int, cost: int) -> Minute:
     mean = round(duration_us / requests / 1000, 3) if requests else None
-    return Minute(datetime.fromtimestamp(minute * 60, UTC), requests, errors, fallbacks, mean, cost / NANO, cost)
+    return Minute(
+        time=datetime.fromtimestamp(minute * 60, UTC),
+        requests=requests,
+        errors=errors,
+        fallbacks=fallbacks,
+        mean_duration_ms=mean,
+        cost_usd=cost / NANO,
+        cost_nano_usd=cost,
+    )

@@ -4,103 +4,173 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
+from msgspec import Struct
+from msgspec.structs import astuple
 from sqlalchemy import Connection, Table, delete, select
 
 from gateway.core.records import AttemptRecord, Trace
 from gateway.records import bulk, schema
 from gateway.records.bulk import Row
 from gateway.records.codec import LONGEST_TEXT, encode, first_id, storable, whole_attempts
-from gateway.records.periods import DAY, Periods, periods
+from gateway.records.periods import DAY, KEPT_DAYS, Periods, periods
 
 T = TypeVar("T", AttemptRecord, Trace)
 
 _EXPIRED_AT_ONCE = 5000
+_TRACE_NAMES = slice(2, 8)  # the columns of `requests` from tenant to conversation
+
+
+class _SpendSums(Struct, gc=False):
+    """The counts of one row of `spend`, in the order of its columns."""
+
+    attempts: int = 0
+    failed_attempts: int = 0
+    unpriced_attempts: int = 0
+    input_tokens: int = 0
+    cached_tokens: int = 0
+    cache_write_tokens: int = 0
+    output_tokens: int = 0
+    reasoning_tokens: int = 0
+    cost: int = 0
+    failed_cost: int = 0
+    estimated_cost: int = 0
+
+
+class _MinuteSums(Struct, gc=False):
+    """The counts of one row of `minutes`, in the order of its columns."""
+
+    requests: int = 0
+    errors: int = 0
+    fallbacks: int = 0
+    duration_us: float = 0
+    cost: int = 0
 
 
 def store_attempts(connection: Connection, bodies: Iterable[bytes], writer: str, *, again: bool) -> int:
-    """Returns how many were new. Unless `again` says that some may be stored already, a repeat is an error."""
+    """Stores attempts and adds them to the roll-ups. Returns how many were new.
+
+    Unless `again` says that some may be stored already, a repeat is an error.
+    """
     attempts: list[AttemptRecord] = []
     rows: list[Row] = []
-    for a, body in whole_attempts(bodies):
-        attempts.append(a)
-        rows.append((a.id, a.started, a.tenant, a.agent, a.role, a.model, a.outcome, writer, body))
-    attempts = _insert(connection, schema.attempts, rows, attempts, again)
+    for attempt, body in whole_attempts(bodies):
+        attempts.append(attempt)
+        row = (
+            attempt.id,
+            attempt.started,
+            attempt.tenant,
+            attempt.agent,
+            attempt.role,
+            attempt.model,
+            attempt.outcome,
+            writer,
+            body,
+        )
+        rows.append(row)
+    new = _insert(connection, schema.attempts, rows, attempts, again)
     by_day: defaultdict[float, list[AttemptRecord]] = defaultdict(list)
-    for a in attempts:
-        by_day[a.started // DAY].append(a)
+    for attempt in new:
+        by_day[attempt.started // DAY].append(attempt)
     for day in sorted(by_day):
-        _roll_up(connection, by_day[day], periods(day), writer)
-    return len(attempts)
+        _roll_up_spend(connection, by_day[day], periods(day), writer)
+    return len(new)
 
 
 def store_traces(connection: Connection, traces: Sequence[Trace], *, again: bool) -> int:
+    """Stores traces and adds them to their minutes. The result and `again` are as for `store_attempts`."""
     rows: list[Row] = [
-        (t.id, t.started, t.tenant, t.agent, t.role, t.model, t.outcome, t.conversation, t.fallbacks, encode(t))
-        for t in traces
+        (
+            trace.id,
+            trace.started,
+            trace.tenant,
+            trace.agent,
+            trace.role,
+            trace.model,
+            trace.outcome,
+            trace.conversation,
+            trace.fallbacks,
+            encode(trace),
+        )
+        for trace in traces
     ]
-    names = {name for row in rows for name in row[2:8]}
+    names = {name for row in rows for name in row[_TRACE_NAMES]}
     if not "".join(names).isprintable() or max(map(len, names), default=0) > LONGEST_TEXT:
-        rows = [tuple(storable(value) if isinstance(value, str) else value for value in row) for row in rows]
-    traces = _insert(connection, schema.requests, rows, list(traces), again)
-
-    minutes: defaultdict[Row, list[float]] = defaultdict(lambda: [0] * 5)
-    for t in traces:
-        sums = minutes[t.started // 60, t.tenant]
-        sums[0] += 1
-        if t.outcome != "ok" and t.outcome != "cancelled":
-            sums[1] += 1
-        if t.fallbacks:
-            sums[2] += 1
-        sums[3] += t.duration_ms * 1000
-        sums[4] += t.cost
-    bulk.add(connection, schema.minutes, [(int(at), storable(who), *map(int, n)) for (at, who), n in minutes.items()])
-    return len(traces)
+        rows = [_storable_row(row) for row in rows]
+    new = _insert(connection, schema.requests, rows, list(traces), again)
+    _roll_up_minutes(connection, new)
+    return len(new)
 
 
 def expire(connection: Connection, now: float, retention: float) -> bool:
     """Removes some old traces, and shares that no budget will ask for again. Returns whether there is more to do."""
-    requests, shares = schema.requests, schema.shares
+    requests = schema.requests
+    shares = schema.shares
     cutoff = max(now - retention, 0)
     old = select(requests.c.id).where(requests.c.id < first_id(cutoff)).order_by(requests.c.id)
     if connection.execute(delete(requests).where(requests.c.id.in_(old.limit(_EXPIRED_AT_ONCE)))).rowcount:
         return True
     connection.execute(delete(schema.minutes).where(schema.minutes.c.minute < int(cutoff // 60)))
-    connection.execute(delete(shares).where(shares.c.period < periods(now // DAY - 2).month))
+    connection.execute(delete(shares).where(shares.c.period < periods(now // DAY - KEPT_DAYS).month))
     return False
 
 
-def _roll_up(connection: Connection, attempts: list[AttemptRecord], spans: Periods, writer: str) -> None:
-    spend: dict[Row, list[int]] = {}
-    for a in attempts:
-        if (sums := spend.get(key := (a.tenant, a.agent, a.role, a.model))) is None:
-            sums = spend[key] = [0] * 11  # as the table's columns
-        sums[0] += 1
-        sums[3] += a.input_tokens
-        sums[4] += a.cached_tokens
-        sums[5] += a.cache_write_tokens
-        sums[6] += a.output_tokens
-        sums[7] += a.reasoning_tokens
-        sums[8] += a.cost
-        if a.outcome != "ok":
-            sums[1] += 1
-            sums[9] += a.cost
-        if a.basis == "unpriced":
-            sums[2] += 1
-        elif a.basis == "estimated":
-            sums[10] += a.cost
+def _storable_row(row: Row) -> Row:
+    return tuple(storable(value) if isinstance(value, str) else value for value in row)
+
+
+def _roll_up_minutes(connection: Connection, traces: list[Trace]) -> None:
+    minutes: defaultdict[Row, _MinuteSums] = defaultdict(_MinuteSums)
+    for trace in traces:
+        sums = minutes[trace.started // 60, trace.tenant]
+        sums.requests += 1
+        if trace.outcome not in ("ok", "cancelled"):
+            sums.errors += 1
+        if trace.fallbacks:
+            sums.fallbacks += 1
+        sums.duration_us += trace.duration_ms * 1000
+        sums.cost += trace.cost
+    rows = [(int(minute), storable(tenant), *map(int, astuple(sums))) for (minute, tenant), sums in minutes.items()]
+    bulk.add(connection, schema.minutes, rows)
+
+
+def _roll_up_spend(connection: Connection, attempts: list[AttemptRecord], spans: Periods, writer: str) -> None:
+    """Adds one day's attempts to `spend`, and their cost to this writer's `shares`."""
+    spend = _sum_spend(attempts)
     rows: list[Row] = []
     costs: defaultdict[Row, int] = defaultdict(int)
-    for key in sorted(spend):
-        sums = spend[key]
-        rows.append((spans.day, *key, *sums))
-        costs[key[:2]] += sums[8]
+    for tenant, agent, role, model in sorted(spend):
+        sums = spend[tenant, agent, role, model]
+        rows.append((spans.day, tenant, agent, role, model, *astuple(sums)))
+        costs[tenant, agent] += sums.cost
     bulk.add(connection, schema.spend, rows)
-    shares = [(period, tenant, agent, writer, n) for period in spans for (tenant, agent), n in costs.items() if n]
+    shares = [(period, *owner, writer, cost) for period in spans for owner, cost in costs.items() if cost]
     bulk.add(connection, schema.shares, shares)
 
 
+def _sum_spend(attempts: list[AttemptRecord]) -> dict[Row, _SpendSums]:
+    """The attempts' sums, by tenant, agent, role and model."""
+    spend: defaultdict[Row, _SpendSums] = defaultdict(_SpendSums)
+    for attempt in attempts:
+        sums = spend[attempt.tenant, attempt.agent, attempt.role, attempt.model]
+        sums.attempts += 1
+        sums.input_tokens += attempt.input_tokens
+        sums.cached_tokens += attempt.cached_tokens
+        sums.cache_write_tokens += attempt.cache_write_tokens
+        sums.output_tokens += attempt.output_tokens
+        sums.reasoning_tokens += attempt.reasoning_tokens
+        sums.cost += attempt.cost
+        if attempt.outcome != "ok":
+            sums.failed_attempts += 1
+            sums.failed_cost += attempt.cost
+        if attempt.basis == "unpriced":
+            sums.unpriced_attempts += 1
+        elif attempt.basis == "estimated":
+            sums.estimated_cost += attempt.cost
+    return spend
+
+
 def _insert(connection: Connection, table: Table, rows: list[Row], records: list[T], again: bool) -> list[T]:
-    """Returns the records whose rows were new."""
+    """Inserts the records' rows, and returns the records whose rows were new."""
     if not again:
         bulk.insert(connection, table, rows)
         return records

@@ -44,11 +44,13 @@ async def opened(data_dir, postgres=None, retention=1e9):
 
 
 async def every_attempt(db):
-    found, after = [], None
+    found = []
+    after = None
     while True:
         page = await list_attempts(db, AttemptFilters(limit=1000, after=after))
         found += page.data
-        if not (after := page.next):
+        after = page.next
+        if not after:
             return found
 
 

@@ -33,13 +33,16 @@ DAMAGE = {
 
 
 def leave_journal(data_dir, text):
-    (directory := data_dir / "journal" / "dead").mkdir(parents=True)
+    directory = data_dir / "journal" / "dead"
+    directory.mkdir(parents=True)
     (directory / "000000000000").write_bytes(text)
 
 
 @pytest.mark.parametrize("seed", range(4))
 async def test_a_start_recovers_every_line_that_is_whole(tmp_path, any_postgres_url, seed):
-    chance, text, expected = random.Random(seed), b"", {}
+    chance = random.Random(seed)
+    text = b""
+    expected = {}
     for made in [attempt(cost=1) for _ in range(200)]:
         for mark, made.cost in (b"\n+", 1), (b"\n=", chance.randrange(2, 1000)):
             if chance.random() < 0.3:
@@ -60,7 +63,8 @@ async def test_no_changed_byte_stops_a_start(tmp_path, any_postgres_url):
             body = bytearray(encode(attempt(1798846936.123456)))
             body[at] = byte
             lines.append(b"\n=" + body)
-    leave_journal(tmp_path, b"".join(lines) + b"\n=" + encode(whole := attempt(cost=7)))
+    whole = attempt(cost=7)
+    leave_journal(tmp_path, b"".join(lines) + b"\n=" + encode(whole))
     async with opened(tmp_path, any_postgres_url) as (db, _):
         rows = await every_attempt(db)
         assert whole.id in {row.id for row in rows}
@@ -82,5 +86,6 @@ async def test_damaged_claims_and_bindings_do_not_stop_a_start(tmp_path):
     (tmp_path / "claims.log").write_bytes(b'\n[%d,"sl\xfft",["digest","req_1"]]' % now)
     (tmp_path / "bindings.log").write_bytes(b'\n[%d,["b\xffg","k","c",true,0],["lost"]]' % now)
     Replays(MemoryState(), tmp_path)
-    Bindings(MemoryState(), tmp_path).add(binding := Binding("big", "k", "c", True), ["kept"])
+    binding = Binding("big", "k", "c", True)
+    Bindings(MemoryState(), tmp_path).add(binding, ["kept"])
     assert await Bindings(MemoryState(), tmp_path).get("kept", expected=True) == binding

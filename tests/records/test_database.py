@@ -1,3 +1,5 @@
+"""Opening, migrating and losing the database."""
+
 import asyncio
 import subprocess
 import sys
@@ -85,7 +87,8 @@ async def test_files_are_private(tmp_path):
 
 
 async def test_slow_reports_hold_up_neither_the_ledger_nor_other_reads(tmp_path, any_postgres_url):
-    loop, finish = asyncio.get_running_loop(), asyncio.Event()
+    loop = asyncio.get_running_loop()
+    finish = asyncio.Event()
 
     def slow(connection):
         connection.execute(select(schema.attempts)).all()
@@ -106,7 +109,8 @@ async def test_slow_reports_hold_up_neither_the_ledger_nor_other_reads(tmp_path,
 
 async def test_a_node_that_freezes_in_a_transaction_does_not_stop_the_others(tmp_path, postgres_url, monkeypatch):
     monkeypatch.setattr(database, "FROZEN_AFTER", 0.3)
-    locked, thaw = threading.Event(), threading.Event()
+    locked = threading.Event()
+    thaw = threading.Event()
 
     def freeze(connection):
         store_attempts(connection, [encode(attempt(cost=1))], "frozen", again=False)

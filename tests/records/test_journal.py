@@ -13,6 +13,21 @@ from gateway.records.journal import DeadJournal, Journal, read_ended
 from tests.records.samples import attempt
 
 
+def ship_one_batch(journal, stored):
+    segment = next((each for each in journal.segments if each.shipped < each.size), journal.segments[-1])
+    bodies, segment.shipped = read_ended(segment, segment.size)
+    for row, _ in whole_attempts(bodies):
+        assert row.id not in stored
+        stored[row.id] = row.cost
+
+
+def replay(root, stored):
+    for directory in root.iterdir():
+        with closing(DeadJournal(directory)) as dead:
+            for row in (decode_attempt(body) for batch in dead.batches() for body in batch):
+                stored.setdefault(row.id, row.cost)
+
+
 @pytest.mark.parametrize("seed", range(60))
 def test_shipping_then_replay_gives_what_a_dictionary_would(tmp_path, monkeypatch, seed):
     chance = random.Random(seed)
@@ -23,7 +38,11 @@ def test_shipping_then_replay_gives_what_a_dictionary_would(tmp_path, monkeypatc
     monkeypatch.setattr(module, "os", SimpleNamespace(**{**vars(os), "write": flaky_write}))
     monkeypatch.setattr(module, "SEGMENT_BYTES", chance.choice([500, 5000]))
     monkeypatch.setattr(module, "BATCH_BYTES", chance.choice([1000, 100_000]))
-    journal, in_flight, expected, stored = Journal(tmp_path, "w"), [], {}, {}
+    journal = Journal(tmp_path, "w")
+    journal.open()
+    in_flight = []
+    expected = {}
+    stored = {}
 
     for _ in range(chance.randrange(300)):
         step = chance.random()
@@ -39,24 +58,19 @@ def test_shipping_then_replay_gives_what_a_dictionary_would(tmp_path, monkeypatc
                 in_flight.remove(made)
                 expected[made.id] = made.cost
         elif step < 0.9:
-            segment = next((s for s in journal.segments if s.shipped < s.size), journal.segments[-1])
-            bodies, segment.shipped = read_ended(segment, segment.size)
-            for row, _ in whole_attempts(bodies):
-                assert row.id not in stored
-                stored[row.id] = row.cost
+            ship_one_batch(journal, stored)
         else:
             journal.tidy(stuck=chance.random() < 0.3)
 
     journal.close()
-    for directory in tmp_path.iterdir():
-        with closing(DeadJournal(directory)) as dead:
-            for row in (decode_attempt(body) for batch in dead.batches() for body in batch):
-                stored.setdefault(row.id, row.cost)
+    replay(tmp_path, stored)
     assert stored == expected
 
 
 def test_a_journal_cut_at_any_byte_replays_its_whole_lines(tmp_path):
-    journal, made = Journal(tmp_path, "w"), attempt(cost=1, version="é")
+    journal = Journal(tmp_path, "w")
+    journal.open()
+    made = attempt(cost=1, version="é")
     journal.begin(made.id, encode(made))
     begun = journal.segments[0].size
     made.cost = 2

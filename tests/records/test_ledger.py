@@ -1,3 +1,5 @@
+"""The ledger keeps one row for every attempt."""
+
 import asyncio
 import random
 import resource
@@ -68,7 +70,8 @@ async def test_rows_arrive_by_themselves_and_a_clean_stop_leaves_no_journal(tmp_
 
 
 async def test_every_attempt_has_one_row_after_kill_9(tmp_path, any_postgres_url):
-    chance, said = random.Random(1), {"sent": set(), "answered": set()}
+    chance = random.Random(1)
+    said = {"sent": set(), "answered": set()}
     for _ in range(4):
         command = [sys.executable, "-c", BUSY, str(tmp_path), any_postgres_url or ""]
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
@@ -103,7 +106,8 @@ async def test_a_full_disk_refuses_new_attempts_and_loses_no_spend(tmp_path):
     async with opened(tmp_path) as (db, ledger):
         made = attempt(cost=1)
         ledger.begin(made)
-        made.cost, made.outcome = 50, "ok"
+        made.cost = 50
+        made.outcome = "ok"
         (segment,) = (tmp_path / "journal" / ledger.writer).iterdir()
         with no_file_grows_past(segment.stat().st_size + 30):  # tears the next line
             ledger.end(made)
@@ -171,7 +175,8 @@ async def test_no_text_or_number_spoils_a_batch(tmp_path, any_postgres_url, text
 
 
 async def test_old_traces_expire_and_totals_do_not(tmp_path, any_postgres_url):
-    old, new = trace(time.time() - 7200), trace()
+    old = trace(time.time() - 7200)
+    new = trace()
     async with opened(tmp_path, any_postgres_url) as (db, ledger):
         record(ledger, attempt(old.started, request_id=old.id, cost=4))
         ledger.trace(old)
@@ -201,7 +206,8 @@ def test_stored_fields_keep_their_places():
 
 async def test_an_end_that_reaches_both_the_database_and_the_journal_counts_once(tmp_path, monkeypatch):
     async with opened(tmp_path) as (db, ledger):
-        write, made = db.write, attempt(cost=5)
+        write = db.write
+        made = attempt(cost=5)
 
         async def as_the_disk_frees_up(work):
             record(ledger, attempt(cost=0))

@@ -1,3 +1,5 @@
+"""Listing records and reporting spend."""
+
 import time
 from datetime import UTC, date, datetime, timedelta
 
@@ -99,10 +101,12 @@ async def test_pages_run_through_records_of_every_age(tmp_path, any_postgres_url
         for each in (*made, late):
             record(ledger, each)
         await ledger.flush()
-        found, after = [], None
+        found = []
+        after = None
         for _ in range(5):
             page = await list_attempts(db, AttemptFilters(agent="a1", limit=3, after=after))
-            found, after = found + [row.id for row in page.data], page.next
+            found = found + [row.id for row in page.data]
+            after = page.next
         assert (found, after) == ([each.id for each in made if each.agent == "a1"], None)
         page = await list_attempts(db, AttemptFilters(agent="late", since=str(int(now - 60))))
         assert [row.id for row in page.data] == [late.id]

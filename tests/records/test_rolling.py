@@ -1,3 +1,5 @@
+"""The rolling log."""
+
 from gateway.records import rolling
 from gateway.records.rolling import RollingLog
 

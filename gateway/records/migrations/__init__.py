@@ -12,7 +12,7 @@ _HERE = Path(__file__).parent
 
 
 def migrate(connection: Connection) -> None:
-    """Runs inside a write transaction."""
+    """Creates or upgrades the schema, inside the caller's write transaction."""
     if connection.dialect.name == "postgresql":
         connection.execute(text("SET LOCAL statement_timeout = 0"))  # a large table may take long
     Lock.MIGRATION.take(connection)
@@ -36,13 +36,14 @@ def migrate(connection: Connection) -> None:
 
 
 def _create(connection: Connection, revision: str) -> None:
-    """An empty database needs no history, and so none of the 10 MB that Alembic would keep."""
+    """Creates the current schema. An empty database needs no history, nor the 10 MB that Alembic would keep."""
     metadata.create_all(connection, all_tables())
     connection.execute(text("CREATE TABLE alembic_version (version_num VARCHAR(32) NOT NULL PRIMARY KEY)"))
     connection.execute(text("INSERT INTO alembic_version VALUES (:revision)"), {"revision": revision})
 
 
 def upgrade(connection: Connection, revision: str = "head") -> None:
+    """Runs Alembic's migrations up to a revision."""
     from alembic import command
     from alembic.config import Config
 
