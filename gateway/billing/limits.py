@@ -1,6 +1,6 @@
 """Limits on requests and tokens in any sixty seconds, and on calls at once.
 
-All three are holds on counters. A call's place is given back when it ends, and its request and tokens a minute later.
+All three are holds on counters. A call's slot is given back when it ends, and its request and tokens a minute later.
 """
 
 import asyncio
@@ -16,114 +16,148 @@ from gateway.state import State
 from gateway.state.counters import Counter, Reservation
 
 WINDOW = 60.0
-_STEP = 0.25  # calls this close together leave the window together
-_KEEP = 3600
+_BUCKET_SECONDS = 0.25  # calls this close together leave the window together
+_COUNTER_TTL = 3600
 _UNITS = {"rpm": "requests a minute", "tpm": "tokens a minute", "concurrency": "calls at once"}
 
 
-class _Step(Struct):
-    ends: float
+class _Bucket(Struct):
+    """The requests and tokens that leave the window at one moment."""
+
+    expires: float
     taken: defaultdict[Counter, int]
-    ended: bool = False
+    expired: bool = False
 
 
 class Ticket(Struct, frozen=True):
-    places: list[Reservation]
+    """What an admitted call has taken, to be handed to `Limiter.release` when it ends."""
+
+    slots: list[Reservation]
     tokens: list[Reservation]
-    step: _Step
+    bucket: _Bucket
+
+
+class _Wait(Struct):
+    """How long one limit of one account would keep a call out."""
+
+    seconds: float
+    account: Account
+    limit_name: str
+    reservation: Reservation
 
 
 class Limiter:
+    """Admits calls within their accounts' rate limits."""
+
     def __init__(self, state: State) -> None:
         self._counters = state.counters
         self._by_account: dict[tuple[str, str], tuple[Counter, ...]] = {}  # one entry for each account with limits
-        self._steps: deque[_Step] = deque()
+        self._buckets: deque[_Bucket] = deque()  # oldest first
 
     async def admit(self, accounts: tuple[Account, ...], tokens: int, now: float) -> Ticket:
-        """`tokens` is an estimate, which `release` corrects."""
-        while self._steps and self._steps[0].ends <= now:
-            self._end(self._steps[0])
+        """Counts a call against every limit, or raises a 429. `tokens` is an estimate, which `release` corrects."""
+        while self._buckets and self._buckets[0].expires <= now:
+            self._expire_through(self._buckets[0])
         requests: list[Reservation] = []
         estimates: list[Reservation] = []
-        places: list[Reservation] = []
+        slots: list[Reservation] = []
         for account in accounts:
-            if limits := account.limits:
-                rpm, tpm, concurrency = self._counters_of(account)
-                if limits.rpm is not None:
-                    requests.append((rpm, 1, limits.rpm))
-                if limits.tpm is not None:
-                    estimates.append((tpm, max(tokens, 1), limits.tpm))
-                if limits.concurrency is not None:
-                    places.append((concurrency, 1, limits.concurrency))
-        reservations = requests + estimates + places
+            limits = account.limits
+            if limits is None:
+                continue
+            rpm, tpm, concurrency = self._counters_of(account)
+            if limits.rpm is not None:
+                requests.append((rpm, 1, limits.rpm))
+            if limits.tpm is not None:
+                estimates.append((tpm, max(tokens, 1), limits.tpm))
+            if limits.concurrency is not None:
+                slots.append((concurrency, 1, limits.concurrency))
+        windowed = requests + estimates
+        reservations = windowed + slots
         if reservations and not await self._counters.hold(reservations):
-            raise self._refusal(accounts, reservations, now)
-        step = self._step(now)
-        for counter, amount, _ in requests + estimates:
-            step.taken[counter] += amount
-        return Ticket(places, estimates, step)
+            raise _rate_limit_error(self._longest_wait(accounts, reservations, now))
+        bucket = self._bucket(now)
+        for counter, amount, _ in windowed:
+            bucket.taken[counter] += amount
+        return Ticket(slots, estimates, bucket)
 
     def release(self, ticket: Ticket, tokens_used: int) -> None:
-        step = ticket.step
+        """Gives back a call's slots, and corrects its estimate of tokens to what it used."""
+        bucket = ticket.bucket
         for counter, estimate, _ in ticket.tokens:
-            change = max(tokens_used, 0) - estimate
-            if ticket.step.ended:  # a call of over a minute: what its estimate missed counts from now
-                change, step = max(change, 0), self._step(max(time.time(), ticket.step.ends))
-            step.taken[counter] += change
-            counter.held += change
+            correction = max(tokens_used, 0) - estimate
+            if ticket.bucket.expired:  # a call of over a minute: what its estimate missed counts from now
+                correction = max(correction, 0)
+                bucket = self._bucket(max(time.time(), ticket.bucket.expires))
+            bucket.taken[counter] += correction
+            counter.held += correction
             self._counters.publish((counter,))
-        self._counters.release(ticket.places)
+        self._counters.release(ticket.slots)
 
     def _counters_of(self, account: Account) -> tuple[Counter, ...]:
+        """An account's counters, in the order of _UNITS."""
         owner = (account.tenant, account.agent)
         if owner not in self._by_account:
-            self._by_account[owner] = tuple(Counter(f"{name}:{owner!r}", _KEEP) for name in _UNITS)
+            self._by_account[owner] = tuple(Counter(f"{name}:{owner!r}", _COUNTER_TTL) for name in _UNITS)
         return self._by_account[owner]
 
-    def _step(self, now: float) -> _Step:
-        if not self._steps or self._steps[-1].ends < now + WINDOW - _STEP:
-            self._steps.append(_Step(now + WINDOW, defaultdict(int)))
+    def _bucket(self, now: float) -> _Bucket:
+        """The bucket for what is taken now."""
+        if not self._buckets or self._buckets[-1].expires < now + WINDOW - _BUCKET_SECONDS:
+            self._buckets.append(_Bucket(now + WINDOW, defaultdict(int)))
             # Other processes count these too, so they must lapse even if no more calls come here.
-            asyncio.get_running_loop().call_later(WINDOW, self._end, self._steps[-1])
-        return self._steps[-1]
+            asyncio.get_running_loop().call_later(WINDOW, self._expire_through, self._buckets[-1])
+        return self._buckets[-1]
 
-    def _end(self, step: _Step) -> None:
-        while not step.ended:
-            oldest = self._steps.popleft()
-            oldest.ended = True
+    def _expire_through(self, bucket: _Bucket) -> None:
+        """Releases what this bucket and all older ones have taken."""
+        while not bucket.expired:
+            oldest = self._buckets.popleft()
+            oldest.expired = True
             self._counters.release([(counter, amount, 0) for counter, amount in oldest.taken.items()])
 
-    def _wait(self, name: str, claim: Reservation, now: float) -> float:
-        """Seconds until it would fit. Only this process's calls are known by age, so with others it may be sooner."""
-        counter, amount, cap = claim
-        if (excess := counter.all_held + amount - cap) <= 0:
+    def _longest_wait(self, accounts: tuple[Account, ...], reservations: list[Reservation], now: float) -> _Wait:
+        by_counter = {reservation[0]: reservation for reservation in reservations}
+        waits = []
+        for account in accounts:
+            if account.limits is None:
+                continue
+            for name, counter in zip(_UNITS, self._counters_of(account), strict=True):
+                reservation = by_counter.get(counter)
+                if reservation:
+                    seconds = self._seconds_until_room(name, reservation, now)
+                    waits.append(_Wait(seconds, account, name, reservation))
+        return max(waits, key=lambda wait: wait.seconds)
+
+    def _seconds_until_room(self, limit_name: str, reservation: Reservation, now: float) -> float:
+        """When it would fit. Only this process's calls are known by age, so with others it may be sooner."""
+        counter, amount, cap = reservation
+        excess = counter.all_held + amount - cap
+        if excess <= 0:
             return 0
-        if name == "concurrency":
+        if limit_name == "concurrency":
             return 1
-        for step in self._steps:
-            if (excess := excess - step.taken.get(counter, 0)) <= 0:
-                return step.ends - now
+        for bucket in self._buckets:
+            excess -= bucket.taken.get(counter, 0)
+            if excess <= 0:
+                return bucket.expires - now
         return WINDOW
 
-    def _refusal(self, accounts: tuple[Account, ...], reservations: list[Reservation], now: float) -> GatewayError:
-        limits = [
-            (self._wait(name, claim, now), name, claim, account)
-            for account in accounts
-            if account.limits
-            for name, counter in zip(_UNITS, self._counters_of(account), strict=True)
-            for claim in reservations
-            if claim[0] is counter
-        ]
-        wait, name, (_, amount, cap), account = max(limits, key=lambda limit: limit[0])
-        seconds = min(max(ceil(wait), 1), ceil(WINDOW))
-        owner = f"Agent {account.agent}" if account.agent else f"Tenant {account.tenant}"
+
+def _rate_limit_error(wait: _Wait) -> GatewayError:
+    _, amount, cap = wait.reservation
+    account = wait.account
+    name = wait.limit_name
+    scope = "agent" if account.agent else "tenant"
+    seconds = min(max(ceil(wait.seconds), 1), ceil(WINDOW))
+    if amount > cap:
+        advice = f"This call alone needs about {amount}, so waiting will not help. An admin can raise `{name}`."
+    else:
         advice = f"Try again in {seconds} s."
-        if amount > cap:
-            advice = f"This call alone needs about {amount}, so waiting will not help. An admin can raise `{name}`."
-        return GatewayError(
-            429,
-            "rate_limit_exceeded",
-            f"{owner} is held to {cap} {_UNITS[name]}. {advice}",
-            headers={"Retry-After": str(seconds)},
-            details={"scope": "agent" if account.agent else "tenant", "limit": name},
-        )
+    return GatewayError(
+        429,
+        "rate_limit_exceeded",
+        f"{scope.capitalize()} {account.agent or account.tenant} is held to {cap} {_UNITS[name]}. {advice}",
+        headers={"Retry-After": str(seconds)},
+        details={"scope": scope, "limit": name},
+    )

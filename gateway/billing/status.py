@@ -1,4 +1,4 @@
-"""How an account stands against its budget, as admins and gauges see it."""
+"""An account's spend against its budget, as admins and gauges see it."""
 
 from msgspec import Struct
 
@@ -22,7 +22,10 @@ class Allowance(Struct):
 
 
 class BudgetStatus(Struct):
-    """`agent` is empty for a whole tenant. The cap of `credit` is the opening balance with every top-up."""
+    """One account's spend against its budget.
+
+    `agent` is empty for a whole tenant. The cap of `credit` is the opening balance with every top-up.
+    """
 
     tenant: str
     agent: str
@@ -34,21 +37,42 @@ class BudgetStatus(Struct):
 
 
 def is_tight(budget: Budget, totals: SpendTotals) -> bool:
-    return (budget.daily is not None and totals.day.all_spent * 100 > budget.daily * TIGHT_PERCENT) or (
-        budget.monthly is not None and totals.month.all_spent * 100 > budget.monthly * TIGHT_PERCENT
-    )
+    """Whether more than TIGHT_PERCENT of the daily or the monthly cap is spent."""
+    if budget.daily is not None and totals.day.all_spent * 100 > budget.daily * TIGHT_PERCENT:
+        return True
+    return budget.monthly is not None and totals.month.all_spent * 100 > budget.monthly * TIGHT_PERCENT
 
 
 def status_of(budget: Budget, totals: SpendTotals) -> BudgetStatus:
+    tenant, agent = totals.owner
     credit = None
     if budget.credit is not None:
         credit = _allowance(totals.all_time, budget.credit + totals.topped_up, totals.spent_before_credit or 0)
-    daily, monthly = _allowance(totals.day, budget.daily), _allowance(totals.month, budget.monthly)
-    return BudgetStatus(*totals.owner, budget.hard, is_tight(budget, totals), daily, monthly, credit)
+    return BudgetStatus(
+        tenant=tenant,
+        agent=agent,
+        hard=budget.hard,
+        tight=is_tight(budget, totals),
+        daily=_allowance(totals.day, budget.daily),
+        monthly=_allowance(totals.month, budget.monthly),
+        credit=credit,
+    )
 
 
-def _allowance(counter: Counter, cap: int | None, before: int = 0) -> Allowance:
-    spent, held = max(counter.all_spent - before, 0), counter.all_held
-    if cap is None:
-        return Allowance(None, spent / NANO, held / NANO, None, None, spent, held)
-    return Allowance(cap / NANO, spent / NANO, held / NANO, max(cap - spent - held, 0) / NANO, cap, spent, held)
+def _allowance(counter: Counter, cap: int | None, spent_before: int = 0) -> Allowance:
+    spent = max(counter.all_spent - spent_before, 0)
+    held = counter.all_held
+    cap_usd = None
+    left_usd = None
+    if cap is not None:
+        cap_usd = cap / NANO
+        left_usd = max(cap - spent - held, 0) / NANO
+    return Allowance(
+        cap_usd=cap_usd,
+        spent_usd=spent / NANO,
+        held_usd=held / NANO,
+        left_usd=left_usd,
+        cap_nano_usd=cap,
+        spent_nano_usd=spent,
+        held_nano_usd=held,
+    )

@@ -7,17 +7,17 @@ dead, come from the ledger and from Redis. Whichever says more is right, so noth
 import asyncio
 import time
 from collections.abc import Collection
-from contextlib import suppress
 from functools import partial
 
 import structlog
 
-from gateway.core.errors import GatewayError
+from gateway.core.errors import StoreUnavailable
+from gateway.core.money import Account, Budget
 from gateway.records.background import repeat, stop
-from gateway.records.balances import Owner, charged_by, open_credit, read_balances
+from gateway.records.balances import Balance, Owner, charged_by, open_credit, read_balances
 from gateway.records.database import Database, unavailable
 from gateway.records.ledger import Ledger
-from gateway.records.periods import ALL_TIME, DAY, periods
+from gateway.records.periods import ALL_TIME, DAY, KEPT_DAYS, periods
 from gateway.state.counters import Counter, Counters
 
 log = structlog.get_logger()
@@ -26,33 +26,39 @@ LOAD_WITHIN = 5.0
 RETRY_AFTER = 0.25
 CATCH_UP_EVERY = 0.25
 LONGEST_PAUSE = 300.0
-_KEPT_DAYS = 2  # before today, for calls that are still running
+UNREAD = -1  # the generation of totals for which the ledger must be read
 
 
 class SpendTotals:
-    """One account on one day."""
+    """What one account has spent and holds: on one day, in that day's month, and in all time."""
 
     __slots__ = (
-        "all_time", "day", "day_number", "due", "generation", "month", "owner", "pause", "prepaid",
+        "all_time", "day", "day_number", "generation", "month", "owner", "prepaid", "reread_at", "reread_pause",
         "spent_before_credit", "topped_up", "watched",
     )  # fmt: skip
 
     def __init__(self, owner: Owner, day_number: float, day: Counter, month: Counter, all_time: Counter) -> None:
-        self.owner, self.day_number = owner, day_number
-        self.day, self.month, self.all_time = day, month, all_time
+        self.owner = owner
+        self.day_number = day_number
+        self.day = day
+        self.month = month
+        self.all_time = all_time
         self.watched: tuple[Counter, ...] = ()  # those that a budget reads, so that other processes must hear of them
-        self.generation = -1  # of the counters, when the ledger was last read
-        self.due, self.pause = 0.0, 1.0
+        self.generation = UNREAD  # of the counters, when the ledger was last read
+        self.reread_at = 0.0
+        self.reread_pause = 1.0
         self.prepaid = False
         self.spent_before_credit: int | None = None
         self.topped_up = 0
 
 
 class SpendTracker:
-    """Holds three days of the accounts that the settings have named."""
+    """Keeps the SpendTotals of the accounts that the settings have named, for three days."""
 
     def __init__(self, counters: Counters, db: Database, ledger: Ledger) -> None:
-        self._counters, self._db, self._ledger = counters, db, ledger
+        self._counters = counters
+        self._db = db
+        self._ledger = ledger
         self._totals: dict[tuple[str, str, float], SpendTotals] = {}
         self._by_period: dict[tuple[str, Owner], Counter] = {}
         self._latest_day = 0.0
@@ -64,90 +70,139 @@ class SpendTracker:
 
     def start(self) -> None:
         self._counters.join(self._ledger.writer)
-        jobs = self._load_wanted(), repeat(self._catch_up, CATCH_UP_EVERY, first=0)
-        self._tasks = [asyncio.create_task(job) for job in jobs]
+        self._tasks = [
+            asyncio.create_task(self._load_wanted()),
+            asyncio.create_task(repeat(self._catch_up, CATCH_UP_EVERY, first=0)),
+        ]
 
     async def close(self) -> None:
         await stop(self._tasks)
 
     def get(self, tenant: str, agent: str, now: float) -> SpendTotals:
+        """An account's totals for the day of `now`. Until loaded, they have only this process's spend."""
         return self._totals.get((tenant, agent, now // DAY)) or self._open((tenant, agent), now // DAY)
 
-    def ready(self, totals: SpendTotals, prepaid: bool, now: float) -> bool:
-        """Whether a budget can be judged from it. If not, `load` it."""
+    def watch(self, account: Account, budget: Budget, now: float) -> SpendTotals:
+        """Gets the totals that a budget reads, and from now on keeps them in step with other processes."""
+        totals = self._totals.get((account.tenant, account.agent, now // DAY))  # `get`, without the cost of a call
+        if totals is None:
+            totals = self.get(account.tenant, account.agent, now)
+        prepaid = budget.credit is not None
         if not totals.watched or (prepaid and not totals.prepaid):
             totals.prepaid = prepaid
-            totals.watched = (totals.day, totals.month, totals.all_time) if prepaid else (totals.day, totals.month)
-            totals.generation = -1
-        if totals.generation != self._counters.generation or (prepaid and totals.spent_before_credit is None):
+            totals.watched = (totals.day, totals.month)
+            if prepaid:
+                totals.watched += (totals.all_time,)
+            totals.generation = UNREAD
+        if now > totals.reread_at and self.is_loaded(totals, budget):
+            self._schedule_reread(totals, now)
+        return totals
+
+    def is_loaded(self, totals: SpendTotals, budget: Budget) -> bool:
+        """Whether the budget can be judged from these totals. If not, `load` them."""
+        if totals.generation != self._counters.generation:
             return False
-        if now > totals.due:
-            # Other processes may have been spending unwatched when a cap was added, so look again, less and less often.
-            if totals.due and self._counters.shared:
-                self._wanted.add(totals)
-                self._wake.set()
-            totals.due, totals.pause = now + totals.pause, min(totals.pause * 2, LONGEST_PAUSE)
-        return True
+        return budget.credit is None or totals.spent_before_credit is not None
 
-    async def load(self, tabs: Collection[SpendTotals]) -> None:
-        """Reads the ledger afresh. Calls that ask at the same time share one query."""
-        if time.monotonic() - self._failed_at > RETRY_AFTER:
-            self._wanted.update(tabs)
+    async def load(self, wanted: Collection[SpendTotals]) -> None:
+        """Reads the ledger afresh, or raises StoreUnavailable. Calls that ask at the same time share one query."""
+        if time.monotonic() - self._failed_at <= RETRY_AFTER:
+            raise unavailable()
+        self._wanted.update(wanted)
+        self._wake.set()
+        if self._next_load is None:
+            self._next_load = asyncio.get_running_loop().create_future()
+        loaded = self._next_load
+        await asyncio.wait([loaded], timeout=LOAD_WITHIN)
+        if not loaded.done() or not loaded.result():
+            raise unavailable()
+
+    async def read(self, wanted: Collection[SpendTotals], *, urgent: bool) -> None:
+        """Brings totals up to date with the ledger, in a query of its own for each day."""
+        for day_number in {totals.day_number for totals in wanted}:
+            by_owner = {totals.owner: totals for totals in wanted if totals.day_number == day_number}
+            await self._read_day(day_number, by_owner, urgent)
+
+    async def _read_day(self, day_number: float, by_owner: dict[Owner, SpendTotals], urgent: bool) -> None:
+        # Both may change while the query runs.
+        prepaid = {owner: totals.prepaid for owner, totals in by_owner.items()}
+        generation = self._counters.generation
+
+        query = partial(read_balances, owners=prepaid, periods=periods(day_number))
+        balances = await self._db.read(query, urgent=urgent)
+        new_credit = {}
+        for owner, balance in balances.items():
+            totals = by_owner[owner]
+            self._merge(totals, balance, prepaid[owner])
+            if totals.prepaid == prepaid[owner]:
+                totals.generation = generation
+            if prepaid[owner] and balance.spent_before_credit is None:
+                new_credit[owner] = totals.all_time.all_spent
+        if new_credit:
+            opened = await self._db.write(partial(open_credit, spent=new_credit))
+            for owner, spent_before in opened.items():
+                by_owner[owner].spent_before_credit = spent_before
+
+    def _merge(self, totals: SpendTotals, balance: Balance, prepaid: bool) -> None:
+        """Raises the totals to what the ledger says."""
+        day, month, _ = periods(totals.day_number)
+        self._counters.merge(totals.day, balance.shares[day])
+        self._counters.merge(totals.month, balance.shares[month])
+        if prepaid or balance.spent_before_credit is not None:
+            self._counters.merge(totals.all_time, balance.shares[ALL_TIME])
+        totals.topped_up = max(totals.topped_up, balance.topped_up)
+        if balance.spent_before_credit is not None:
+            totals.spent_before_credit = balance.spent_before_credit
+
+    def _schedule_reread(self, totals: SpendTotals, now: float) -> None:
+        """Has the ledger read again, less and less often.
+
+        Other processes may have been spending unwatched when a cap was added.
+        """
+        if totals.reread_at and self._counters.shared:
+            self._wanted.add(totals)
             self._wake.set()
-            loaded = self._next_load = self._next_load or asyncio.get_running_loop().create_future()
-            await asyncio.wait([loaded], timeout=LOAD_WITHIN)
-            if loaded.done() and loaded.result():
-                return
-        raise unavailable()
-
-    async def read(self, tabs: Collection[SpendTotals], *, urgent: bool) -> None:
-        for day in {totals.day_number for totals in tabs}:
-            of_day = {totals.owner: totals for totals in tabs if totals.day_number == day}
-            prepaid = {owner: totals.prepaid for owner, totals in of_day.items()}
-            generation = self._counters.generation
-            balances = await self._db.read(partial(read_balances, owners=prepaid, periods=periods(day)), urgent=urgent)
-            opening = {}
-            for owner, balance in balances.items():
-                totals = of_day[owner]
-                for period, counter in zip(periods(day), (totals.day, totals.month, totals.all_time), strict=True):
-                    if period != ALL_TIME or prepaid[owner] or balance.spent_before_credit is not None:
-                        self._counters.merge(counter, balance.shares[period])
-                totals.topped_up = max(totals.topped_up, balance.topped_up)
-                if totals.prepaid == prepaid[owner]:
-                    totals.generation = generation
-                if balance.spent_before_credit is not None:
-                    totals.spent_before_credit = balance.spent_before_credit
-                elif prepaid[owner]:
-                    opening[owner] = totals.all_time.all_spent
-            if opening:
-                for owner, before in (await self._db.write(partial(open_credit, spent=opening))).items():
-                    of_day[owner].spent_before_credit = before
+        totals.reread_at = now + totals.reread_pause
+        totals.reread_pause = min(totals.reread_pause * 2, LONGEST_PAUSE)
 
     def _open(self, owner: Owner, day_number: float) -> SpendTotals:
         if day_number > self._latest_day:
             self._latest_day = day_number
-            live = {period for back in range(_KEPT_DAYS + 1) for period in periods(day_number - back)}
-            self._totals = {
-                key: totals for key, totals in self._totals.items() if totals.day_number >= day_number - _KEPT_DAYS
-            }
-            self._by_period = {key: counter for key, counter in self._by_period.items() if key[0] in live}
-        day, month, all_time = (
-            self._by_period.setdefault((period, owner), Counter(f"spend:{period}:{owner!r}", days * DAY))
-            for period, days in zip(periods(day_number), (3, 35, 35), strict=True)
+            self._forget_old_days(day_number)
+        day, month, _ = periods(day_number)
+        totals = SpendTotals(
+            owner,
+            day_number,
+            day=self._counter(owner, day, ttl_days=3),
+            month=self._counter(owner, month, ttl_days=35),
+            all_time=self._counter(owner, ALL_TIME, ttl_days=35),
         )
-        totals = self._totals[*owner, day_number] = SpendTotals(owner, day_number, day, month, all_time)
+        self._totals[*owner, day_number] = totals
         return totals
 
+    def _counter(self, owner: Owner, period: str, *, ttl_days: int) -> Counter:
+        """The one counter of an account's period, which every day in that period shares."""
+        return self._by_period.setdefault((period, owner), Counter(f"spend:{period}:{owner!r}", ttl_days * DAY))
+
+    def _forget_old_days(self, today: float) -> None:
+        live = {period for days_ago in range(KEPT_DAYS + 1) for period in periods(today - days_ago)}
+        self._totals = {key: totals for key, totals in self._totals.items() if totals.day_number >= today - KEPT_DAYS}
+        self._by_period = {key: counter for key, counter in self._by_period.items() if key[0] in live}
+
     async def _load_wanted(self) -> None:
+        """Serves `load`: reads whatever has been asked for since the last read, and tells those who wait."""
         while await self._wake.wait():
             self._wake.clear()
-            tabs, self._wanted = self._wanted, set()
-            waiting, self._next_load = self._next_load, None
+            wanted = self._wanted
+            self._wanted = set()
+            waiting = self._next_load
+            self._next_load = None
             loaded = False
             try:
-                with suppress(GatewayError):
-                    await self.read(tabs, urgent=True)
-                    loaded = True
+                await self.read(wanted, urgent=True)
+                loaded = True
+            except StoreUnavailable:
+                pass  # the database has logged why
             except Exception as error:
                 log.error("budgets_not_loaded", error=type(error).__name__)
             if not loaded:

@@ -34,7 +34,10 @@ def capped(agent=None, **caps):
 
 class Node:
     def __init__(self, state, db, ledger):
-        self.state, self.db, self.ledger, self.budgets = state, db, ledger, Budgets(state, db, ledger)
+        self.state = state
+        self.db = db
+        self.ledger = ledger
+        self.budgets = Budgets(state, db, ledger)
 
     def reserve(self, accounts, worst=100, *, on=PAID, now=NOW, **call):
         usual = {"input_tokens": worst, "input_ceiling": worst, "max_output": 0, "choices": 1, "service_tier": ""}
@@ -127,7 +130,8 @@ async def test_a_cap_holds_under_500_calls_and_the_rest_can_be_used(node):
 
 
 async def test_a_cap_holds_over_two_nodes(start, redis_url, postgres_url):
-    nodes, accounts = [await start(redis_url, postgres_url, name) for name in "ab"], capped(monthly=1000)
+    nodes = [await start(redis_url, postgres_url, name) for name in "ab"]
+    accounts = capped(monthly=1000)
     spent = await stampede(nodes, accounts)
     assert 700 <= spent < 1000
     await nodes[0].spend(accounts, 1000 - spent)
@@ -135,11 +139,12 @@ async def test_a_cap_holds_over_two_nodes(start, redis_url, postgres_url):
     assert (await nodes[1].refused(accounts, 1)).status == 402
 
 
-async def test_refusals_show_the_figures(node):
+async def test_budget_errors_show_the_figures(node):
     accounts = capped(Budget(daily=1000), daily=5000)
     await node.spend(accounts, 600)
     await node.reserve(accounts, 300)
-    over, blocked = await node.refused(accounts, 500), await node.refused(accounts, 200)
+    over = await node.refused(accounts, 500)
+    blocked = await node.refused(accounts, 200)
     assert (over.status, over.code, over.details["scope"]) == (402, "budget_exceeded", "agent")
     assert [over.details[f"{name}_usd"] for name in ("spent", "held", "shortfall")] == [600e-9, 300e-9, 100e-9]
     assert "shortfall of $0.0000001." in over.message and "token" not in over.message
@@ -201,7 +206,9 @@ async def test_a_cap_added_at_noon_counts_the_morning(node):
 
 
 async def test_a_cap_added_at_noon_comes_to_count_another_nodes_last_moments(unshipped, start, redis_url):
-    one, other, accounts = await start(redis_url), await start(redis_url), capped(daily=1000)
+    one = await start(redis_url)
+    other = await start(redis_url)
+    accounts = capped(daily=1000)
     await other.spend(capped(), 900)
     await one.spend(accounts, 1)
     await other.ledger.flush()
@@ -210,7 +217,8 @@ async def test_a_cap_added_at_noon_comes_to_count_another_nodes_last_moments(uns
 
 
 async def test_a_restart_remembers_and_is_tight_from_the_first_call(start, any_redis_url):
-    before, accounts = await start(any_redis_url), capped(daily=1000, hard=False)
+    before = await start(any_redis_url)
+    accounts = capped(daily=1000, hard=False)
     await before.spend(accounts, 800)
     assert not await before.budgets.tight(accounts, NOW)
     await before.spend(accounts, 300)  # an advisory cap refuses nothing
@@ -231,7 +239,8 @@ async def test_a_call_that_passes_midnight_is_paid_by_the_day_it_began(node):
 
 
 async def test_credit_starts_when_it_is_set_and_top_ups_last(start, any_redis_url):
-    node, accounts = await start(any_redis_url), capped(credit=100, hard=False)
+    node = await start(any_redis_url)
+    accounts = capped(credit=100, hard=False)
     await node.spend(capped(), 5000)
     await node.spend(accounts, 100)
     assert (await node.refused(accounts, 1)).details["period"] == "credit"
@@ -247,14 +256,17 @@ async def test_credit_starts_when_it_is_set_and_top_ups_last(start, any_redis_ur
 
 
 async def test_a_top_up_counts_at_once_on_another_node(start, redis_url):
-    one, other, accounts = await start(redis_url), await start(redis_url), capped(credit=0)
+    one = await start(redis_url)
+    other = await start(redis_url)
+    accounts = capped(credit=0)
     assert (await other.refused(accounts)).status == 402
     await one.budgets.top_up(accounts[0], 100, "admin", "")
     assert (await other.reserve(accounts)).reservations
 
 
 async def test_moving_to_postgres_keeps_credit_and_counts_nothing_twice(start, tmp_path, redis_url, postgres_url):
-    before, accounts = await start(redis_url), capped(credit=100)
+    before = await start(redis_url)
+    accounts = capped(credit=100)
     await before.budgets.top_up(accounts[0], 50, "admin", "")
     await before.spend(accounts, 70)
     await before.ledger.close()
@@ -266,7 +278,9 @@ async def test_moving_to_postgres_keeps_credit_and_counts_nothing_twice(start, t
 
 @pytest.mark.parametrize("mishap", ["flush", "restart", "stale snapshot", "counters deleted"])
 async def test_redis_forgetting_loses_no_spend_and_no_hold(unshipped, start, private_redis, mishap):
-    one, other, accounts = await start(private_redis.url), await start(private_redis.url), capped(daily=1000)
+    one = await start(private_redis.url)
+    other = await start(private_redis.url)
+    accounts = capped(daily=1000)
     await one.spend(accounts, 100)
     await one.ledger.flush()
     released = await other.reserve(accounts, 300)
@@ -293,7 +307,8 @@ async def test_redis_forgetting_loses_no_spend_and_no_hold(unshipped, start, pri
 
 
 async def test_with_redis_down_only_hard_caps_are_refused(start, private_redis):
-    node, accounts = await start(private_redis.url), capped(daily=1000)
+    node = await start(private_redis.url)
+    accounts = capped(daily=1000)
     hold = await node.reserve(accounts)
     private_redis.stop()
     assert (await node.refused(accounts)).code == "state_unavailable"
@@ -307,7 +322,8 @@ async def test_with_redis_down_only_hard_caps_are_refused(start, private_redis):
 
 
 async def test_with_postgres_away_a_known_cap_holds_and_an_unknown_one_is_a_503(start, postgres_url, postgres_outage):
-    node, accounts = await start(None, postgres_url), capped(daily=1000)
+    node = await start(None, postgres_url)
+    accounts = capped(daily=1000)
     await node.spend(accounts, 500)
     postgres_outage.begin()
     await node.spend(accounts, 500)
@@ -323,7 +339,8 @@ async def test_with_postgres_away_a_known_cap_holds_and_an_unknown_one_is_a_503(
 @pytest.mark.parametrize("host", ["same", "another"])
 async def test_a_dead_nodes_holds_go_and_its_orphans_are_charged(start, redis_url, postgres_url, monkeypatch, host):
     monkeypatch.setattr(redis_counters, "LEASE", 600 if host == "same" else 1.5)
-    dead, accounts = await start(redis_url, postgres_url, "same"), capped(daily=1000)
+    dead = await start(redis_url, postgres_url, "same")
+    accounts = capped(daily=1000)
     alive = await start(redis_url, postgres_url, host)
     await dead.spend(accounts, 100)
     await dead.reserve(accounts, 900)
@@ -341,12 +358,44 @@ async def test_a_dead_nodes_holds_go_and_its_orphans_are_charged(start, redis_ur
     await until(lambda: stands_at(130))
 
 
+def kind_of(ending):
+    """The type of a call's result or exception, with every gateway error as one."""
+    return GatewayError if isinstance(ending, GatewayError) else type(ending)
+
+
+def disrupt(redis, seed):
+    if seed == 0:
+        redis.command("FLUSHALL")
+    elif seed == 1:
+        redis.restart()
+    else:
+        redis.command("CLIENT KILL TYPE normal")
+
+
+async def run_at_random(call, nodes, redis, seed):
+    """Starts many calls, cancels some, disrupts Redis once, and returns how each call ended."""
+    chance = random.Random(seed)
+    calls = []
+    for step in range(2000):
+        worst = chance.randrange(1, 300)
+        cost = chance.choice([0, worst, chance.randrange(worst)])
+        calls.append(asyncio.create_task(call(chance.choice(nodes), worst, cost, chance.random() / 20)))
+        if chance.random() < 0.3:
+            chance.choice(calls[-20:]).cancel()
+        if chance.random() < 0.1:
+            await asyncio.sleep(chance.choice([0, 0.01]))
+        if redis and step == 300:
+            disrupt(redis, seed)
+    return await asyncio.gather(*calls, return_exceptions=True)
+
+
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("store", ["memory", "redis"])
 async def test_however_calls_end_no_cap_is_passed_no_hold_is_left_and_the_ledger_agrees(start, request, store, seed):
     redis = request.getfixturevalue("private_redis") if store == "redis" else None
     nodes = [await start(redis.url) for _ in range(3)] if redis else [await start()]
-    chance, cap, paid = random.Random(seed), 60_000, []
+    cap = 60_000
+    paid = []
     accounts = capped(Budget(monthly=cap + 500), daily=cap, credit=cap + 100)
     await nodes[0].tenant(accounts)
 
@@ -358,19 +407,8 @@ async def test_however_calls_end_no_cap_is_passed_no_hold_is_left_and_the_ledger
             node.settle(hold, cost)
             paid.append(cost)
 
-    calls = []
-    for step in range(2000):
-        worst = chance.randrange(1, 300)
-        cost = chance.choice([0, worst, chance.randrange(worst)])
-        calls.append(asyncio.create_task(call(chance.choice(nodes), worst, cost, chance.random() / 20)))
-        if chance.random() < 0.3:
-            chance.choice(calls[-20:]).cancel()
-        if chance.random() < 0.1:
-            await asyncio.sleep(chance.choice([0, 0.01]))
-        if redis and step == 300:
-            [lambda: redis.command("FLUSHALL"), redis.restart, lambda: redis.command("CLIENT KILL TYPE normal")][seed]()
-    endings = await asyncio.gather(*calls, return_exceptions=True)
-    assert {type(ending) for ending in endings} == {type(None), GatewayError, asyncio.CancelledError}
+    endings = await run_at_random(call, nodes, redis, seed)
+    assert {kind_of(ending) for ending in endings} == {type(None), GatewayError, asyncio.CancelledError}
     assert cap / 2 < sum(paid) <= cap
 
     for node in nodes:
@@ -384,7 +422,8 @@ async def test_however_calls_end_no_cap_is_passed_no_hold_is_left_and_the_ledger
 
 
 async def test_input_that_a_provider_adds_of_its_own_does_not_pass_the_cap(start):
-    node, accounts = await start(), capped(daily=10_500)
+    node = await start()
+    accounts = capped(daily=10_500)
 
     async def short_prompt():
         with suppress(GatewayError):

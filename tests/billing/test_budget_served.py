@@ -43,19 +43,23 @@ def test_a_cap_worth_ten_calls_buys_ten(sim, start_gateway, request, shape):
 
 
 def test_kill_9_under_load_loses_no_attempt_and_the_cap_remembers(sim, start_gateway):
-    gateway, chance, answered = start_gateway(settings(sim, 10**6)), random.Random(5), set()
+    gateway = start_gateway(settings(sim, 10**6))
+    chance = random.Random(5)
+    answered = set()
 
     def load(_):
         try:
             for _ in range(40):
-                if (reply := call(gateway)).status == 200 and not reply.aborted:
+                reply = call(gateway)
+                if reply.status == 200 and not reply.aborted:
                     answered.add(reply.request_id)
         except (OSError, http.client.HTTPException):
             return
 
     for _ in range(3):
         with ThreadPoolExecutor(8) as pool:
-            before, calls = len(answered), pool.map(load, range(8))
+            before = len(answered)
+            calls = pool.map(load, range(8))
             eventually(lambda before=before: len(answered) > before)
             time.sleep(chance.random() / 20)
             gateway.kill()
