@@ -14,7 +14,7 @@ _HTTP_ERROR = re.compile(r"[45][0-9][0-9]")
 _ZAI_CODE = re.compile(r"1[0-3][0-9][0-9]")
 _CODE_IN_MESSAGE = {"minimax": re.compile(r"\((\d{4})\)$"), "zai": re.compile(r"^\[(\d{4})\]\[")}
 _QUOTATION = re.compile(r"""(?<!\w)(?:'.*?(?:'(?!\w)|$)|"[^"]*"?|`[^`]*`?)""", re.DOTALL)
-_MAX_SPELLED = 8
+_MAX_SPELLED = 8  # codes that are read as words
 _WORD_BREAK = re.compile(r"[_.-]|(?<=[a-z])(?=[A-Z])")
 _LIMIT_AND_SIZE = re.compile(r"\blimit:? (\d{1,12}),(?: used:? \d{1,12},)? requested:? ~?(\d{1,12})")
 _ABOUT_THE_REQUEST = (Class.BAD_REQUEST, Class.CONTEXT_OVERFLOW, Class.CONTENT_REFUSAL)
@@ -22,20 +22,21 @@ _NOT_A_CODE = frozenset({"error", "failed", "response.failed", "response.error"}
 
 
 def classify(preset: str, status: int, headers: Mapping[str, str], body: bytes, now: float) -> Failure:
-    """`body` is an error body, a 200 body that is no answer, or the data of a stream's error event."""
+    """Turns a provider's error into a Failure.
+
+    `body` is an error body, a 200 body that is no answer, or the data of a stream's error event.
+    """
     error = read_provider_error(body)
-    if amazon := headers.get("x-amzn-errortype"):
-        error.codes.append(amazon.partition(":")[0])
+    amazon_type = headers.get("x-amzn-errortype")
+    if amazon_type:
+        error.codes.append(amazon_type.partition(":")[0])
     provider = _provider(preset, error)
-    in_success = 200 <= status < 300
-    if not error.structured and in_success:
-        kind, meant = Class.SERVER_ERROR, 0
-    elif "cloudflare_error" in error.members or (not error.structured and body.lstrip()[:1] == b"<"):
-        kind, meant = _by_status(status, PAGE_STATUSES), status
+    if 200 <= status < 300:
+        kind, status = _classify_in_success(provider, status, error)
+    elif _is_proxy_page(error, body):
+        kind = _by_status(status, PAGE_STATUSES)
     else:
-        kind, meant = _judge(provider, 0 if in_success else status, error)
-    if in_success:
-        status = meant if meant and _by_status(meant, STATUSES) is kind else STATUS_OF[kind]
+        kind, _ = _classify_error(provider, status, error)
     return Failure(
         kind,
         status,
@@ -47,75 +48,129 @@ def classify(preset: str, status: int, headers: Mapping[str, str], body: bytes, 
     )
 
 
+def _is_proxy_page(error: ProviderError, body: bytes) -> bool:
+    """Whether it comes from something in front of the provider: an HTML page, or Cloudflare's JSON form of one."""
+    if error.structured:
+        return "cloudflare_error" in error.members
+    return body.lstrip().startswith(b"<")
+
+
+def _classify_in_success(provider: str, status: int, error: ProviderError) -> tuple[Class, int]:
+    """The class of an error that came with a 2xx, and the HTTP status that it should have had."""
+    if not error.structured:
+        return Class.SERVER_ERROR, STATUS_OF[Class.SERVER_ERROR]
+    if "cloudflare_error" in error.members:
+        kind = _by_status(status, PAGE_STATUSES)
+    else:
+        kind, status = _classify_error(provider, 0, error)
+    if status and _by_status(status, STATUSES) is kind:
+        return kind, status
+    return kind, STATUS_OF[kind]
+
+
 def _provider(preset: str, error: ProviderError) -> str:
     """Whose vocabulary this is. A known provider is often behind a plain address, and its errors give it away."""
     if preset in PROVIDER_CODES:
         return preset
-    said = " ".join(error.messages)
+    text = " ".join(error.messages)
     if "base_resp" in error.members:
         return "minimax"
     if "errors" in error.members or {"success", "error"} <= error.members:
         return "cloudflare"
-    if "RESOURCE_EXHAUSTED" in error.codes or "ai.google.dev" in said:
+    if "RESOURCE_EXHAUSTED" in error.codes or "ai.google.dev" in text:
         return "gemini"
-    if "aliyun.com" in said or "alibabacloud.com" in said:
+    if "aliyun.com" in text or "alibabacloud.com" in text:
         return "dashscope"
     numbered = "error" in error.members and any(map(_ZAI_CODE.fullmatch, error.codes))
-    return "zai" if not preset and (numbered or _CODE_IN_MESSAGE["zai"].match(said)) else preset
+    if not preset and (numbered or _CODE_IN_MESSAGE["zai"].match(text)):
+        return "zai"
+    return preset
 
 
-def _judge(provider: str, status: int, error: ProviderError) -> tuple[Class, int]:
+def _classify_error(provider: str, status: int, error: ProviderError) -> tuple[Class, int]:
     """The class, and the HTTP status that the error stands for. `status` is 0 if HTTP gave none."""
     own, shared = _meanings(provider, error)
-    stated = [int(code) for code in error.codes if _HTTP_ERROR.fullmatch(code)]
-    broad_own, broad = ([meaning for meaning in found if isinstance(meaning, int)] for found in (own, shared))
-    # A provider's own number knows better than its HTTP status: MiniMax sends 500 for a bad parameter.
-    status = next(filter(None, (*broad_own, status, *stated, *broad)), 0)
-    specific = next((meaning for meaning in own + shared if isinstance(meaning, Class)), None)
-    if specific:
-        return specific, status
+    status = _meant_status(status, error, own, shared)
+    for meaning in own + shared:
+        if isinstance(meaning, Class):
+            return meaning, status
     if "promptFeedback" in error.members and "candidates" not in error.members and error.codes:
         return Class.CONTENT_REFUSAL, status  # blocked, for a reason as vague as OTHER
+    return _by_words(provider, status, error), status
+
+
+def _meant_status(http_status: int, error: ProviderError, own: list[Meaning], shared: list[Meaning]) -> int:
+    """The HTTP status that an error stands for, or 0 if nothing says."""
+    stated = [int(code) for code in error.codes if _HTTP_ERROR.fullmatch(code)]
+    # A provider's own number knows better than its HTTP status: MiniMax sends 500 for a bad parameter.
+    for candidate in (*own, http_status, *stated, *shared):
+        if isinstance(candidate, int) and candidate:
+            return candidate
+    return 0
+
+
+def _by_words(provider: str, status: int, error: ProviderError) -> Class:
+    """The class of the first rule that matches the error's words, or else that of its status."""
     # When it names a field of the request, the rest of the message may be the caller's own words.
     blames_field = error.param not in ("", "model") and (status in REJECTIONS or status == 404)
     words = _words(error)
     for rule in RULES:
-        if status in rule.not_with or provider in rule.not_at or (blames_field and rule.kind not in _ABOUT_THE_REQUEST):
+        if status in rule.not_with or provider in rule.not_at:
+            continue
+        if blames_field and rule.kind not in _ABOUT_THE_REQUEST:
             continue
         if rule.pattern.search(words):
-            return rule.kind, status
-    return Class.BAD_REQUEST if blames_field else _by_status(status, STATUSES), status
+            return rule.kind
+    if blames_field:
+        return Class.BAD_REQUEST
+    return _by_status(status, STATUSES)
 
 
 def _words(error: ProviderError) -> str:
-    said = [_QUOTATION.sub("_", message) for message in error.messages]
+    """What the rules are matched against: the messages without their quotations, then unknown codes as words."""
+    messages = [_QUOTATION.sub("_", message) for message in error.messages]
     spelled = [_WORD_BREAK.sub(" ", code) for code in error.codes[:_MAX_SPELLED] if plain(code) not in CODES]
-    return "\n".join(said + spelled).lower()
+    return "\n".join(messages + spelled).lower()
 
 
 def _meanings(provider: str, error: ProviderError) -> tuple[list[Meaning], list[Meaning]]:
     """What its codes mean at this provider, and what the others mean anywhere."""
     codes = [plain(part) for code in error.codes for part in re.split("[#:]", code)]
-    if in_message := _CODE_IN_MESSAGE.get(provider):
+    in_message = _CODE_IN_MESSAGE.get(provider)
+    if in_message:
         codes += [code for message in error.messages for code in in_message.findall(message)]
-    own = PROVIDER_CODES.get(provider, {})
-    return [own[code] for code in codes if code in own], [CODES[c] for c in codes if c in CODES and c not in own]
+    own_codes = PROVIDER_CODES.get(provider, {})
+    own = []
+    shared = []
+    for code in codes:
+        if code in own_codes:
+            own.append(own_codes[code])
+        elif code in CODES:
+            shared.append(CODES[code])
+    return own, shared
 
 
 def _by_status(status: int, table: Mapping[int, Class]) -> Class:
-    return table.get(status, Class.UNKNOWN if 400 <= status < 500 else Class.SERVER_ERROR)
+    default = Class.UNKNOWN if 400 <= status < 500 else Class.SERVER_ERROR
+    return table.get(status, default)
 
 
 def _clearest_code(error: ProviderError) -> str:
+    """The code to report: the first that decides a class, or else the first of any meaning."""
     codes = [code for code in error.codes if code not in _NOT_A_CODE and not _HTTP_ERROR.fullmatch(code)]
-    return next((code for code in codes if isinstance(CODES.get(plain(code)), Class)), codes[0] if codes else "")
+    for code in codes:
+        if isinstance(CODES.get(plain(code)), Class):
+            return code
+    return codes[0] if codes else ""
 
 
 def _is_particular(kind: Class, error: ProviderError) -> bool:
     """Whether this request alone brings it about, so that it says nothing of the key or the model."""
-    said = " ".join(error.messages).lower()
+    text = " ".join(error.messages).lower()
     if kind is not Class.RATE_LIMITED:
-        return kind is Class.MODEL_UNAVAILABLE and bool(ONLY_THIS_REQUEST.search(said))
-    if sizes := _LIMIT_AND_SIZE.search(said):
-        return int(sizes[2]) > int(sizes[1]) > 0
-    return "request too large" in said
+        return kind is Class.MODEL_UNAVAILABLE and bool(ONLY_THIS_REQUEST.search(text))
+    sizes = _LIMIT_AND_SIZE.search(text)
+    if sizes:
+        limit, requested = map(int, sizes.groups())
+        return requested > limit > 0
+    return "request too large" in text

@@ -11,11 +11,12 @@ Meaning = Class | int
 
 
 def _table(codes_by_meaning: dict[Meaning, str]) -> dict[str, Meaning]:
+    """Each code's meaning, from lists of codes that are separated by white space."""
     return {plain(code): meaning for meaning, codes in codes_by_meaning.items() for code in codes.split()}
 
 
 def plain(code: str) -> str:
-    """`ModelNotFound`, `model_not_found` and `model-not-found` are one code."""
+    """A code in lower case without punctuation, so that `ModelNotFound` and `model_not_found` are one."""
     return "".join(filter(str.isalnum, code.lower()))
 
 

@@ -20,6 +20,8 @@ _ALL_BUT_REJECTIONS = (_FAULTS | _CLIENT_ERRORS) - REJECTIONS
 
 
 class Rule:
+    """Phrases that give an error a class, except with some statuses or at some providers."""
+
     def __init__(self, kind: Class, phrases: str, not_with: frozenset[int] = frozenset(), not_at: str = "") -> None:
         self.kind = kind
         self.phrases = [phrase.strip() for phrase in re.split(r"[;\n]", phrases) if phrase.strip()]

@@ -35,6 +35,8 @@ _WRAPPED = re.compile(
 
 
 class ProviderError(Struct):
+    """What a provider's error says, gathered from every level of its body."""
+
     structured: bool = False  # JSON, rather than a page or plain text
     messages: list[str] = []  # outermost first
     codes: list[str] = []  # as written, innermost first
@@ -45,15 +47,19 @@ class ProviderError(Struct):
 
 
 def read_provider_error(body: bytes) -> ProviderError:
+    """Reads an error's body, whether it is JSON, a stream's events, a page or plain text."""
     error = ProviderError()
     document = _parse(body)
-    if document is None and len(body) <= MAX_PARSED_BYTES and (events := _EVENT_DATA.findall(body)):
-        document = _parse(events[-1])  # some servers frame even an HTTP error as a stream
+    if document is None and len(body) <= MAX_PARSED_BYTES:
+        events = _EVENT_DATA.findall(body)  # some servers frame even an HTTP error as a stream
+        if events:
+            document = _parse(events[-1])
     if document is None:
         _add_message(error, body[: MAX_MESSAGE_CHARS + 1].decode(errors="replace"))
         return error
     error.structured = True
-    error.members = set(document) if isinstance(document, dict) else set()
+    if isinstance(document, dict):
+        error.members = set(document)
     level = [document]
     for _ in range(_MAX_DEPTH):
         level = [inner for value in level[:_MAX_OBJECTS] for inner in _read(error, value)]
@@ -61,36 +67,57 @@ def read_provider_error(body: bytes) -> ProviderError:
 
 
 def _parse(text: bytes) -> Any:
+    """The JSON value, or None if the text is malformed or too long."""
+    if len(text) > MAX_PARSED_BYTES:
+        return None
     try:
-        return jsontext.loads(text) if len(text) <= MAX_PARSED_BYTES else None
+        return jsontext.loads(text)
     except jsontext.MALFORMED:
         return None
 
 
 def _read(error: ProviderError, value: Any) -> list[Any]:
-    """Takes what `value` itself says, and returns what is inside it."""
+    """Adds to `error` what `value` itself says, and returns what is inside it."""
     if isinstance(value, list):
         return value[:_MAX_LIST_ITEMS]
     if isinstance(value, str):
-        # A proxy may pass on its upstream's error as text, between a few words of its own.
-        found = _WRAPPED.match(value) if len(value) <= MAX_MESSAGE_CHARS else None
-        if found and (wrapped := _parse(found[1].encode())):
+        return _read_text(error, value)
+    if isinstance(value, dict):
+        return _read_object(error, value)
+    return []
+
+
+def _read_text(error: ProviderError, text: str) -> list[Any]:
+    # A proxy may pass on its upstream's error as text, between a few words of its own.
+    found = _WRAPPED.match(text) if len(text) <= MAX_MESSAGE_CHARS else None
+    if found:
+        wrapped = _parse(found[1].encode())
+        if wrapped:
             return [wrapped]
-        _add_message(error, value)
-    if not isinstance(value, dict):
-        return []
+    _add_message(error, text)
+    return []
+
+
+def _read_object(error: ProviderError, fields: dict[str, Any]) -> list[Any]:
     # In Bedrock's streams, the name is the code.
-    exceptions = [name for name in value if name.endswith("Exception")][:1]
-    error.codes[:0] = _scalars(value, _CODES) + exceptions
-    error.hints += _scalars(value, _HINTS)
-    error.param = error.param or "".join(_scalars(value, ("param",)))
-    if isinstance(headers := value.get("headers"), dict):
+    exceptions = [name for name in fields if name.endswith("Exception")][:1]
+    error.codes = _scalars(fields, _CODES) + exceptions + error.codes
+    error.hints += _scalars(fields, _HINTS)
+    if not error.param:
+        error.param = "".join(_scalars(fields, ("param",)))
+    headers = fields.get("headers")
+    if isinstance(headers, dict):
         error.headers = {name.lower(): text for name, text in headers.items() if isinstance(text, str)}
-    return [value[name] for name in _MESSAGES if name in value and not _is_answer(value[name])] + [
-        value[name]
-        for name in (*_INNER, *exceptions)
-        if name in value and (name in _TEXT_IF_NOT_OBJECT or not isinstance(value[name], str))
-    ]
+    return _inner_values(fields, exceptions)
+
+
+def _inner_values(fields: dict[str, Any], exceptions: list[str]) -> list[Any]:
+    """The members of an object that may say more of the error: its messages first."""
+    inner = [fields[name] for name in _MESSAGES if name in fields and not _is_answer(fields[name])]
+    for name in (*_INNER, *exceptions):
+        if name in fields and (name in _TEXT_IF_NOT_OBJECT or not isinstance(fields[name], str)):
+            inner.append(fields[name])
+    return inner
 
 
 def _is_answer(message: Any) -> bool:
@@ -98,6 +125,7 @@ def _is_answer(message: Any) -> bool:
 
 
 def _scalars(fields: dict[str, Any], names: tuple[str, ...]) -> list[str]:
+    """Those of the named members that are a string or a number and not empty, as text."""
     return [str(fields[name])[:100] for name in names if type(fields.get(name)) in (str, int, float) and fields[name]]
 
 

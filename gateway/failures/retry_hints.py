@@ -17,6 +17,12 @@ _IN_PROSE = re.compile(rf"\b(?:(?:try again|retry|resets?) (?:in|after)|wait(?: 
 _EPOCH_SECONDS = 1e9  # a number past this is a moment and not a wait
 _EPOCH_MILLISECONDS = 1e12
 
+_ANTHROPIC_LIMITS = {
+    "token": "tokens",
+    "request": "requests",
+    "input token": "input-tokens",
+    "output token": "output-tokens",
+}
 # For each limit: the word for it in an error message, the header with its reset, and that with what is left.
 _LIMITS = (
     *(
@@ -26,8 +32,7 @@ _LIMITS = (
     ),
     *(
         (word, f"anthropic-ratelimit-{name}-reset", f"anthropic-ratelimit-{name}-remaining")
-        for word in ("token", "request", "input token", "output token")
-        for name in [word.replace(" ", "-") + "s"]
+        for word, name in _ANTHROPIC_LIMITS.items()
     ),
     *(
         ("limit", f"{prefix}-reset", f"{prefix}-remaining")
@@ -37,31 +42,39 @@ _LIMITS = (
 
 
 def retry_after(headers: Mapping[str, str], error: ProviderError, now: float, *, rate_limited: bool) -> float | None:
-    """Seconds from `now`. Reset headers come with every reply, so they count only when a limit was hit."""
-    said = " ".join(error.messages).lower()
-    for wait in _stated_waits(headers, error, said, now):
+    """The seconds from `now` that a provider asks to be left alone, if it says.
+
+    Reset headers come with every reply, so they count only when a limit was hit.
+    """
+    message = " ".join(error.messages).lower()
+    for wait in _stated_waits(headers, error, message, now):
         if wait is not None:
             return wait
     if not rate_limited:
         return None
-    wait = _reset(headers, said, now)
-    return _reset(error.headers, said, now) if wait is None else wait
+    wait = _reset(headers, message, now)
+    return _reset(error.headers, message, now) if wait is None else wait
 
 
-def _stated_waits(headers: Mapping[str, str], error: ProviderError, said: str, now: float) -> Iterator[float | None]:
+def _stated_waits(headers: Mapping[str, str], error: ProviderError, message: str, now: float) -> Iterator[float | None]:
+    """Each place where a wait may be stated outright, most exact first. None where it is not."""
     for name in ("retry-after-ms", "x-ms-retry-after-ms"):
         yield _seconds(headers.get(name, "").strip() + "ms", now)
     for text in (headers.get("retry-after", ""), error.headers.get("retry-after", ""), *error.hints):
         yield _seconds(text, now)
-    if found := _IN_PROSE.search(said):
+    found = _IN_PROSE.search(message)
+    if found:
         yield _seconds(found[1], now)
 
 
-def _reset(headers: Mapping[str, str], said: str, now: float) -> float | None:
+def _reset(headers: Mapping[str, str], message: str, now: float) -> float | None:
     """When the exhausted limit resets: one with nothing left, else one that the message names, else any in doubt."""
-    empty, named, in_doubt = [], [], []
+    empty = []
+    named = []
+    in_doubt = []
     for word, reset, remaining in _LIMITS:
-        if (wait := _seconds(headers.get(reset, ""), now)) is None:
+        wait = _seconds(headers.get(reset, ""), now)
+        if wait is None:
             continue
         left = headers.get(remaining)
         if left is None:
@@ -69,16 +82,18 @@ def _reset(headers: Mapping[str, str], said: str, now: float) -> float | None:
         elif left.strip() == "0":
             empty.append(wait)
         # A call can need more tokens than are left, but never more than one request.
-        if f"{word}s per" in said or (word == "token" and left is not None and "requests per" not in said):
+        if f"{word}s per" in message or (word == "token" and left is not None and "requests per" not in message):
             named.append(wait)
     return max(empty or named or in_doubt, default=None)
 
 
 def _seconds(text: str, now: float) -> float | None:
+    """A wait, from a duration ("1m30s"), a number of seconds, a Unix time or a date."""
     text = text[:100].strip()
+    if not text:
+        return None
     if re.fullmatch(_DURATION, text):
-        parts = _PART.findall(text)
-        return sum(float(count) * (_SECONDS_PER.get(unit[:3]) or _SECONDS_PER[unit[0]]) for count, unit in parts)
+        return sum(float(count) * _seconds_per(unit) for count, unit in _PART.findall(text))
     moment: float | None
     if re.fullmatch(_NUMBER, text):
         number = float(text)
@@ -86,11 +101,19 @@ def _seconds(text: str, now: float) -> float | None:
             return number
         moment = number / 1000 if number >= _EPOCH_MILLISECONDS else number
     else:
-        moment = _moment(text) if text else None
-    return moment - now if moment is not None and moment > now else None
+        moment = _moment(text)
+    if moment is None or moment <= now:
+        return None
+    return moment - now
+
+
+def _seconds_per(unit: str) -> float:
+    """Three letters tell milliseconds from minutes, and one is enough for the rest."""
+    return _SECONDS_PER.get(unit[:3]) or _SECONDS_PER[unit[0]]
 
 
 def _moment(text: str) -> float | None:
+    """The Unix time of an ISO or HTTP date, which is UTC unless it says otherwise."""
     try:
         when = datetime.fromisoformat(text) if text[:4].isdigit() else parsedate_to_datetime(text)
         return when.replace(tzinfo=when.tzinfo or UTC).timestamp()

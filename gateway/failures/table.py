@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from gateway.core.failure import FailureClass
+from gateway.core.failure import FailureClass as Class
 
 MAX_MODELS = 4  # tried in one call
 MAX_RETRY_WAIT = 2.0  # a rate limit that clears sooner than this is waited out
@@ -12,6 +12,8 @@ MAX_COOLDOWN = 600.0
 
 
 class Consequence(Struct, frozen=True):
+    """What follows one class of failure: what is tried next, what is blamed, and what the caller gets."""
+
     next_key: bool
     retry: bool
     next_model: Literal["yes", "if_listed", "no"]  # if_listed: in the role's `fallback_on`
@@ -20,20 +22,25 @@ class Consequence(Struct, frozen=True):
 
 
 CONSEQUENCES = {
-    FailureClass.TIMEOUT: Consequence(False, False, "yes", "model", 504),
-    FailureClass.SERVER_ERROR: Consequence(False, True, "yes", "model", 502),
-    FailureClass.OVERLOADED: Consequence(False, True, "yes", "model", 503),
-    FailureClass.RATE_LIMITED: Consequence(True, True, "yes", "key_and_model", 429),
-    FailureClass.MODEL_UNAVAILABLE: Consequence(False, False, "yes", "model_at_once", 502),
-    FailureClass.AUTH: Consequence(True, False, "if_listed", "key", 502),
-    FailureClass.BILLING: Consequence(True, False, "if_listed", "key", 502),
-    FailureClass.CONTEXT_OVERFLOW: Consequence(False, False, "if_listed", "nothing", None),
-    FailureClass.BAD_REQUEST: Consequence(False, False, "no", "nothing", None),
-    FailureClass.UNKNOWN: Consequence(False, False, "no", "nothing", None),
-    FailureClass.CONTENT_REFUSAL: Consequence(False, False, "no", "nothing", None),
+    Class.TIMEOUT: Consequence(next_key=False, retry=False, next_model="yes", blame="model", status=504),
+    Class.SERVER_ERROR: Consequence(next_key=False, retry=True, next_model="yes", blame="model", status=502),
+    Class.OVERLOADED: Consequence(next_key=False, retry=True, next_model="yes", blame="model", status=503),
+    Class.RATE_LIMITED: Consequence(next_key=True, retry=True, next_model="yes", blame="key_and_model", status=429),
+    Class.MODEL_UNAVAILABLE: Consequence(
+        next_key=False, retry=False, next_model="yes", blame="model_at_once", status=502
+    ),
+    Class.AUTH: Consequence(next_key=True, retry=False, next_model="if_listed", blame="key", status=502),
+    Class.BILLING: Consequence(next_key=True, retry=False, next_model="if_listed", blame="key", status=502),
+    Class.CONTEXT_OVERFLOW: Consequence(
+        next_key=False, retry=False, next_model="if_listed", blame="nothing", status=None
+    ),
+    Class.BAD_REQUEST: Consequence(next_key=False, retry=False, next_model="no", blame="nothing", status=None),
+    Class.UNKNOWN: Consequence(next_key=False, retry=False, next_model="no", blame="nothing", status=None),
+    Class.CONTENT_REFUSAL: Consequence(next_key=False, retry=False, next_model="no", blame="nothing", status=None),
 }
 
 
-def falls_back(kind: FailureClass, fallback_on: frozenset[str]) -> bool:
+def falls_back(kind: Class, fallback_on: frozenset[str]) -> bool:
+    """Whether this class of failure moves a call to the next model, in a role with this `fallback_on`."""
     rule = CONSEQUENCES[kind].next_model
     return rule == "yes" or (rule == "if_listed" and kind in fallback_on)

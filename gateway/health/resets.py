@@ -1,4 +1,4 @@
-"""Health belongs to each process, but an admin's reset must reach them all."""
+"""Carries an admin's reset of health to every process, since each keeps its own."""
 
 import asyncio
 from secrets import token_hex
@@ -15,25 +15,34 @@ _Reset = tuple[str, str | None, str | None, str | None]  # id, model, provider, 
 
 
 class Resets:
+    """A shared list of the latest resets, which each process applies once."""
+
     def __init__(self, state: State, health: Health) -> None:
         self._table = state.table("resets", ttl=60, max_bytes=64 * 1024)
         self._health = health
         self._applied: set[str] = set()
 
     async def announce(self, model: Model | None, owner: str | None) -> None:
-        reset = (token_hex(8), model and model.name, model and model.provider.name, owner)
+        """Adds a reset to the list, and applies it here. None stands for every model, or every owner of keys."""
+        reset: _Reset = (token_hex(8), None, None, owner)
+        if model is not None:
+            reset = (token_hex(8), model.name, model.provider.name, owner)
         while await self._table.claim("lock", b"held", _LOCK_SECONDS):  # or one of two at once would be lost
             await asyncio.sleep(0.01)
-        await self._table.put("recent", msgspec.json.encode([*await self._recent(), reset][-_RECENT:]))
+        resets = await self._recent()
+        resets.append(reset)
+        await self._table.put("recent", msgspec.json.encode(resets[-_RECENT:]))
         await self._table.delete("lock")
         await self.follow()
 
     async def follow(self) -> None:
+        """Applies the resets that this process has not yet seen."""
         recent = await self._recent()
         for reset_id, model, provider, owner in recent:
             if reset_id not in self._applied:
                 self._health.reset(model, provider, owner)
-        self._applied = {reset[0] for reset in recent}
+        self._applied = {reset_id for reset_id, *_ in recent}
 
     async def _recent(self) -> list[_Reset]:
-        return msgspec.json.decode(await self._table.get("recent") or b"[]", type=list[_Reset])
+        stored = await self._table.get("recent")
+        return msgspec.json.decode(stored or b"[]", type=list[_Reset])

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Mapping
 from statistics import median
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -11,7 +12,7 @@ from gateway.core.model import Model, ProviderKey
 from gateway.failures.table import CONSEQUENCES, MAX_COOLDOWN
 from gateway.settings.schema import HealthSettings
 
-WINDOW = 20
+WINDOW = 20  # recent calls by which a model is judged
 MIN_FAILURES = 3
 MAX_IN_A_ROW = 5
 EXTRA_SHARE = 0.2  # of recent calls that may be retries or hedges
@@ -20,7 +21,7 @@ TRAFFIC_HALF_LIFE = 10.0
 
 
 class ModelHealth:
-    """One model, on the platform's keys or on one tenant's."""
+    """The circuit breaker and retry budget of one model, on the platform's keys or on one tenant's."""
 
     def __init__(self) -> None:
         self.failed: deque[bool] = deque(maxlen=WINDOW)
@@ -28,39 +29,76 @@ class ModelHealth:
         self.in_a_row = 0
         self.down_since: float | None = None
         self.reason = ""
-        self.trial_at = 0.0
-        self.on_trial = False
-        self._calls = self._extras = self._halved_at = 0.0
+        self.trial_at = 0.0  # when one call may test a model that is down
+        self.on_trial = False  # that call is in flight
+        self._calls = 0.0
+        self._extras = 0.0
+        self._decayed_at = 0.0
 
     def available(self, now: float) -> bool:
+        """Whether a call may go to the model: it is up, or its trial is due."""
         return self.down_since is None or (now >= self.trial_at and not self.on_trial)
 
+    def failing(self) -> bool:
+        """Whether half of the recent calls have failed, or too many in a row."""
+        failures = sum(self.failed)
+        often = failures >= MIN_FAILURES and 2 * failures >= len(self.failed)
+        return often or self.in_a_row >= MAX_IN_A_ROW
+
+    def slower_than(self, seconds: float) -> bool:
+        """Whether the median of a full window of calls is over this."""
+        return len(self.latencies) == WINDOW and median(self.latencies) > seconds
+
+    def restore(self) -> None:
+        """Puts a model that was down back in use, with no history."""
+        self.down_since = None
+        self.reason = ""
+        self.failed.clear()
+        self.latencies.clear()
+
     def count_call(self, now: float) -> None:
-        if now - self._halved_at > TRAFFIC_HALF_LIFE:
-            fade = 0.5 ** ((now - self._halved_at) / TRAFFIC_HALF_LIFE)
-            self._calls, self._extras, self._halved_at = self._calls * fade, self._extras * fade, now
+        """Adds a call to the recent traffic, of which retries and hedges may be a share."""
+        elapsed = now - self._decayed_at
+        if elapsed > TRAFFIC_HALF_LIFE:
+            decay = 0.5 ** (elapsed / TRAFFIC_HALF_LIFE)
+            self._calls *= decay
+            self._extras *= decay
+            self._decayed_at = now
         self._calls += 1
 
     def take_extra(self) -> bool:
-        """Whether a retry or a hedge may go out, so that they cannot multiply the load on a struggling model."""
-        allowed = self._extras + 1 <= max(EXTRAS_ALWAYS_ALLOWED, EXTRA_SHARE * self._calls)
-        self._extras += allowed
-        return allowed
+        """Takes one retry or hedge from the budget, if it has one, so they cannot pile load on a struggling model."""
+        if self._extras + 1 > max(EXTRAS_ALWAYS_ALLOWED, EXTRA_SHARE * self._calls):
+            return False
+        self._extras += 1
+        return True
 
 
 class Cooldown(Struct):
+    """The time for which a rate-limited key is not used with one model."""
+
     until: float
     unhinted: int  # rate limits in a row that came with no hint
 
 
+class KeyFault(NamedTuple):
+    """The time for which a key that failed on auth or billing is passed over, and why."""
+
+    until: float
+    failure_class: str
+
+
 class Health:
+    """Which models are down, and which keys are failing or rate-limited."""
+
     def __init__(self) -> None:
         self.settings = HealthSettings()
         self.models: dict[tuple[str, str], ModelHealth] = {}  # by model and key owner
         self.cooldowns: dict[tuple[ProviderKey, str], Cooldown] = {}  # by key and model
-        self.failing_keys: dict[ProviderKey, tuple[float, str]] = {}  # until when, and for which class
+        self.failing_keys: dict[ProviderKey, KeyFault] = {}
 
     def of(self, model: Model, key: ProviderKey) -> ModelHealth:
+        """The health of a model on the keys of this key's owner."""
         found = self.models.get((model.name, key.owner))
         if found is None:
             found = self.models[model.name, key.owner] = ModelHealth()
@@ -71,7 +109,10 @@ class Health:
         return found is None or found.down_since is None or found.available(now)
 
     def usable_keys(self, model: Model, keys: tuple[ProviderKey, ...], now: float) -> tuple[ProviderKey, ...]:
-        """Empty only while they cool: the last key to fail on auth or billing stays in use, so the fault is loud."""
+        """The keys that are neither failing nor cooling down for this model.
+
+        Empty only while they cool: the last key to fail on auth or billing stays in use, so the fault is loud.
+        """
         if self.failing_keys:
             keys = self._working_keys(keys, now)
         if self.cooldowns:
@@ -79,57 +120,65 @@ class Health:
         return keys
 
     def cooling_for(self, model: Model, key: ProviderKey, now: float) -> float:
+        """Seconds until this key may be used with this model again."""
         cooldown = self.cooldowns.get((key, model.name))
         return max(cooldown.until - now, 0.0) if cooldown else 0.0
 
     def recovers_in(self, model: Model, keys: tuple[ProviderKey, ...], now: float) -> float:
+        """Seconds until the first of these keys may be used with this model again."""
         return min((self.cooling_for(model, key, now) for key in self._working_keys(keys, now)), default=0.0)
 
     def _working_keys(self, keys: tuple[ProviderKey, ...], now: float) -> tuple[ProviderKey, ...]:
-        usable = tuple(key for key in keys if key not in self.failing_keys or self.failing_keys[key][0] <= now)
-        return usable or tuple(sorted(keys, key=self.failing_keys.__getitem__)[-1:])
+        """The keys that are not failing, or else the one that failed last."""
+        faults = self.failing_keys
+        working = tuple(key for key in keys if key not in faults or faults[key].until <= now)
+        if working:
+            return working
+        by_failure_time = sorted(keys, key=lambda key: faults[key])
+        return tuple(by_failure_time[-1:])
 
     def succeeded(self, model: Model, key: ProviderKey, latency: float | None, now: float) -> None:
-        """`latency` is None for a call whose time says nothing of the model."""
-        state, slow = self.of(model, key), model.slow or self.settings.slow
+        """Records an attempt that answered. `latency` is None for one whose time says nothing of the model."""
+        state = self.of(model, key)
+        slow_after = model.slow or self.settings.slow
+        was_slow = latency is not None and latency > slow_after
         if self.cooldowns and self.cooling_for(model, key, now) <= 0:
             self.cooldowns.pop((key, model.name), None)
         if self.failing_keys:
             self.failing_keys.pop(key, None)
         if state.down_since is not None:
-            if state.reason == "slow" and latency is not None and latency > slow:
-                self._eject(state, "slow", now)
-                return
-            if not state.on_trial and now < state.trial_at and state.reason == "slow":
-                return
-            state.down_since, state.reason = None, ""
-            state.failed.clear()
-            state.latencies.clear()
+            if state.reason == "slow":
+                if was_slow:
+                    self._eject(state, "slow", now)
+                    return
+                if not state.on_trial and now < state.trial_at:
+                    return
+            state.restore()
         state.failed.append(False)
         state.in_a_row = 0
         if latency is not None:
             state.latencies.append(latency)
-            if latency > slow and len(state.latencies) == WINDOW and median(state.latencies) > slow:
-                self._eject(state, "slow", now)
+        if was_slow and state.slower_than(slow_after):
+            self._eject(state, "slow", now)
 
     def failed(self, model: Model, key: ProviderKey, failure: Failure, now: float) -> None:
+        """Records a failed attempt against whatever its class blames: the key, the model or both."""
         if failure.particular:
             return
         blame = CONSEQUENCES[failure.kind].blame
         if blame == "key":
-            self.failing_keys[key] = (now + self.settings.max_cooldown, failure.kind.value)
+            self.failing_keys[key] = KeyFault(now + self.settings.max_cooldown, failure.kind.value)
         elif blame == "key_and_model":
             self._cool(model, key, failure.retry_after, now)
         elif blame in ("model", "model_at_once"):
             state = self.of(model, key)
             state.failed.append(True)
             state.in_a_row += 1
-            failures = sum(state.failed)
-            often = failures >= MIN_FAILURES and 2 * failures >= len(state.failed)
-            if often or state.in_a_row >= MAX_IN_A_ROW or blame == "model_at_once" or state.down_since is not None:
+            if state.failing() or blame == "model_at_once" or state.down_since is not None:
                 self._eject(state, failure.kind.value, now)
 
     def _cool(self, model: Model, key: ProviderKey, hint: float | None, now: float) -> None:
+        """Rests a rate-limited key for as long as the provider hints, or else for twice as long each time."""
         cooldown = self.cooldowns.setdefault((key, model.name), Cooldown(now, 0))
         if hint is None:
             if cooldown.until > now:
@@ -141,6 +190,7 @@ class Health:
         cooldown.until = max(cooldown.until, now + min(hint, MAX_COOLDOWN))
 
     def _eject(self, state: ModelHealth, reason: str, now: float) -> None:
+        """Takes a model out of use. Its next trial comes after a quarter of the time that it has been down."""
         if state.down_since is None:
             state.down_since = now
         wait = (now - state.down_since) / 4
@@ -148,20 +198,21 @@ class Health:
         state.trial_at = now + min(max(wait, self.settings.min_cooldown), self.settings.max_cooldown)
 
     def forget_moved(self, before: Mapping[str, Model], after: Mapping[str, Model]) -> None:
-        """A name that now stands for another id or address does not answer for the old one's failures."""
+        """Resets each model whose id or address has changed, so it does not answer for the old one's failures."""
         for name in {name for name, _ in self.models} & before.keys() & after.keys():
-            old, new = before[name], after[name]
+            old = before[name]
+            new = after[name]
             if (old.id, old.provider.urls) != (new.id, new.provider.urls):
                 self.reset(name, old.provider.name, None)
 
     def reset(self, model: str | None, provider: str | None, owner: str | None) -> None:
         """Forgets one model (and its provider's failing keys) or all, for one owner of keys or all."""
-
-        def kept(name: str, chosen: str | None, key_owner: str) -> bool:
-            return chosen not in (None, name) or owner not in (None, key_owner)
-
-        self.models = {at: state for at, state in self.models.items() if kept(at[0], model, at[1])}
-        self.cooldowns = {at: each for at, each in self.cooldowns.items() if kept(at[1], model, at[0].owner)}
-        self.failing_keys = {
-            key: each for key, each in self.failing_keys.items() if kept(key.provider, provider, key.owner)
-        }
+        for name, key_owner in list(self.models):
+            if model in (None, name) and owner in (None, key_owner):
+                del self.models[name, key_owner]
+        for key, name in list(self.cooldowns):
+            if model in (None, name) and owner in (None, key.owner):
+                del self.cooldowns[key, name]
+        for key in list(self.failing_keys):
+            if provider in (None, key.provider) and owner in (None, key.owner):
+                del self.failing_keys[key]

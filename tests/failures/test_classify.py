@@ -1,3 +1,5 @@
+"""The class that each provider's errors get."""
+
 import json
 from pathlib import Path
 
@@ -37,7 +39,8 @@ def test_an_error_gets_its_class(preset, status, body, kind):
 @pytest.mark.skipif(not SAMPLE.exists(), reason="the sample of real errors is not beside the repository")
 def test_every_real_error_gets_its_class_with_or_without_its_preset():
     cases = [json.loads(line) for line in SAMPLE.read_text(encoding="utf-8").splitlines()]
-    got, wanted = {}, {}
+    got = {}
+    wanted = {}
     for case in cases:
         body = case["body"]
         if case["stream"]:

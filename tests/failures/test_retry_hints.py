@@ -1,3 +1,5 @@
+"""How long a provider asks to be left alone."""
+
 import json
 import math
 from datetime import datetime, timedelta, timezone

@@ -1,3 +1,5 @@
+"""When a model or a key is taken out of use, and when it returns."""
+
 import pytest
 
 from gateway.core.failure import Failure, FailureClass
@@ -55,7 +57,9 @@ def test_a_slow_model_is_skipped_only_on_a_full_window_and_returns_when_quick():
 
 
 def test_cooldowns_double_without_a_hint_and_are_capped_with_one():
-    health, now, waits = Health(), 0.0, []
+    health = Health()
+    now = 0.0
+    waits = []
     for hint in (None, None, None, 86400.0):
         for _ in range(3):  # in flight together
             health.failed(MODEL, KEY, Failure(FailureClass.RATE_LIMITED, retry_after=hint), now)
@@ -85,7 +89,8 @@ def test_the_last_usable_key_stays_in_use():
 
 
 def test_retries_are_capped_at_a_fifth_of_traffic():
-    state, granted = Health().of(MODEL, KEY), 0
+    state = Health().of(MODEL, KEY)
+    granted = 0
     for _ in range(1000):
         state.count_call(100.0)
         if state.take_extra():
