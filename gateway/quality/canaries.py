@@ -1,47 +1,56 @@
 """Each canary's trial: what is stored, together with what this process has added since."""
 
-from gateway.core.records import AttemptRecord
 from gateway.quality.figures import Trial
 from gateway.quality.outbox import Outbox
-from gateway.quality.runs import CanarySide, Run, canary_trials
+from gateway.quality.runs import CanarySide, Results, Run, canary_trials
 from gateway.records.outcomes import RowKey
 
-MOST_SPOILT = 10_000
+MOST_FAILED_CONVERSATIONS = 10_000
 
 
 class Canaries:
+    """Counts calls towards each canary's trial, and withdraws a canary that is clearly worse than its control."""
+
     def __init__(self, outbox: Outbox) -> None:
         self.trials: dict[RowKey, Trial] = {}
         self._outbox = outbox
-        self._spoilt: set[tuple[str, str]] = set()  # one conversation that fails over and over is one piece of evidence
+        # By canary model and conversation. One that fails over and over is one piece of evidence.
+        self._failed_conversations: set[tuple[str, str]] = set()
 
     def withdrawn(self, scope: str, role: str, model: str) -> bool:
         trial = self.trials.get((scope, role, model))
         return trial is not None and trial.evidence is not None
 
-    def count(self, run: Run, side: CanarySide, found: list[tuple[AttemptRecord, int]]) -> None:
-        key, conversation = side[:3], (side.model, run.conversation_key)
-        trial = self.trials.get(key) or self.trials.setdefault(key, Trial())
-        if trial.evidence is not None or conversation in self._spoilt:
+    def count(self, run: Run, side: CanarySide, results: Results) -> None:
+        """Adds a request to its canary's trial."""
+        key = side[:3]  # `side.key`, without the cost of a call
+        trial = self.trials.get(key)
+        if trial is None:
+            trial = Trial()
+            self.trials[key] = trial
+        conversation = (side.model, run.conversation_key)
+        if trial.evidence is not None or conversation in self._failed_conversations:
             return
-        for on_canary, failed in canary_trials(side, found):
-            trial.calls.count(on_canary, 1, failed)
-            self._outbox.batch.trials[key].calls.count(on_canary, 1, failed)
+        for on_canary, failed in canary_trials(side, results):
+            trial.calls.count(on_canary, failed)
+            self._outbox.batch.trials[key].calls.count(on_canary, failed)
             if failed and run.named:
-                if len(self._spoilt) >= MOST_SPOILT:
-                    self._spoilt.clear()
-                self._spoilt.add(conversation)
+                if len(self._failed_conversations) >= MOST_FAILED_CONVERSATIONS:
+                    self._failed_conversations.clear()
+                self._failed_conversations.add(conversation)
             if failed and on_canary:
                 self._judge(key, trial)
 
     def take_in(self, key: RowKey, stored: Trial) -> None:
+        """Replaces a trial with the stored one, plus what this process has yet to write."""
         self.trials[key] = stored
-        if (since := self._outbox.batch.trials.get(key)) is not None:
-            stored.add(since)
+        unwritten = self._outbox.batch.trials.get(key)
+        if unwritten is not None:
+            stored.add(unwritten)
         self._judge(key, stored)
 
     def _judge(self, key: RowKey, trial: Trial) -> None:
-        """Takes effect here at once, and on other nodes by way of the outbox."""
+        """Withdraws a canary that is clearly worse: here at once, and on other nodes by way of the outbox."""
         if trial.evidence is None:
             trial.judge()
             if trial.evidence is not None:

@@ -22,7 +22,7 @@ SETTLED_AT_ONCE = 200
 
 
 class Tally(Struct):
-    """For one tenant, role, category and model."""
+    """The running figures of one model, for one tenant, role and category."""
 
     results: list[int] = field(default_factory=lambda: [0, 0, 0, 0])  # attempts, by what they came to
     explorations: int = 0
@@ -31,6 +31,7 @@ class Tally(Struct):
     record: ModelScore = field(default_factory=ModelScore)
 
     def add(self, other: "Tally") -> None:
+        """Adds another's counts. The sums over recent outcomes are left alone, as `settle` makes them afresh."""
         self.results = [mine + theirs for mine, theirs in zip(self.results, other.results, strict=True)]
         self.explorations += other.explorations
         self.settled += other.settled
@@ -40,13 +41,23 @@ class Tally(Struct):
 
 
 class Comparison(Struct):
+    """The trials and failures of a canary, and of its control."""
+
     canary: Arm = field(default_factory=Arm)
     control: Arm = field(default_factory=Arm)
 
-    def count(self, on_canary: bool, trials: int, failures: int) -> None:
+    def count(self, on_canary: bool, failed: bool) -> None:
+        """Adds one trial to one arm."""
         arm = self.canary if on_canary else self.control
-        arm.trials += trials
-        arm.failures += failures
+        arm.trials += 1
+        if failed:
+            arm.failures += 1
+
+    def add(self, other: "Comparison") -> None:
+        self.canary.trials += other.canary.trials
+        self.canary.failures += other.canary.failures
+        self.control.trials += other.control.trials
+        self.control.failures += other.control.failures
 
 
 class Evidence(Struct):
@@ -58,7 +69,7 @@ class Evidence(Struct):
 
 
 class Trial(Struct):
-    """For one canary. The counts stop when it is withdrawn."""
+    """One canary against its control, by calls and by outcomes. The counts stop when it is withdrawn."""
 
     calls: Comparison = field(default_factory=Comparison)
     outcomes: Comparison = field(default_factory=Comparison)
@@ -69,11 +80,11 @@ class Trial(Struct):
     def add(self, other: "Trial") -> None:
         if self.evidence is None:
             self.evidence = other.evidence
-            for mine, theirs in (self.calls, other.calls), (self.outcomes, other.outcomes):
-                mine.count(True, theirs.canary.trials, theirs.canary.failures)
-                mine.count(False, theirs.control.trials, theirs.control.failures)
+            self.calls.add(other.calls)
+            self.outcomes.add(other.outcomes)
 
     def judge(self) -> None:
+        """Sets `evidence` if the canary is clearly worse by either signal."""
         for signal, arms in ("calls", self.calls), ("outcomes", self.outcomes):
             if self.evidence is None and clearly_worse(arms.canary, arms.control):
                 self.evidence = Evidence(signal, copy(arms.canary), copy(arms.control))
@@ -96,9 +107,13 @@ Figures = TypeVar("Figures", Tally, Trial)
 
 
 def store(batch: Batch, writer: str, now: float, connection: Connection) -> None:
-    """Does nothing the second time, as a write that seemed to fail may have been committed."""
+    """Adds a batch to what is stored.
+
+    Does nothing the second time, as a write that seemed to fail may have been committed.
+    """
     Lock.QUALITY.take(connection)
-    number, day = b"%d" % batch.number, int(now // DAY)
+    number = b"%d" % batch.number
+    day = int(now // DAY)
     if outcomes.note(connection, writer) == number:
         return
     notes = {digest(name): json.encode(terms) for name, terms in batch.terms.items()}
@@ -116,7 +131,10 @@ def store(batch: Batch, writer: str, now: float, connection: Connection) -> None
 
 
 def report(new: list[Work], conversation: str, now: float, connection: Connection) -> tuple[float, bool]:
-    """Returns when the last of it settles, and whether this was a revision. A revision does not move that time."""
+    """Stores a conversation's outcome, or revises one that has not settled.
+
+    Returns when the last of it settles, and whether this was a revision. A revision does not move that time.
+    """
     Lock.QUALITY.take(connection)
     earlier = outcomes.works_of(connection, conversation)
     # A report that got the lock first may bear a later time than this one, or come from a faster clock.
@@ -138,26 +156,48 @@ def settle(now: float, connection: Connection) -> None:
     Lock.QUALITY.take(connection)
     due = outcomes.due(connection, now, SETTLED_AT_ONCE)
     outcomes.save_works(connection, due, counted=True)
-    judged: list[tuple[RowKey, Work]] = [((w.tenant, w.role, w.category, w.model), w) for w in due if w.judged]
-    tallies = _load(connection, outcomes.performance, Tally, {key for key, _ in judged})
-    trials = _load(connection, outcomes.canaries, Trial, {work.canary for _, work in judged if work.canary})
-    for key, work in judged:
-        tallies[key].settled += 1
-        tallies[key].passes += work.passed
-        if work.canary and (trial := trials[work.canary]).evidence is None and work.reported >= trial.reinstated_at:
-            trial.outcomes.count(work.on_canary, 1, not work.passed)
+    judged = [work for work in due if work.judged]
+    _settle_models(connection, judged)
+    _settle_canaries(connection, judged)
+
+
+def _settle_models(connection: Connection, judged: list[Work]) -> None:
+    tallies = _load(connection, outcomes.performance, Tally, {work.performance_key for work in judged})
+    for work in judged:
+        tally = tallies[work.performance_key]
+        tally.settled += 1
+        if work.passed:
+            tally.passes += 1
     for key, tally in tallies.items():
-        window = [work for work in outcomes.recent(connection, key, WINDOW) if work.judged]
-        records = [
-            ModelScore(0, 0, 1, int(w.passed), w.tokens, w.time_ms, None if w.unpriced else w.cost) for w in window
-        ]
-        tally.record = replace(pooled(records), runs=tally.record.runs, last_used=tally.record.last_used)
+        window = [_score_of(work) for work in outcomes.recent(connection, key, WINDOW) if work.judged]
+        tally.record = replace(pooled(window), runs=tally.record.runs, last_used=tally.record.last_used)
     _save(connection, outcomes.performance, tallies)
+
+
+def _settle_canaries(connection: Connection, judged: list[Work]) -> None:
+    trials = _load(connection, outcomes.canaries, Trial, {work.canary for work in judged if work.canary})
+    for work in judged:
+        if work.canary is None:
+            continue
+        trial = trials[work.canary]
+        if trial.evidence is None and work.reported >= trial.reinstated_at:
+            trial.outcomes.count(work.on_canary, failed=not work.passed)
     _save(connection, outcomes.canaries, trials)
 
 
+def _score_of(work: Work) -> ModelScore:
+    """One settled outcome, as a score that can be pooled."""
+    return ModelScore(
+        settled=1,
+        passes=1 if work.passed else 0,
+        tokens=work.tokens,
+        time_ms=work.time_ms,
+        cost=None if work.unpriced else work.cost,
+    )
+
+
 def pooled(records: list[ModelScore]) -> ModelScore:
-    """The sums of their settled outcomes."""
+    """One score with the sums of several scores' settled outcomes."""
     costs = [record.cost for record in records if record.cost is not None]
     return ModelScore(
         settled=sum(record.settled for record in records),
@@ -169,7 +209,7 @@ def pooled(records: list[ModelScore]) -> ModelScore:
 
 
 def withdraw(key: RowKey, now: float, connection: Connection) -> Evidence | None:
-    """Gives the evidence to one caller only, which announces it."""
+    """Records that a canary is withdrawn. Only the first caller gets the evidence, and announces it."""
     Lock.QUALITY.take(connection)
     trial = _load(connection, outcomes.canaries, Trial, [key])[key]
     trial.judge()
@@ -181,6 +221,7 @@ def withdraw(key: RowKey, now: float, connection: Connection) -> Evidence | None
 
 
 def reinstate(key: RowKey, now: float, connection: Connection) -> None:
+    """Starts a withdrawn canary's trial afresh."""
     Lock.QUALITY.take(connection)
     if _load(connection, outcomes.canaries, Trial, [key])[key].evidence is None:
         raise GatewayError(404, "canary_not_withdrawn", "No canary of that scope, role and model has been withdrawn.")
@@ -188,6 +229,7 @@ def reinstate(key: RowKey, now: float, connection: Connection) -> None:
 
 
 def _load(connection: Connection, table: Table, kind: type[Figures], keys: Collection[RowKey]) -> dict[RowKey, Figures]:
+    """The stored figures for each key, or empty ones where there are none."""
     bodies = outcomes.load(connection, table, keys)
     return {key: json.decode(bodies[key], type=kind) if key in bodies else kind() for key in keys}
 

@@ -14,7 +14,7 @@ from functools import partial
 from msgspec import json
 from sqlalchemy import Connection
 
-from gateway.core.errors import GatewayError
+from gateway.core.errors import StoreUnavailable
 from gateway.quality import figures, runs
 from gateway.quality.canaries import Canaries
 from gateway.quality.figures import Evidence, Tally, Trial
@@ -42,18 +42,24 @@ SYNC_EVERY = 0.5
 CLOSE_WITHIN = 5.0
 RESULTS_A_ROUND = 100  # only reports read them, so with many tenants they take turns to be written
 
-_Changes = list[tuple[RowKey, int, bytes]]
+_Changes = list[tuple[RowKey, int, bytes]]  # key, version, body
 
 
 class Quality:
+    """Takes in calls and outcomes, and gives routing and reports their figures."""
+
     def __init__(self, db: Database, state: State) -> None:
-        self._db, self._outbox = db, Outbox(db)
-        self._models, self._canaries = Models(self._outbox), Canaries(self._outbox)
+        self._db = db
+        self._outbox = Outbox(db)
+        self._models = Models(self._outbox)
+        self._canaries = Canaries(self._outbox)
         self._run_index = RunIndex(db, state, self._outbox, self._models)
-        self.scores, self.decided = self._models.scores, self._models.decided
+        self.scores = self._models.scores
+        self.decided = self._models.decided
         self.withdrawn = self._canaries.withdrawn
         self.on_withdrawal: Callable[[str, str, str, Evidence], None] = lambda *_: None
-        self._tallies_read = self._trials_read = 0  # versions
+        self._tallies_read = 0  # the latest version of each table that has been read
+        self._trials_read = 0
         self._expired_on = 0
         self._syncing = asyncio.Lock()
         self._task: asyncio.Task[None] | None = None
@@ -66,50 +72,63 @@ class Quality:
         if self._task is not None:
             await stop([self._task])
             self._task = None
-            with suppress(GatewayError, TimeoutError):
+            with suppress(StoreUnavailable, TimeoutError):
                 await asyncio.wait_for(self.sync(), CLOSE_WITHIN)
 
     def observe(self, run: Run) -> None:
+        """Counts a request that has ended, in memory."""
         trace = run.trace
         category = self._models.category(trace.tenant, trace.role, trace.category)
-        found = runs.results(trace, run.attempts)
-        for attempt, result in found:
+        results = runs.results(trace, run.attempts)
+        for attempt, result in results:
             self._models.results[trace.tenant, trace.role, category, attempt.model][result] += 1
         if run.canary is not None:
-            self._canaries.count(run, run.canary, found)
-        self._run_index.add(run, found, category)
+            self._canaries.count(run, run.canary, results)
+        self._run_index.add(run, results, category)
 
     async def report(self, tenant: str, agent: str, outcome: Outcome, now: float) -> Accepted:
+        """Records how a piece of work went, against the models that did it."""
         outcome.validate()
         found = await self._run_index.find(tenant, agent, outcome, now)
         works = runs.works(found.work, tenant, found.steps, outcome.passed, outcome.score, now)
         settles, revised = await self._db.write(partial(figures.report, works, found.work, now))
         ended = [work for work in works if work.ended]
-        models, passed = sorted({work.model for work in ended}), any(work.passed for work in ended)
-        return Accepted(models, passed, revised, settles <= now, datetime.fromtimestamp(settles, UTC))
+        return Accepted(
+            models=sorted({work.model for work in ended}),
+            passed=any(work.passed for work in ended),
+            revised=revised,
+            settled=settles <= now,
+            settles_at=datetime.fromtimestamp(settles, UTC),
+        )
 
     async def performance(
         self, tenant: str | None = None, role: str | None = None, category: str | None = None
     ) -> list[ModelPerformance]:
+        """Each model's figures, up to date. None matches any tenant, role or category."""
         await self.sync()
-        tallies = self._models.stored(tenant, role and role.lower(), category)
+        if role is not None:
+            role = role.lower()
+        tallies = self._models.stored(tenant, role, category)
         return await asyncio.to_thread(lambda: [model_performance(key, tallies[key]) for key in sorted(tallies)])
 
     async def canaries(self, tenant: str | None = None) -> list[CanaryStatus]:
-        """A tenant gets only its own, as the platform's count other tenants' calls."""
+        """Each canary's figures. A tenant gets only its own, as the platform's count other tenants' calls."""
         await self.sync()
         trials = self._canaries.trials
         return [canary_status(key, trials[key]) for key in sorted(trials) if tenant in (None, key[0])]
 
     async def reinstate(self, scope: str, role: str, model: str) -> None:
-        """Starts its trial afresh. GatewayError 404 unless it is withdrawn."""
+        """Starts a canary's trial afresh. Raises a 404 unless it is withdrawn."""
         await self.sync()
         key = tuple(map(storable, (scope, role.lower(), model)))
         await self._db.write(partial(figures.reinstate, key, time.time()))
         await self.sync()
 
     async def sync(self, now: float | None = None, most_results: int | None = None) -> None:
-        """If the database is away this raises its GatewayError, and what has been counted waits."""
+        """Writes what has been counted, settles the outcomes that are due, and reads back what has changed.
+
+        If the database is away this raises StoreUnavailable, and what has been counted waits.
+        """
         async with self._syncing:
             now = now or time.time()
             self._models.post_results(most_results)
@@ -120,20 +139,31 @@ class Quality:
                 if not due:
                     break
                 await self._db.write(partial(figures.settle, now))
-            for key, trial in list(self._canaries.trials.items()):
-                unannounced = trial.evidence is not None and trial.withdrawn_at is None
-                if unannounced and (evidence := await self._db.write(partial(figures.withdraw, key, now))):
-                    trial.withdrawn_at = now
-                    self.on_withdrawal(key[0], key[1], key[2], evidence)
+            await self._announce_withdrawals(now)
+
+    async def _announce_withdrawals(self, now: float) -> None:
+        for key, trial in list(self._canaries.trials.items()):
+            if trial.evidence is None or trial.withdrawn_at is not None:
+                continue
+            evidence = await self._db.write(partial(figures.withdraw, key, now))
+            if evidence is not None:
+                trial.withdrawn_at = now
+                scope, role, model = key
+                self.on_withdrawal(scope, role, model, evidence)
 
     async def _round(self) -> None:
+        """The periodic job: syncs, and once a day expires old steps and notes."""
         await self.sync(most_results=RESULTS_A_ROUND)
         today = int(time.time() // DAY)
-        if today != self._expired_on and not await self._db.write(partial(outcomes.expire, today=today)):
+        if today == self._expired_on:
+            return
+        more_to_expire = await self._db.write(partial(outcomes.expire, today=today))
+        if not more_to_expire:
             self._expired_on = today
             self._run_index.noted.clear()  # so that notes still in use get today's date
 
     def _read_changes(self, now: float, connection: Connection) -> tuple[_Changes, _Changes, bool]:
+        """The tallies and trials that have changed, and whether any outcome is due to settle."""
         tallies = outcomes.changed_since(connection, outcomes.performance, self._tallies_read)
         trials = outcomes.changed_since(connection, outcomes.canaries, self._trials_read)
         return tallies, trials, bool(outcomes.due(connection, now, 1))

@@ -17,7 +17,7 @@ OTHER = "(other)"
 
 
 class Models:
-    """Bounded by the settings and MOST_CATEGORIES."""
+    """Every model's figures, and the scores that `auto` routes by. Bounded by the settings and MOST_CATEGORIES."""
 
     def __init__(self, outbox: Outbox) -> None:
         self._outbox = outbox
@@ -27,67 +27,72 @@ class Models:
         self._scores: defaultdict[RowKey, dict[str, ModelScores]] = defaultdict(dict)
 
     def category(self, tenant: str, role: str, text: str) -> str:
-        """The one that a caller's text is counted in from now on."""
+        """The category that a caller's text is counted in, which is opened if it is new."""
         known = self._tallies[tenant, role]
-        if text not in known:
-            known.setdefault(text := _fitted(text, known), {})
-        return text
+        if text in known:
+            return text
+        category = _category_for(text, known)
+        known.setdefault(category, {})
+        return category
 
     def scores(self, tenant: str, role: str, category: str) -> ModelScores:
-        known, cached = self._tallies[tenant, role], self._scores[tenant, role]
-        if category not in cached and (category := _fitted(category, known)) not in cached:
-            built = self._build_scores(tenant, role, category)
-            if category not in known:
-                return built  # only asking must not use up a category
-            cached[category] = built
-        return cached[category]
+        """The scores of a role's models in one category."""
+        cached = self._scores[tenant, role]
+        if category in cached:
+            return cached[category]
+        known = self._tallies[tenant, role]
+        category = _category_for(category, known)
+        if category in cached:
+            return cached[category]
+        scores = self._build_scores(tenant, role, category)
+        if category in known:  # only asking must not use up a category
+            cached[category] = scores
+        return scores
 
     def decided(self, tenant: str, role: str, category: str, model: str, reason: str) -> None:
+        """Counts that `auto` has placed a conversation on this model."""
         category = self.category(tenant, role, category)
         scores = self.scores(tenant, role, category)
         tally = self._outbox.batch.tallies[tenant, role, category, model]
         scores.decisions += 1
-        scores.explorations += explores(reason)
-        tally.explorations += explores(reason)
+        if explores(reason):
+            scores.explorations += 1
+            tally.explorations += 1
         for record in tally.record, scores.records.setdefault(model, ModelScore()):
             record.runs += 1
             record.last_used = time.time()
 
     def post_results(self, most: int | None) -> None:
-        """Those that have waited longest go to the outbox."""
+        """Moves the results of attempts to the outbox: at most `most` models', longest waiting first."""
         for key in list(islice(self.results, most)):
             self._outbox.batch.tallies[key].add(Tally(self.results.pop(key)))
 
     def take_in(self, key: RowKey, stored: Tally) -> None:
+        """Replaces a model's tally with the stored one."""
         tenant, role, category, model = key
         self._tallies[tenant, role].setdefault(category, {})[model] = stored
         self._scores.pop((tenant, role), None)
 
     def stored(self, tenant: str | None, role: str | None, category: str | None) -> dict[RowKey, Tally]:
-        """None matches any."""
-        return {
-            (*owner, kind, model): tally
-            for owner, categories in self._tallies.items()
-            if tenant in (None, owner[0]) and role in (None, owner[1])
-            for kind, tallies in categories.items()
-            if category in (None, kind)
-            for model, tally in tallies.items()
-        }
+        """The stored tallies of a tenant, role and category. None matches any."""
+        found: dict[RowKey, Tally] = {}
+        for (its_tenant, its_role), categories in self._tallies.items():
+            if tenant not in (None, its_tenant) or role not in (None, its_role):
+                continue
+            for its_category, tallies in categories.items():
+                if category in (None, its_category):
+                    for model, tally in tallies.items():
+                        found[its_tenant, its_role, its_category, model] = tally
+        return found
 
     def _build_scores(self, tenant: str, role: str, category: str) -> ModelScores:
         categories = self._tallies[tenant, role]
         own = categories.get(category, {})
-        # A category with no settled outcome yet leans on the whole role's.
-        sources = [own] if any(tally.record.settled for tally in own.values()) else list(categories.values())
-        waiting = [
-            (key[3], tally)
-            for batch in self._outbox.waiting()
-            for key, tally in batch.tallies.items()
-            if key[:3] == (tenant, role, category)
-        ]
-        models = {model for source in sources for model in source}
-        scores = ModelScores({m: pooled([s[m].record for s in sources if m in s]) for m in models})
-        for model, tally in (*own.items(), *waiting):
+        sources = [own]
+        if not any(tally.record.settled for tally in own.values()):
+            sources = list(categories.values())  # with no settled outcome yet, it leans on the whole role's
+        scores = ModelScores(_pooled_by_model(sources))
+        for model, tally in (*own.items(), *self._unwritten(tenant, role, category)):
             record = scores.records.get(model, ModelScore())
             last_used = max(record.last_used, tally.record.last_used)
             scores.records[model] = replace(record, runs=record.runs + tally.record.runs, last_used=last_used)
@@ -95,7 +100,27 @@ class Models:
             scores.explorations += tally.explorations
         return scores
 
+    def _unwritten(self, tenant: str, role: str, category: str) -> list[tuple[str, Tally]]:
+        """A category's tallies that are still in the outbox, each with its model."""
+        return [
+            (key[3], tally)
+            for batch in self._outbox.waiting()
+            for key, tally in batch.tallies.items()
+            if key[:3] == (tenant, role, category)
+        ]
 
-def _fitted(text: str, known: dict[str, dict[str, Tally]]) -> str:
-    text = storable(text)
-    return text if text in known or len(known) < MOST_CATEGORIES or not text else OTHER
+
+def _pooled_by_model(categories: list[dict[str, Tally]]) -> dict[str, ModelScore]:
+    records = defaultdict(list)
+    for tallies in categories:
+        for model, tally in tallies.items():
+            records[model].append(tally.record)
+    return {model: pooled(its_records) for model, its_records in records.items()}
+
+
+def _category_for(text: str, known: dict[str, dict[str, Tally]]) -> str:
+    """The text as it can be stored, or OTHER if the role has no room for another category."""
+    category = storable(text)
+    if not category or category in known or len(known) < MOST_CATEGORIES:
+        return category
+    return OTHER

@@ -5,7 +5,7 @@ from functools import partial
 
 import structlog
 
-from gateway.core.errors import GatewayError
+from gateway.core.errors import StoreUnavailable
 from gateway.quality import figures
 from gateway.quality.figures import Batch
 from gateway.records.database import Database
@@ -14,6 +14,8 @@ log = structlog.get_logger()
 
 
 class Outbox:
+    """The batch that is being filled, and at most one whose write has not yet succeeded."""
+
     def __init__(self, db: Database) -> None:
         self.batch = Batch(1)
         self._unsent: Batch | None = None
@@ -21,17 +23,24 @@ class Outbox:
         self._writer = f"writer-{secrets.token_hex(8)}"
 
     def waiting(self) -> list[Batch]:
+        """The batches that are not known to be stored, oldest first."""
         return [batch for batch in (self._unsent, self.batch) if batch]
 
     async def write(self, now: float) -> None:
-        for _ in range(2 if self._unsent else 1):
-            if self._unsent is None and self.batch:
-                self._unsent, self.batch = self.batch, Batch(self.batch.number + 1)
-            if self._unsent is not None:
-                try:
-                    await self._db.write(partial(figures.store, self._unsent, self._writer, now))
-                except GatewayError:
-                    raise
-                except Exception as error:  # it would fail again, and block every batch behind it
-                    log.error("quality_batch_dropped", error=type(error).__name__)
-                self._unsent = None
+        """Stores what is waiting. If the database is away this raises, and the same batch is tried next time."""
+        await self._write_unsent(now)
+        if self.batch:
+            self._unsent = self.batch
+            self.batch = Batch(self.batch.number + 1)
+            await self._write_unsent(now)
+
+    async def _write_unsent(self, now: float) -> None:
+        if self._unsent is None:
+            return
+        try:
+            await self._db.write(partial(figures.store, self._unsent, self._writer, now))
+        except StoreUnavailable:
+            raise
+        except Exception as error:  # it would fail again, and block every batch behind it
+            log.error("quality_batch_dropped", error=type(error).__name__)
+        self._unsent = None

@@ -12,12 +12,11 @@ from msgspec import json
 from msgspec.structs import replace
 from sqlalchemy import Connection
 
-from gateway.core.errors import GatewayError
-from gateway.core.records import AttemptRecord
+from gateway.core.errors import GatewayError, StoreUnavailable
 from gateway.quality import runs
 from gateway.quality.models import Models
 from gateway.quality.outbox import Outbox
-from gateway.quality.runs import CanarySide, Run, Step, Terms
+from gateway.quality.runs import CanarySide, Results, Run, Step, Terms
 from gateway.quality.views import Outcome
 from gateway.records import outcomes
 from gateway.records.codec import storable
@@ -34,39 +33,54 @@ RECENT_RUNS = 1_000  # kept, twice over at most, so that a prompt report need no
 
 
 class Found(NamedTuple):
-    work: str  # its key
+    """The requests that an outcome is about."""
+
+    work: str  # the conversation's digest, or the request's id
     steps: list[Step]
     whole: bool  # the last step is among them
 
 
 class RunIndex:
+    """Remembers runs, and finds those that an outcome names."""
+
     def __init__(self, db: Database, state: State, outbox: Outbox, models: Models) -> None:
         self.noted: dict[RowKey, tuple[float, float, CanarySide | None]] = {}  # the terms known to be written
-        self._db, self._outbox, self._models = db, outbox, models
+        self._db = db
+        self._outbox = outbox
+        self._models = models
         self._last_request = state.table("last_request", ttl=10, max_bytes=4 << 20)
         self._recent: dict[str, Run] = {}
         self._less_recent: dict[str, Run] = {}
 
-    def add(self, run: Run, found: list[tuple[AttemptRecord, int]], category: str) -> None:
-        trace, batch, terms = run.trace, self._outbox.batch, (run.settle_after, run.min_score, run.canary)
+    def add(self, run: Run, results: Results, category: str) -> None:
+        """Leaves a step for a run of a named conversation, and for any other a note of its terms if they are new."""
+        trace = run.trace
+        batch = self._outbox.batch
+        terms = (run.settle_after, run.min_score, run.canary)
         if run.named:
             if len(batch.steps) < MOST_WAITING:
-                name = trace.tenant, trace.agent, trace.conversation
-                batch.steps[trace.id] = name, runs.step(trace, found, category, Terms(*terms))
+                name = (trace.tenant, trace.agent, trace.conversation)
+                batch.steps[trace.id] = (name, runs.step(trace, results, category, Terms(*terms)))
                 self._last_request.put_soon(runs.digest(name), trace.id.encode())
-        elif self.noted.get(note := runs.terms_name(trace)) != terms and len(batch.terms) < MOST_WAITING:
-            if len(self.noted) >= MOST_NOTED:
-                self.noted.clear()
-            self.noted[note], batch.terms[note] = terms, Terms(*terms)
+        else:
+            note = runs.terms_name(trace)
+            if self.noted.get(note) != terms and len(batch.terms) < MOST_WAITING:
+                if len(self.noted) >= MOST_NOTED:
+                    self.noted.clear()
+                self.noted[note] = terms
+                batch.terms[note] = Terms(*terms)
         if len(self._recent) >= RECENT_RUNS:
-            self._less_recent, self._recent = self._recent, {}
+            self._less_recent = self._recent
+            self._recent = {}
         self._recent[trace.id] = run
 
     async def find(self, tenant: str, agent: str, outcome: Outcome, now: float) -> Found:
+        """The steps that an outcome names, or a 404. Waits a little for those that another process has."""
         found = None
         for pause in (0, *REPORT_WAITS):
             await asyncio.sleep(pause)
-            if (found := await self._look(tenant, agent, outcome, now)) and found.whole:
+            found = await self._look(tenant, agent, outcome, now)
+            if found and found.whole:
                 break
         if found is None:
             named = "conversation" if outcome.conversation else "request"
@@ -75,24 +89,31 @@ class RunIndex:
         return found
 
     async def _look(self, tenant: str, agent: str, outcome: Outcome, now: float) -> Found | None:
-        if not (request_id := storable(outcome.request_id or "")):
-            return await self._conversation((tenant, agent, (outcome.conversation or "").strip()), now)
+        request_id = storable(outcome.request_id or "")
+        if not request_id:
+            conversation = (outcome.conversation or "").strip()
+            return await self._conversation((tenant, agent, conversation), now)
         run = self._recent.get(request_id) or self._less_recent.get(request_id)
-        run = run or await self._db.read(partial(_stored_run, request_id))
-        if run is None or ((trace := run.trace).tenant, trace.agent) != (tenant, agent):
+        if run is None:
+            run = await self._db.read(partial(_stored_run, request_id))
+        if run is None or (run.trace.tenant, run.trace.agent) != (tenant, agent):
             return None
+        trace = run.trace
         if trace.replay_of:  # a caller that lost the first reply knows no other id
             return await self._look(tenant, agent, replace(outcome, request_id=trace.replay_of), now)
         if run.named:
             return await self._conversation((tenant, agent, trace.conversation), now)
         category = self._models.category(tenant, trace.role, trace.category)
         terms = Terms(run.settle_after, run.min_score, run.canary)
-        return Found(request_id, [runs.step(trace, runs.results(trace, run.attempts), category, terms)], True)
+        step = runs.step(trace, runs.results(trace, run.attempts), category, terms)
+        return Found(request_id, [step], whole=True)
 
     async def _conversation(self, name: RowKey, now: float) -> Found | None:
-        work, last = runs.digest(name), None
-        with suppress(GatewayError):  # without Redis, go by what the database has
-            last = await self._last_request.get(work)
+        """A conversation's steps, both those stored and those still in the outbox."""
+        work = runs.digest(name)
+        last_request = None
+        with suppress(StoreUnavailable):  # without Redis, go by what the database has
+            last_request = await self._last_request.get(work)
         waiting = {
             step_id: step
             for batch in self._outbox.waiting()
@@ -103,16 +124,28 @@ class RunIndex:
         steps = {step_id: json.decode(body, type=Step) for step_id, body in stored.items()} | waiting
         if not steps:
             return None
-        return Found(work, [steps[step_id] for step_id in sorted(steps)], last is None or last.decode() in steps)
+        whole = last_request is None or last_request.decode() in steps
+        return Found(work, [steps[step_id] for step_id in sorted(steps)], whole)
 
 
 def _stored_run(request_id: str, connection: Connection) -> Run | None:
-    if (stored := find_request(connection, request_id)) is None:
+    """A run, rebuilt from the ledger and the note of its terms."""
+    stored = find_request(connection, request_id)
+    if stored is None:
         return None
     trace, attempts = stored
     if trace.conversation or trace.replay_of:  # its steps, or the first request, have the terms
-        return Run(trace, attempts, "", True, 0, 0)
-    if (note := outcomes.note(connection, runs.digest(runs.terms_name(trace)))) is None:
+        return Run(trace, attempts, conversation_key="", named=True, settle_after=0, min_score=0)
+    note = outcomes.note(connection, runs.digest(runs.terms_name(trace)))
+    if note is None:
         return None
     terms = json.decode(note, type=Terms)
-    return Run(trace, attempts, "", False, terms.settle_after, terms.min_score, terms.canary)
+    return Run(
+        trace,
+        attempts,
+        conversation_key="",
+        named=False,
+        settle_after=terms.settle_after,
+        min_score=terms.min_score,
+        canary=terms.canary,
+    )

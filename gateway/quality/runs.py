@@ -13,6 +13,7 @@ from gateway.records.outcomes import Work
 
 # What an attempt came to. One that was the caller's doing, or that the caller gave up on, came to none of these.
 ANSWERED, KEPT_CONTRACT, BROKE_CONTRACT, FAILED = range(4)
+_AGAINST_THE_MODEL = (BROKE_CONTRACT, FAILED)
 _CALLERS_DOING = {
     FailureClass.BAD_REQUEST,
     FailureClass.CONTEXT_OVERFLOW,
@@ -22,14 +23,26 @@ _CALLERS_DOING = {
 _FAILURES = frozenset(FailureClass) - _CALLERS_DOING
 
 
+Results = list[tuple[AttemptRecord, int]]  # attempts, each with what it came to
+
+
 class CanarySide(NamedTuple):
+    """The canary that a call takes part in, and whether the call is on it or on the control."""
+
     scope: str  # "" for the platform, else the tenant
     role: str  # the one in which the canary is written, which the call's role may only inherit
     model: str
     on_canary: bool
 
+    @property
+    def key(self) -> tuple[str, str, str]:
+        """Names the canary, whichever side the call is on."""
+        return self.scope, self.role, self.model
+
 
 class Run(Struct, gc=False):
+    """A request that has ended, with its attempts and the settings by which its outcome is judged."""
+
     trace: Trace
     attempts: list[AttemptRecord]
     conversation_key: str
@@ -57,81 +70,95 @@ class Step(Struct, array_like=True, gc=False):
 
 
 def digest(parts: Iterable[str]) -> str:
+    """A short key for a name in several parts."""
     return blake2b("\0".join(parts).encode(errors="replace"), digest_size=16).hexdigest()
 
 
 def terms_name(trace: Trace) -> tuple[str, ...]:
-    """Requests that agree in these have the same Terms, so one note serves them all."""
+    """The name under which a request's Terms are noted. Requests that agree in it have the same Terms."""
     return trace.tenant, trace.agent, trace.stage, trace.role, trace.policy_digest, trace.source, *trace.chain[:1]
 
 
-def results(trace: Trace, attempts: Sequence[AttemptRecord]) -> list[tuple[AttemptRecord, int]]:
-    found: list[tuple[AttemptRecord, int]] = []
+def results(trace: Trace, attempts: Sequence[AttemptRecord]) -> Results:
+    """What each attempt came to, less those that say nothing of their model."""
     contract = trace.contract
-    last = ANSWERED
+    answer_result = ANSWERED
     if contract is not None and contract.check != UNCHECKED:
-        last = KEPT_CONTRACT if contract.passed else BROKE_CONTRACT
+        answer_result = KEPT_CONTRACT if contract.passed else BROKE_CONTRACT
+    found: Results = []
     for attempt in attempts:
         if attempt.reason == "escalation":  # the trace's contract is the re-run's
-            found = [(each, FAILED if result == FAILED else BROKE_CONTRACT) for each, result in found]
+            found = [(earlier, FAILED if result == FAILED else BROKE_CONTRACT) for earlier, result in found]
         if attempt.outcome == "ok":
-            found.append((attempt, last))
+            found.append((attempt, answer_result))
         elif attempt.outcome in _FAILURES:
             found.append((attempt, FAILED))
     return found
 
 
-def canary_trials(side: CanarySide, found: list[tuple[AttemptRecord, int]]) -> list[tuple[bool, bool]]:
-    """(on the canary, failed) for first attempts, so that a retry hides nothing.
+def canary_trials(side: CanarySide, results: Results) -> list[tuple[bool, bool]]:
+    """The trials that a request gives its canary, each as (on the canary, failed).
 
-    The fallback from a failed canary is a trial of the control, which a canary of 100 percent would otherwise lack.
+    Only first attempts count, so that a retry hides nothing. But the fallback from a failed canary is a trial of the
+    control, which a canary of 100 percent would otherwise lack.
     """
     trials = []
-    for attempt, result in found:
-        on_canary = attempt.model == side.model
+    for attempt, result in results:
         if not side.scope and attempt.key.startswith(f"{attempt.tenant}/"):
             continue  # a tenant's own key must not decide for every tenant
+        on_canary = attempt.model == side.model
+        failed = result in _AGAINST_THE_MODEL
         if attempt.reason == "first" and on_canary == side.on_canary:
-            trials.append((on_canary, result >= BROKE_CONTRACT))
+            trials.append((on_canary, failed))
         elif attempt.reason == "fallback" and trials == [(True, True)] and not on_canary:
-            trials.append((False, result >= BROKE_CONTRACT))
+            trials.append((False, failed))
     return trials
 
 
-def step(trace: Trace, found: list[tuple[AttemptRecord, int]], category: str, terms: Terms) -> Step:
-    tries = [
-        (a.model, result, a.input_tokens + a.output_tokens, a.duration_ms, None if a.basis == "unpriced" else a.cost)
-        for a, result in found
-    ]
+def step(trace: Trace, results: Results, category: str, terms: Terms) -> Step:
+    """What is kept of a request, for when its outcome is reported."""
+    tries = []
+    for attempt, result in results:
+        tokens = attempt.input_tokens + attempt.output_tokens
+        cost = None if attempt.basis == "unpriced" else attempt.cost
+        tries.append((attempt.model, result, tokens, attempt.duration_ms, cost))
     return Step(trace.role, category, terms, tries)
 
 
 def works(
     conversation: str, tenant: str, steps: Sequence[Step], passed: bool, score: float | None, now: float
 ) -> list[Work]:
-    """One record for each role, category and model. `steps` are in order."""
+    """Sums a conversation's steps, which are in order, into one Work for each role, category and model."""
     records: dict[tuple[str, str, str], Work] = {}
-    endings: dict[tuple[str, str], tuple[Work, Terms]] = {}
-    canaries = set()
-    for each in steps:
-        terms, side = each.terms, each.terms.canary
-        for model, result, tokens, time_ms, cost in each.tries:
-            key = each.role, each.category, model
+    endings: dict[tuple[str, str], tuple[Work, Terms]] = {}  # by role and category: the last model to answer
+    counted_canaries = set()
+    for step in steps:
+        side = step.terms.canary
+        for model, result, tokens, time_ms, cost in step.tries:
+            key = (step.role, step.category, model)
             if key not in records:
-                records[key] = Work(conversation, tenant, *key, now + terms.settle_after, reported=now)
+                records[key] = Work(conversation, tenant, *key, settles=now + step.terms.settle_after, reported=now)
             work = records[key]
-            work.calls += 1
-            work.failed_calls += result >= BROKE_CONTRACT
-            work.tokens += tokens
-            work.time_ms += time_ms
-            work.cost += cost or 0
-            work.unpriced |= cost is None
+            _add_call(work, result, tokens, time_ms, cost)
             if result != FAILED:
-                endings[each.role, each.category] = work, terms
-            if side and side[:3] not in canaries and (model == side.model) == side.on_canary:
-                canaries.add(side[:3])
-                work.canary, work.on_canary = side[:3], side.on_canary
+                endings[step.role, step.category] = (work, step.terms)
+            if side and side.key not in counted_canaries and (model == side.model) == side.on_canary:
+                counted_canaries.add(side.key)
+                work.canary = side.key
+                work.on_canary = side.on_canary
     for work, terms in endings.values():
         work.ended = True
         work.passed = passed and (score is None or score >= terms.min_score)
     return list(records.values())
+
+
+def _add_call(work: Work, result: int, tokens: int, time_ms: float, cost: int | None) -> None:
+    work.calls += 1
+    if result in _AGAINST_THE_MODEL:
+        work.failed_calls += 1
+    work.tokens += tokens
+    work.time_ms += time_ms
+    if cost is None:
+        work.unpriced = True
+    else:
+        work.cost += cost

@@ -38,7 +38,7 @@ class Accepted(Struct):
 
 
 class ModelPerformance(Struct):
-    """A rate or an average is null where it has no sample."""
+    """How one model has done for a tenant, role and category. A rate or an average is null with no sample."""
 
     tenant: str
     role: str
@@ -76,12 +76,13 @@ class CanaryStatus(Struct):
 def model_performance(key: RowKey, tally: Tally) -> ModelPerformance:
     tenant, role, category, model = key
     answered, kept, broke, failed = tally.results
-    attempts, recent = answered + kept + broke + failed, tally.record
+    attempts = answered + kept + broke + failed
+    recent = tally.record
     return ModelPerformance(
-        tenant,
-        role,
-        category,
-        model,
+        tenant=tenant,
+        role=role,
+        category=category,
+        model=model,
         attempts=attempts,
         provider_success=_share(attempts - failed, attempts),
         contracts_checked=kept + broke,
@@ -101,8 +102,19 @@ def model_performance(key: RowKey, tally: Tally) -> ModelPerformance:
 
 def canary_status(key: RowKey, trial: Trial) -> CanaryStatus:
     scope, role, model = key
-    at = None if trial.withdrawn_at is None else datetime.fromtimestamp(trial.withdrawn_at, UTC)
-    return CanaryStatus(scope, role, model, trial.calls, trial.outcomes, trial.evidence is not None, at, trial.evidence)
+    withdrawn_at = None
+    if trial.withdrawn_at is not None:
+        withdrawn_at = datetime.fromtimestamp(trial.withdrawn_at, UTC)
+    return CanaryStatus(
+        scope=scope,
+        role=role,
+        model=model,
+        calls=trial.calls,
+        outcomes=trial.outcomes,
+        withdrawn=trial.evidence is not None,
+        withdrawn_at=withdrawn_at,
+        evidence=trial.evidence,
+    )
 
 
 def _share(amount: float, sample: int) -> float | None:

@@ -1,3 +1,5 @@
+"""Model figures, reported outcomes and canaries, on one node and on several."""
+
 import asyncio
 import time
 from random import Random
@@ -15,18 +17,22 @@ from gateway.routing.auto import WINDOW, order, wilson
 from gateway.routing.canary import Arm
 from gateway.state import open_state
 
-KEPT, BROKEN = ContractResult("observe", True), ContractResult("observe", False, "tool_name")
+KEPT = ContractResult("observe", True)
+BROKEN = ContractResult("observe", False, "tool_name")
 
 
 class Node:
     """One gateway process, as far as quality goes."""
 
-    async def start(self, directory, postgres, state):
+    def __init__(self, directory, postgres, state):
         self.db = Database(directory, postgres)
-        await self.db.open()
-        self.ledger, self.quality = Ledger(self.db, directory, 3600), Quality(self.db, state)
+        self.ledger = Ledger(self.db, directory, 3600)
+        self.quality = Quality(self.db, state)
         self.withdrawals = []
         self.quality.on_withdrawal = lambda *event: self.withdrawals.append(event)
+
+    async def start(self):
+        await self.db.open()
         await self.ledger.start()
         await self.quality.start()
         return self
@@ -46,7 +52,10 @@ class Node:
             attempt = AttemptRecord(
                 f"{trace.id}-{number:02}", trace.id, now, tenant, "bot", role, model, "p", key, reason
             )
-            attempt.outcome, attempt.input_tokens, attempt.cost, attempt.duration_ms = outcome or "ok", 10, 500, 40
+            attempt.outcome = outcome or "ok"
+            attempt.input_tokens = 10
+            attempt.cost = 500
+            attempt.duration_ms = 40
             self.ledger.begin(attempt)
             self.ledger.end(attempt)
             attempts.append(attempt)
@@ -66,10 +75,11 @@ class Node:
 
 @pytest.fixture
 async def start(tmp_path, any_postgres_url):
-    nodes, state = [], await open_state(None)
+    nodes = []
+    state = await open_state(None)
 
     async def start(own_state=None):
-        nodes.append(await Node().start(tmp_path, any_postgres_url, own_state or state))
+        nodes.append(await Node(tmp_path, any_postgres_url, own_state or state).start())
         return nodes[-1]
 
     yield start
@@ -165,7 +175,8 @@ async def test_another_node_takes_a_report_as_soon_as_the_reply_has_ended(start,
 
 
 async def test_reports_at_once_on_two_nodes_count_once(start):
-    one, two = await start(), await start()
+    one = await start()
+    two = await start()
     one.call("a", name="job")
     await one.quality.sync()
     reports = await asyncio.gather(*(n.report(conversation="job") for n in (one, two) * 3), return_exceptions=True)
@@ -223,8 +234,10 @@ def side(on_canary, scope=""):
 
 
 async def test_a_bad_canary_is_withdrawn_everywhere_once_and_can_be_reinstated(start):
-    one, two = await start(), await start()
-    random, calls = Random(3).random, 0
+    one = await start()
+    two = await start()
+    random = Random(3).random
+    calls = 0
     while not one.quality.withdrawn("", "chat", "new"):
         calls += 1
         one.call(*(["new:server_error", "new:ok:retry"] if random() < 0.3 else ["new"]), canary=side(True), role="tool")
