@@ -6,9 +6,12 @@ import traceback
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
+from structlog.typing import EventDict
+
+from gateway.core.money import NANO
 from gateway.core.records import AttemptRecord, ContractResult, Trace
 from gateway.settings.problems import SettingsError
-from gateway.telemetry.logs import log
+from gateway.telemetry.logs import log, log_batch
 from gateway.telemetry.metrics import Ended, Metrics
 
 if TYPE_CHECKING:
@@ -16,17 +19,19 @@ if TYPE_CHECKING:
 
 __all__ = ["GATHER", "Telemetry", "log"]
 
-GATHER = 0.02
+GATHER = 0.02  # seconds for which ended requests gather, to be counted and logged together
 
 
 class Telemetry:
+    """Where the gateway reports what has happened, for its metrics, its log and its spans."""
+
     def __init__(self) -> None:
         self.metrics = Metrics()
         self._spans = _open_spans()
         self._ended: list[Ended] = []
 
     def request(self, trace: Trace, attempts: list[AttemptRecord], overhead: float, headers: Mapping[str, str]) -> None:
-        """Counted and logged a moment later, with the others of that moment, when the caller already has its reply."""
+        """Reports a request that has ended. It is counted and logged a moment later, when the caller has its reply."""
         if self._spans is not None and trace.tenant:  # strangers do not get to write into anyone's traces
             self._spans.request(trace, attempts, headers)
         if not self._ended:
@@ -34,25 +39,31 @@ class Telemetry:
         self._ended.append((trace, attempts, overhead))
 
     def flush(self) -> None:
-        ended, self._ended = self._ended, []
+        """Counts and logs the requests that have gathered."""
+        ended = self._ended
+        self._ended = []
         self.metrics.count(ended)
-        for trace, attempts, _ in ended:
-            log.info(
-                "request",
-                id=trace.id,
-                tenant=trace.tenant,
-                agent=trace.agent,
-                api=trace.api,
-                role=trace.role,
-                model=trace.model,
-                status=trace.status,
-                outcome=trace.outcome,
-                attempts=[f"{attempt.model}={attempt.outcome}" for attempt in attempts],
-                cost_usd=trace.cost / 1e9,
-                ms=round(trace.duration_ms, 1),
-            )
+        events: list[EventDict] = [
+            {
+                "id": trace.id,
+                "tenant": trace.tenant,
+                "agent": trace.agent,
+                "api": trace.api,
+                "role": trace.role,
+                "model": trace.model,
+                "status": trace.status,
+                "outcome": trace.outcome,
+                "attempts": [f"{attempt.model}={attempt.outcome}" for attempt in attempts],
+                "cost_usd": trace.cost / NANO,
+                "ms": round(trace.duration_ms, 1),
+                "event": "request",
+            }
+            for trace, attempts, _ in ended
+        ]
+        log_batch(events)
 
     def contract(self, attempt: AttemptRecord, result: ContractResult) -> None:
+        """Counts the result of checking a reply against its contract."""
         self.metrics.contracts.labels(attempt.role, attempt.model, result.mode, result.check or "passed").inc()
 
     def canary_withdrawn(self, scope: str, role: str, model: str, evidence: object) -> None:
@@ -60,13 +71,13 @@ class Telemetry:
         log.warning("canary_withdrawn", tenant=scope, role=role, model=model, evidence=evidence)
 
     def crashed(self, error: BaseException, request_id: str) -> None:
-        """An exception's message can quote a prompt or a key, so only its type and place are logged."""
+        """Logs an unexpected exception: only its type and place, as its message can quote a prompt or a key."""
         frames = [f"{frame.filename}:{frame.lineno}" for frame in traceback.extract_tb(error.__traceback__)]
         log.error("internal_error", id=request_id, error=type(error).__name__, at=frames[-6:])
 
 
 def _open_spans() -> "Spans | None":
-    """OpenTelemetry is imported only where its standard variables name a collector."""
+    """The exporter of spans, if OpenTelemetry's standard variables name a collector. Only then is it imported."""
 
     def otlp(name: str) -> str | None:
         return os.getenv(f"OTEL_EXPORTER_OTLP_TRACES_{name}") or os.getenv(f"OTEL_EXPORTER_OTLP_{name}")

@@ -1,9 +1,8 @@
 """Every Prometheus metric. Label values come from the settings or from fixed lists, never from callers."""
 
 import os
-from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 from itertools import pairwise
 from math import nan
@@ -26,41 +25,38 @@ _OVERHEAD = (0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.5)
 _TOKEN_KINDS = ("input", "output", "cached", "cache_write", "reasoning")
 _request_labels = attrgetter("tenant", "role", "api", "source", "outcome")
 _attempt_labels = attrgetter("tenant", "role", "model", "provider", "outcome")
-_amounts = attrgetter("duration_ms", "first_token_ms", "cost", *(f"{kind}_tokens" for kind in _TOKEN_KINDS))
+_amounts = attrgetter("cost", *(f"{kind}_tokens" for kind in _TOKEN_KINDS))
 
 prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call]
 
 
 def _children(metric: M) -> Callable[..., M]:
-    """`labels` takes a lock and checks its arguments, which costs more than the count itself."""
+    """A metric's `labels`, cached: it takes a lock and checks its arguments, which costs more than the count."""
     return lru_cache(maxsize=None)(metric.labels)
 
 
-def _observe(histogram: Histogram, milliseconds: Sequence[float]) -> None:
-    """prometheus-client has no call for many values at once, so this adds to its buckets."""
-    ordered, counted = sorted(milliseconds), 0
-    histogram._sum.inc(max(sum(ordered), 0) / 1000)
-    for bound, bucket in zip(histogram._upper_bounds, histogram._buckets, strict=True):
-        if counted == len(ordered):
-            break
-        if (within := bisect_right(ordered, bound * 1000)) > counted:
-            bucket.inc(within - counted)
-            counted = within
+def _observe(histogram: Histogram, milliseconds: list[float]) -> None:
+    """Adds times to a histogram of seconds. A negative one counts as 0, since the sum must never fall."""
+    observe = histogram.observe
+    for elapsed in milliseconds:
+        observe(elapsed / 1000 if elapsed > 0 else 0)
 
 
 class Metrics:
+    """The metrics of one process, in a registry of their own."""
+
     def __init__(self) -> None:
-        self.registry = registry = CollectorRegistry()
+        self.registry = CollectorRegistry()
         self._shown: dict[Gauge, Mapping[Any, float]] = {}
 
         def counter(name: str, meaning: str, *labels: str) -> Counter:
-            return Counter(f"gateway_{name}", meaning, labels, registry=registry)
+            return Counter(f"gateway_{name}", meaning, labels, registry=self.registry)
 
         def histogram(name: str, meaning: str, buckets: tuple[float, ...], *labels: str) -> Histogram:
-            return Histogram(f"gateway_{name}_seconds", meaning, labels, registry=registry, buckets=buckets)
+            return Histogram(f"gateway_{name}_seconds", meaning, labels, registry=self.registry, buckets=buckets)
 
         def gauge(name: str, meaning: str, *labels: str, over: _Merge = "livemax") -> Gauge:
-            return Gauge(f"gateway_{name}", meaning, labels, registry=registry, multiprocess_mode=over)
+            return Gauge(f"gateway_{name}", meaning, labels, registry=self.registry, multiprocess_mode=over)
 
         self._requests = _children(
             counter("requests_total", "Calls, by how they ended.", "tenant", "role", "api", "source", "outcome")
@@ -98,45 +94,50 @@ class Metrics:
         self.ledger_lag = gauge("ledger_lag_seconds", "Age of the oldest spend not yet in the database.")
 
     def count(self, ended: list[Ended]) -> None:
-        """Calls with the same labels are counted together, since an `inc` costs many times an addition."""
+        """Counts requests that have ended: those with the same labels together, as an `inc` costs many additions."""
         requests: defaultdict[tuple[str, ...], int] = defaultdict(int)
-        alike: defaultdict[tuple[str, ...], list[AttemptRecord]] = defaultdict(list)
+        attempts_by_labels: defaultdict[tuple[str, ...], list[AttemptRecord]] = defaultdict(list)
         durations: defaultdict[str, list[float]] = defaultdict(list)
-        for trace, attempts, _ in ended:
+        overheads = []
+        for trace, attempts, overhead in ended:
             requests[_request_labels(trace)] += 1
             for attempt in attempts:
-                alike[_attempt_labels(attempt)].append(attempt)
+                attempts_by_labels[_attempt_labels(attempt)].append(attempt)
             if attempts:
                 durations[trace.role].append(trace.duration_ms)
+                overheads.append(overhead * 1000)
             if trace.skipped or trace.fallbacks:
-                self._count_detours(trace, attempts)
+                self._count_skips_and_fallbacks(trace, attempts)
         for labels, count in requests.items():
             self._requests(*labels).inc(count)
-        for attempts in alike.values():
+        for attempts in attempts_by_labels.values():
             self._count_attempts(attempts)
         for role, times in durations.items():
             _observe(self._duration(role), times)
-        _observe(self._overhead, [overhead * 1000 for _, attempts, overhead in ended if attempts])
+        _observe(self._overhead, overheads)
 
-    def _count_detours(self, trace: Trace, attempts: list[AttemptRecord]) -> None:
+    def _count_skips_and_fallbacks(self, trace: Trace, attempts: list[AttemptRecord]) -> None:
         for skip in trace.skipped:
             self._skips(trace.role, skip.model, skip.reason).inc()
-        for left, attempt in pairwise(attempts):
+        for previous, attempt in pairwise(attempts):
             if attempt.reason == "fallback":
-                self._fallbacks(trace.role, left.model, attempt.model, left.outcome).inc()
+                self._fallbacks(trace.role, previous.model, attempt.model, previous.outcome).inc()
 
     def _count_attempts(self, attempts: list[AttemptRecord]) -> None:
+        """Counts attempts that all have the same labels."""
         tenant, role, model, provider, outcome = _attempt_labels(attempts[0])
-        durations, first_tokens, costs, *tokens = zip(*map(_amounts, attempts), strict=True)
+        columns = zip(*map(_amounts, attempts), strict=True)
+        cost, *tokens = map(sum, columns)
         self._attempts(role, model, provider, outcome).inc(len(attempts))
-        self._cost(tenant, role, model, "ok" if outcome == "ok" else "failed").inc(sum(costs) / NANO)
-        for kind, count in zip(_TOKEN_KINDS, map(sum, tokens), strict=True):
+        self._cost(tenant, role, model, "ok" if outcome == "ok" else "failed").inc(cost / NANO)
+        for kind, count in zip(_TOKEN_KINDS, tokens, strict=True):
             if count:
                 self._tokens(tenant, model, kind).inc(count)
-        if any(first_tokens):
-            _observe(self._first_token(model), list(filter(None, first_tokens)))
+        first_tokens = [attempt.first_token_ms for attempt in attempts if attempt.first_token_ms]
+        if first_tokens:
+            _observe(self._first_token(model), first_tokens)
         if outcome == "ok":
-            _observe(self._attempt_duration(model), durations)
+            _observe(self._attempt_duration(model), [attempt.duration_ms for attempt in attempts])
 
     def show(self, gauge: Gauge, values: Mapping[Any, float]) -> None:
         """Sets a gauge's series by their labels. Those that the settings no longer have are blanked."""
@@ -149,7 +150,9 @@ class Metrics:
         self._shown[gauge] = values
 
     def render(self) -> bytes:
-        registry = self.registry
-        if MULTIPROCESS_DIR in os.environ:
-            multiprocess.MultiProcessCollector(registry := CollectorRegistry())  # type: ignore[no-untyped-call]
-        return prometheus_client.generate_latest(registry)
+        """The metrics in Prometheus's text format: every worker's, if there are several."""
+        if MULTIPROCESS_DIR not in os.environ:
+            return prometheus_client.generate_latest(self.registry)
+        merged = CollectorRegistry()
+        multiprocess.MultiProcessCollector(merged)  # type: ignore[no-untyped-call]
+        return prometheus_client.generate_latest(merged)
