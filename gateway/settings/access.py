@@ -16,6 +16,8 @@ T = TypeVar("T")
 
 
 class Access(Struct):
+    """Where a gateway is, and how a command gets in."""
+
     data_dir: Path
     port: int
     key: str | None  # the first admin's whose variables are set
@@ -23,7 +25,10 @@ class Access(Struct):
 
 
 def beside(config: Path, data_dir: str) -> Path:
-    """A relative `data_dir` is beside the settings file, so that starting from elsewhere finds the same ledger."""
+    """The path of the data directory.
+
+    A relative one is beside the settings file, so that starting from elsewhere finds the same ledger.
+    """
     with suppress(RuntimeError):  # `~` names nobody
         if data_dir.isprintable():
             return config.parent / Path(data_dir).expanduser()
@@ -31,7 +36,9 @@ def beside(config: Path, data_dir: str) -> Path:
 
 
 def read_access(config: Path) -> Access:
-    document, usual = Document(""), ServerSettings()
+    """Reads what it can of the file. A setting that is missing or wrong has its default."""
+    defaults = ServerSettings()
+    document = Document("")
     if config.is_file():
         with reading(config) as text:
             document = Document(text, os.environ)
@@ -43,8 +50,8 @@ def read_access(config: Path) -> Access:
 
     keys = (setting("", str, "admins", name, "key") for name in document.names("admins"))
     return Access(
-        data_dir=beside(config, setting(usual.data_dir, str, "server", "data_dir")),
-        port=setting(usual.port, int, "server", "port"),
+        data_dir=beside(config, setting(defaults.data_dir, str, "server", "data_dir")),
+        port=setting(defaults.port, int, "server", "port"),
         key=next(filter(None, keys), None),
         postgres=setting("", str, "store", "postgres") or None,
     )

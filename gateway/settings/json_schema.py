@@ -9,15 +9,16 @@ import json
 from msgspec import NODEFAULT, inspect
 
 from gateway.core.jsontext import Json
-from gateway.settings.document import BOOLEANS, FORMS
+from gateway.settings.document import unit_of
+from gateway.settings.scalars import BOOLEANS, FORMS
 from gateway.settings.schema import Settings
 
 _NULL = {"type": "null"}
 _VARIABLE = {"$ref": "#/$defs/variable"}
-_BOUNDS = {"ge": "minimum", "gt": "exclusiveMinimum", "le": "maximum"}
 
 
 def settings_schema() -> str:
+    """The schema, as the text of a JSON file."""
     definitions: dict[str, Json] = {"variable": {"type": "string", "pattern": r"\$\{[^}]+\}"}}
     for unit, (form, expected) in FORMS.items():
         definitions[unit or "number"] = {"type": "string", "pattern": f"^{form.pattern}$", "description": expected}
@@ -28,14 +29,12 @@ def settings_schema() -> str:
 
 
 def _schema(shape: inspect.Type, definitions: dict[str, Json], unit: str = "") -> Json:
+    """The schema of one type. Each Struct that it meets is added to `definitions`."""
     match shape:
         case inspect.Metadata():
-            unit = (shape.extra or {}).get("unit", unit)
-            return (shape.extra_json_schema or {}) | _schema(shape.type, definitions, unit)
+            return (shape.extra_json_schema or {}) | _schema(shape.type, definitions, unit_of(shape, unit))
         case inspect.UnionType():
             return {"anyOf": [_schema(member, definitions, unit) for member in shape.types]}
-        case inspect.NoneType():
-            return _NULL
         case inspect.StructType():
             definitions[shape.cls.__name__] = _section(shape, definitions)
             return {"$ref": f"#/$defs/{shape.cls.__name__}"}
@@ -44,6 +43,13 @@ def _schema(shape: inspect.Type, definitions: dict[str, Json], unit: str = "") -
         case inspect.ListType():
             item = _schema(shape.item_type, definitions)
             return {"anyOf": [{"type": ["array", "null"], "items": item}, item]}
+    return _scalar(shape, unit)
+
+
+def _scalar(shape: inspect.Type, unit: str) -> Json:
+    match shape:
+        case inspect.NoneType():
+            return _NULL
         case inspect.StrType():
             return {"type": ["string", "number", "boolean"]}  # as an editor sees `id: 4.10` and `region: no`
         case inspect.LiteralType():
@@ -51,17 +57,25 @@ def _schema(shape: inspect.Type, definitions: dict[str, Json], unit: str = "") -
         case inspect.BoolType():
             return {"anyOf": [{"type": "boolean"}, {"enum": list(BOOLEANS)}, _VARIABLE]}
         case inspect.IntType() | inspect.FloatType():
-            bounds = {word: bound for name, word in _BOUNDS.items() if (bound := getattr(shape, name)) is not None}
-            number = {"type": "integer" if isinstance(shape, inspect.IntType) else "number", **bounds}
-            return {"anyOf": [number, {"$ref": f"#/$defs/{unit or 'number'}"}, _VARIABLE]}
+            return {"anyOf": [_number(shape), {"$ref": f"#/$defs/{unit or 'number'}"}, _VARIABLE]}
     raise TypeError(f"No JSON Schema is written for {shape}")
+
+
+def _number(shape: inspect.IntType | inspect.FloatType) -> Json:
+    kind = "integer" if isinstance(shape, inspect.IntType) else "number"
+    bounds = {"minimum": shape.ge, "exclusiveMinimum": shape.gt, "maximum": shape.le}
+    return {"type": kind} | {keyword: bound for keyword, bound in bounds.items() if bound is not None}
 
 
 def _section(shape: inspect.StructType, definitions: dict[str, Json]) -> Json:
     properties = {}
     for field in shape.fields:
-        default = {} if field.default in (NODEFAULT, None) else {"default": field.default}
-        properties[field.encode_name] = _schema(field.type, definitions) | default
+        schema = _schema(field.type, definitions)
+        if field.default not in (NODEFAULT, None):
+            schema = schema | {"default": field.default}
+        properties[field.encode_name] = schema
     required = [field.encode_name for field in shape.fields if field.required]
-    kind = {"type": "object", "required": required} if required else {"type": ["object", "null"]}
+    kind: Json = {"type": ["object", "null"]}  # a section that needs nothing may be left blank
+    if required:
+        kind = {"type": "object", "required": required}
     return {**kind, "properties": properties, "additionalProperties": False}

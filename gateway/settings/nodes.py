@@ -19,6 +19,7 @@ MAX_VALUES = 1_000_000
 
 _NULLS = frozenset({"", "~", "null", "Null", "NULL"})
 _CURLY_QUOTED = re.compile("[\u201c\u201e\u2018].*[\u201d\u201c\u2019]")
+# By what is found near a syntax error.
 _HINTS = {
     rb"\t": "Indent with spaces, not tabs.",
     rb"```": "Remove the ``` lines.",
@@ -29,6 +30,8 @@ _HINTS = {
 
 
 class Node(Struct, gc=False):  # the collector's passes over a large tree would stall traffic
+    """One value of the tree."""
+
     value: "str | tuple[Node, ...] | dict[str, Node]"
     line: int  # of its name, if it has one
     quoted: bool = False
@@ -57,7 +60,10 @@ def reading(file: Path, advice: str = "") -> Iterator[bytes]:
 
 
 def parse(text: bytes | str, *, last_wins: bool = False) -> Node:
-    """A name that is set twice is an error, unless `last_wins`. No error quotes a value, which may be a key."""
+    """The tree of a YAML text, or NOTHING for an empty one.
+
+    A name that is set twice is an error, unless `last_wins`. No error quotes a value, which may be a key.
+    """
     if len(text) > MAX_BYTES:
         raise SettingsError((), f"larger than the limit of {MAX_BYTES >> 20} MiB")
     try:
@@ -69,46 +75,86 @@ def parse(text: bytes | str, *, last_wins: bool = False) -> Node:
         raise SettingsError((), f"not UTF-8 text ({error.reason}). Save the file as UTF-8.") from None
 
 
+class _Anchor(Struct, gc=False):
+    """A node marked `&name`, with its size, which every alias of it adds again."""
+
+    node: Node
+    values: int
+    characters: int
+    depth: int
+
+
 class _Builder:
+    """Builds one tree, and stops as soon as it passes a limit."""
+
     def __init__(self, text: bytes | str, last_wins: bool) -> None:
         self._events: Iterator[yaml.Event] = yaml.parse(text, yaml.CBaseLoader)
         self._last_wins = last_wins
-        self._values = self._characters = self._depth = 0  # so far
-        self._anchors: dict[str | None, tuple[Node, int, int, int]] = {}  # with what it adds to those three
+        self._anchors: dict[str | None, _Anchor] = {}
+        # The size so far. The depth is the greatest reached inside the anchored node that is being built.
+        self._values = 0
+        self._characters = 0
+        self._depth = 0
 
     def root(self) -> Node:
         root = NOTHING
         for event in self._events:
-            if isinstance(event, yaml.NodeEvent) and not (node := self._node(event, ())).is_null:
-                if root is not NOTHING:
-                    raise SettingsError((), "a second document starts here. Remove the `---` before it.", node.line)
-                root = node
+            if not isinstance(event, yaml.NodeEvent):
+                continue
+            node = self._node(event, ())
+            if node.is_null:
+                continue
+            if root is not NOTHING:
+                raise SettingsError((), "a second document starts here. Remove the `---` before it.", node.line)
+            root = node
         return root
 
     def _node(self, event: yaml.NodeEvent, path: Where) -> Node:
         line = event.start_mark.line + 1 if event.start_mark else 1
         if isinstance(event, yaml.AliasEvent):
-            if event.anchor not in self._anchors:
-                raise SettingsError(path, "`*` names no anchor above it. Put text that starts so in quotes.", line)
-            node, values, characters, depth = self._anchors[event.anchor]
-            self._count(values, characters, len(path) + depth, path, line)
-            return Node(node.value, line, node.quoted)
-        if not (getattr(event, "tag", None) or "tag:").startswith("tag:"):
+            return self._alias(event, path, line)
+        tag = getattr(event, "tag", None)
+        if tag and not tag.startswith("tag:"):
             raise SettingsError(path, "`!` starts a tag, and none is known. Put text that starts so in quotes.", line)
-        values, characters, depth, self._depth = self._values, self._characters, self._depth, 0
+        if event.anchor:
+            return self._anchored(event, path, line)
+        return self._written(event, path, line)
+
+    def _alias(self, event: yaml.AliasEvent, path: Where, line: int) -> Node:
+        anchor = self._anchors.get(event.anchor)
+        if anchor is None:
+            raise SettingsError(path, "`*` names no anchor above it. Put text that starts so in quotes.", line)
+        self._count(anchor.values, anchor.characters, len(path) + anchor.depth, path, line)
+        return Node(anchor.node.value, line, anchor.node.quoted)
+
+    def _anchored(self, event: yaml.NodeEvent, path: Where, line: int) -> Node:
+        """Builds a node that has an anchor, and measures it for its aliases."""
+        values_before = self._values
+        characters_before = self._characters
+        depth_before = self._depth
+        self._depth = 0
+        node = self._written(event, path, line)
+        self._anchors[event.anchor] = _Anchor(
+            node=node,
+            values=self._values - values_before,
+            characters=self._characters - characters_before,
+            depth=self._depth - len(path),
+        )
+        self._depth = max(depth_before, self._depth)
+        return node
+
+    def _written(self, event: yaml.NodeEvent, path: Where, line: int) -> Node:
+        """Builds the text, mapping or list that the event starts."""
         if isinstance(event, yaml.ScalarEvent):
             self._count(1, len(event.value), len(path), path, line)
-            node = Node(event.value, line, bool(event.style))
-            if not event.style and _CURLY_QUOTED.fullmatch(event.value):
+            quoted = bool(event.style)
+            if not quoted and _CURLY_QUOTED.fullmatch(event.value):
                 raise SettingsError(path, "is in curly quotes, as a word processor writes them. Use plain ones.", line)
-        else:
-            self._count(1, 0, len(path), path, line)
-            node = Node(self._pairs(path) if isinstance(event, yaml.MappingStartEvent) else self._items(path), line)
-        if event.anchor:
-            added = self._values - values, self._characters - characters, self._depth - len(path)
-            self._anchors[event.anchor] = (node, *added)
-        self._depth = max(depth, self._depth)
-        return node
+            return Node(event.value, line, quoted)
+        self._count(1, 0, len(path), path, line)
+        if isinstance(event, yaml.MappingStartEvent):
+            return Node(self._pairs(path), line)
+        return Node(self._items(path), line)
 
     def _count(self, values: int, characters: int, depth: int, path: Where, line: int) -> None:
         self._values += values
@@ -122,7 +168,9 @@ class _Builder:
 
     def _inside(self) -> Iterator[yaml.NodeEvent]:
         """The event that starts each member of the list or mapping that has just started."""
-        while isinstance(event := next(self._events), yaml.NodeEvent):
+        for event in self._events:
+            if not isinstance(event, yaml.NodeEvent):
+                return
             yield event
 
     def _items(self, path: Where) -> tuple[Node, ...]:
@@ -131,28 +179,47 @@ class _Builder:
     def _pairs(self, path: Where) -> dict[str, Node]:
         merged: dict[str, Node] = {}
         pairs: dict[str, Node] = {}
-        for event in (inside := self._inside()):
+        inside = self._inside()
+        for event in inside:
             key = self._node(event, (*path, "?"))
-            if not isinstance(key.value, str):
-                raise SettingsError(path, "a name must be plain text", key.line)
-            if key.value.startswith("\N{NO-BREAK SPACE}"):  # as text copied from a web page has
-                raise SettingsError(path, "is indented with no-break spaces. Use plain ones.", key.line)
-            name = key.value.strip()
+            name = _name(key, path)
             if name in pairs and not self._last_wins:
                 raise SettingsError((*path, name), "duplicate key: it is set twice", key.line)
             item = self._node(next(inside), (*path, name))
             item.line = key.line
-            if name != "<<":
+            if name == "<<":
+                _merge_into(merged, item, path)
+            else:
                 pairs[name] = item
-                continue
-            for source in item.value if isinstance(item.value, tuple) else [item]:
-                if not isinstance(source.value, dict):
-                    raise SettingsError(path, "`<<` merges mappings of `name: value` pairs", key.line)
-                merged.update({name: each for name, each in source.value.items() if name not in merged})
         return merged | pairs if merged else pairs
 
 
+def _name(key: Node, path: Where) -> str:
+    if not isinstance(key.value, str):
+        raise SettingsError(path, "a name must be plain text", key.line)
+    if key.value.startswith("\N{NO-BREAK SPACE}"):  # as text copied from a web page has
+        raise SettingsError(path, "is indented with no-break spaces. Use plain ones.", key.line)
+    return key.value.strip()
+
+
+def _merge_into(merged: dict[str, Node], item: Node, path: Where) -> None:
+    """Adds the pairs of the mappings that a `<<` names. Of two with one name, the first wins."""
+    sources = item.value if isinstance(item.value, tuple) else (item,)
+    for source in sources:
+        if not isinstance(source.value, dict):
+            raise SettingsError(path, "`<<` merges mappings of `name: value` pairs", item.line)
+        for name, node in source.value.items():
+            merged.setdefault(name, node)
+
+
 def _syntax_hint(text: bytes | str, line: int | None) -> str:
-    lines = (text if isinstance(text, bytes) else text.encode()).splitlines()
-    near = lines[max(line - 2, 0) : line] if line else []  # the parser may stumble a line late
-    return next((f". {hint}" for each in near[::-1] for sign, hint in _HINTS.items() if re.search(sign, each)), "")
+    """Advice to append to a syntax error, if a common mistake is near it."""
+    if not line:
+        return ""
+    encoded = text if isinstance(text, bytes) else text.encode()
+    near = encoded.splitlines()[max(line - 2, 0) : line]  # the parser may stumble a line late
+    for written in reversed(near):
+        for sign, hint in _HINTS.items():
+            if re.search(sign, written):
+                return f". {hint}"
+    return ""

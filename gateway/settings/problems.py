@@ -4,13 +4,17 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 from itertools import islice
 
-Where = tuple[str | int, ...]
+Where = tuple[str | int, ...]  # the names and list indexes that lead to a setting
 
 _LONGEST = 1000  # characters of each part of a message
+_LONGEST_NAME = 200
 _MOST_COMPARED = 1000  # names, in search of the nearest
+_MOST_LISTED = 40
 
 
 class SettingsError(Exception):
+    """A mistake in the settings. It reads `file, line 3: roles.chat.chain[0]: problem`, less the unknown parts."""
+
     def __init__(self, path: Where, problem: str, line: int | None = None) -> None:
         super().__init__(problem)
         self.path = path
@@ -19,14 +23,27 @@ class SettingsError(Exception):
         self.file = ""
 
     def __str__(self) -> str:
-        place = ", ".join(filter(None, (self.file, f"line {self.line}" if self.line else "")))
-        path = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in self.path).removeprefix(".")
-        return ": ".join(part[:_LONGEST] for part in (place, path, self.problem) if part)
+        line = f"line {self.line}" if self.line else ""
+        place = ", ".join(part for part in (self.file, line) if part)
+        parts = (place, _spelled(self.path), self.problem)
+        return ": ".join(part[:_LONGEST] for part in parts if part)
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> str:
-    name, names = name[:200], {candidate.lower(): candidate for candidate in islice(known, _MOST_COMPARED)}
-    if nearest := get_close_matches(name.lower(), names, n=1, cutoff=0.55):
-        return f"unknown {kind} {name!r}. Did you mean {names[nearest[0]]!r}?"
-    listed = ", ".join(sorted(names.values())[:40])
-    return f"unknown {kind} {name!r}. " + (f"Valid names: {listed}." if listed else "None is defined.")
+    """The message for a name that is not among `known`. It suggests the nearest one, or else lists them."""
+    name = name[:_LONGEST_NAME]
+    spellings = {candidate.lower(): candidate for candidate in islice(known, _MOST_COMPARED)}
+    nearest = get_close_matches(name.lower(), spellings, n=1, cutoff=0.55)
+    listed = ", ".join(sorted(spellings.values())[:_MOST_LISTED])
+    if nearest:
+        hint = f"Did you mean {spellings[nearest[0]]!r}?"
+    elif listed:
+        hint = f"Valid names: {listed}."
+    else:
+        hint = "None is defined."
+    return f"unknown {kind} {name!r}. {hint}"
+
+
+def _spelled(path: Where) -> str:
+    steps = [f"[{part}]" if isinstance(part, int) else f".{part}" for part in path]
+    return "".join(steps).removeprefix(".")

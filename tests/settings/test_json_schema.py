@@ -1,3 +1,5 @@
+"""The JSON Schema of the settings agrees with their reader."""
+
 import json
 
 import jsonschema_rs

@@ -43,7 +43,9 @@ def test_a_huge_mistake_gets_a_short_message(text):
 def plain(node):
     if isinstance(node.value, dict):
         return {name: plain(each) for name, each in node.value.items()}
-    return list(map(plain, node.value)) if isinstance(node.value, tuple) else node.value
+    if isinstance(node.value, tuple):
+        return [plain(each) for each in node.value]
+    return node.value
 
 
 VALUES = st.recursive(

@@ -1,0 +1,117 @@
+"""One value of the settings: its `${NAME}` variables, and its text as a string, boolean or number."""
+
+import math
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from msgspec import inspect
+
+from gateway.settings.problems import SettingsError, Where, unknown
+
+BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+
+_NUMBER = r"[+-]?(?:\d[\d_]*(?:\.\d*)?|\.\d+)(?:e[+-]?\d+)?"
+# By unit: a pattern whose two groups are the number and its suffix, and the words for it in a message.
+FORMS = {
+    "": (re.compile(f"({_NUMBER})()"), "a number"),
+    "duration": (re.compile(rf"({_NUMBER})\s*(ms|min|[smhd]|)"), "a duration such as 300ms, 5s, 10m or 14d"),
+    "percent": (re.compile(rf"({_NUMBER})\s*%?()"), "a percentage such as 10"),
+    "usd": (re.compile(rf"\$?\s*({_NUMBER})()"), "an amount of dollars such as 12.50"),
+}
+_SECONDS = {"": 1, "ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
+_LARGEST_WHOLE = 2**53  # past which a float, here or in Redis, has gaps
+_THOUSANDS_MARK = re.compile(r"\d+\.\d{3}")  # 32.000 is thirty-two thousand in half the world
+
+_VARIABLE = re.compile(r"\$\$\{|\$\{(?P<name>[^}]*)(?P<closed>\}?)")
+_FOREIGN_VARIABLE = re.compile(r"\$[A-Z][A-Z0-9_]+|%[A-Z][A-Z0-9_]+%|(\$env:|os\.environ/)\w+")
+
+
+def read_scalar(written: str, shape: inspect.Type, unit: str, path: Where, env: Mapping[str, str] | None) -> Any:
+    """The value of type `shape` that the text stands for. Without `env`, `${NAME}` is plain text."""
+    if unit == "secret" and _FOREIGN_VARIABLE.fullmatch(written):  # or the variable's name would be the key
+        raise SettingsError(path, 'a variable is written "${NAME}"')
+    text = _expand(written, env, path).strip()
+    if isinstance(shape, inspect.StrType):
+        return _secret(text, path) if unit == "secret" else text
+    if isinstance(shape, inspect.LiteralType):
+        return _literal(text, shape, path)
+    if isinstance(shape, inspect.BoolType):
+        return _boolean(text, path)
+    if isinstance(shape, inspect.IntType):
+        return _integer(text, shape, unit, path)
+    assert isinstance(shape, inspect.FloatType)
+    return _number(text, shape, unit, path)
+
+
+def _expand(text: str, env: Mapping[str, str] | None, path: Where) -> str:
+    """The text with each `${NAME}` replaced by its value, and each `$${` by `${`."""
+    if env is None or "${" not in text:
+        return text
+
+    def value_of(match: re.Match[str]) -> str:
+        if match["name"] is None:
+            return "${"
+        if not match["closed"]:
+            raise SettingsError(path, "`${` is not closed. Write `$${` for the text itself.")
+        return _variable(match["name"].strip(), env, path)
+
+    return _VARIABLE.sub(value_of, text)
+
+
+def _variable(name: str, env: Mapping[str, str], path: Where) -> str:
+    if name not in env:
+        if ":" in name:
+            raise SettingsError(path, "`${NAME}` takes a variable's name, and no default")
+        raise SettingsError(path, f"the environment variable {name} is not set")
+    if not env[name].strip():
+        raise SettingsError(path, f"the environment variable {name} is empty")
+    return env[name]
+
+
+def _secret(text: str, path: Where) -> str:
+    if not (text and text.isascii() and text.isprintable()):
+        raise SettingsError(path, "must be one line of ASCII text, and not empty")
+    return text
+
+
+def _literal(text: str, shape: inspect.LiteralType, path: Where) -> str:
+    word = text.lower()
+    if word not in shape.values:
+        raise SettingsError(path, unknown("value", text, map(str, shape.values)))
+    return word
+
+
+def _boolean(text: str, path: Where) -> bool:
+    word = text.lower()
+    if word not in BOOLEANS:
+        raise SettingsError(path, f"expected true or false, not {text!r}")
+    return BOOLEANS[word]
+
+
+def _number(text: str, shape: inspect.IntType | inspect.FloatType, unit: str, path: Where) -> float:
+    """A finite number within the bounds of `shape`. A duration is in seconds."""
+    form, expected = FORMS[unit]
+    match = form.fullmatch(text.lower())
+    number = math.nan
+    if match:
+        digits, suffix = match.groups()
+        number = float(digits.replace("_", "")) * _SECONDS[suffix]
+    if not math.isfinite(number):
+        raise SettingsError(path, f"expected {expected}, not {text!r}")
+    if shape.gt is not None and number <= shape.gt:
+        raise SettingsError(path, f"must be more than {shape.gt:g}, not {text}")
+    if shape.ge is not None and number < shape.ge:
+        raise SettingsError(path, f"must be at least {shape.ge:g}, not {text}")
+    if shape.le is not None and number > shape.le:
+        raise SettingsError(path, f"must be at most {shape.le:g}, not {text}")
+    return number
+
+
+def _integer(text: str, shape: inspect.IntType, unit: str, path: Where) -> int:
+    number = _number(text, shape, unit, path)
+    if not number.is_integer() or _THOUSANDS_MARK.fullmatch(text):
+        raise SettingsError(path, f"expected a whole number with no separators, not {text!r}")
+    if abs(number) > _LARGEST_WHOLE:
+        raise SettingsError(path, f"must be at most {_LARGEST_WHOLE:,}, not {text}")
+    return int(number)
