@@ -14,6 +14,7 @@ _SELF_HOSTED = frozenset({"", "vllm", "llamacpp", "ollama"})
 _LITELLM_NAMES = {"together": ("together_ai",), "vertex": ("vertex_ai",), "azure": ("azure", "azure_ai")}
 _ID_PREFIXES = {"gemini": "models/", "bedrock": "converse/"}
 
+# By capability: the flags that grant it. The first, if it is false, also rules it out.
 _FLAGS = {
     "tools": ("supports_function_calling",),
     "coding": ("supports_function_calling",),
@@ -30,6 +31,8 @@ _CONVERSATION_MODES = ("chat", "responses")
 
 
 class Described(Struct, frozen=True):
+    """One catalogue entry, in the gateway's terms."""
+
     capabilities: frozenset[str] | None  # None: the entry has only prices and limits
     context: int | None  # how many input tokens fit
     max_output: int | None
@@ -38,8 +41,10 @@ class Described(Struct, frozen=True):
 
 
 def describe(type: str, model_id: str) -> Described | None:
-    """None if the catalogue does not list this model at this provider."""
-    entry = None if type in _SELF_HOSTED else _find(type, model_id)
+    """What the catalogue says of a model at a provider of this type, or None if it is not listed there."""
+    if type in _SELF_HOSTED:
+        return None
+    entry = _find(type, model_id)
     if entry is None or entry.get("mode") not in (*_CONVERSATION_MODES, *_APIS_BY_MODE):
         return None
     converses = entry["mode"] in _CONVERSATION_MODES
@@ -48,7 +53,7 @@ def describe(type: str, model_id: str) -> Described | None:
         context=_count(entry, "max_input_tokens"),
         max_output=_count(entry, "max_output_tokens") if converses else None,
         price=price_of(entry, has_output=converses),
-        apis=_conversation_apis(type, entry) if converses else _APIS_BY_MODE[entry["mode"]],
+        apis=_apis(type, entry),
     )
 
 
@@ -57,17 +62,21 @@ def _find(type: str, model_id: str) -> dict[str, Any] | None:
     if model_id.startswith("ft:"):  # ft:base-model:organisation:suffix:id
         model_id = ":".join(model_id.split(":")[:2])
     for provider in _LITELLM_NAMES.get(type, (type,)):
-        if entry := _entry(f"{provider}/{model_id}"):
+        entry = _entry(f"{provider}/{model_id}")
+        if entry:
             return entry
         # A name with no prefix belongs to one provider, in variants such as `bedrock_converse`.
-        if (entry := _entry(model_id)) and entry.get("litellm_provider", "").startswith(provider):
+        entry = _entry(model_id)
+        if entry and entry.get("litellm_provider", "").startswith(provider):
             return entry
     return None
 
 
 def _entry(name: str) -> dict[str, Any] | None:
     entry = litellm_data.entry(name)
-    return litellm_data.entry(entry["alias_of"]) if entry and "alias_of" in entry else entry
+    if entry and "alias_of" in entry:
+        return litellm_data.entry(entry["alias_of"])
+    return entry
 
 
 def _count(entry: dict[str, Any], name: str) -> int | None:
@@ -75,7 +84,10 @@ def _count(entry: dict[str, Any], name: str) -> int | None:
 
 
 def _capabilities(entry: dict[str, Any]) -> frozenset[str] | None:
-    """What a list leaves out is missing. A skipped model is explained; an ignored schema would go unseen."""
+    """What the model can do, or None if the entry has no flags at all.
+
+    What the flags leave out counts as missing: a skipped model is explained, but an ignored schema would go unseen.
+    """
     if not any(name.startswith("supports_") for name in entry):
         return None
     found = {name for name, flags in _FLAGS.items() if any(entry.get(flag) for flag in flags)}
@@ -85,13 +97,19 @@ def _capabilities(entry: dict[str, Any]) -> frozenset[str] | None:
     return frozenset(name for name in found if entry.get(_FLAGS[name][0]) is not False)
 
 
-def _conversation_apis(type: str, entry: dict[str, Any]) -> tuple[str, ...] | None:
+def _apis(type: str, entry: dict[str, Any]) -> tuple[str, ...] | None:
+    """The one API that the model is confined to, or None if it answers on all of its provider's."""
+    if entry["mode"] in _APIS_BY_MODE:
+        return _APIS_BY_MODE[entry["mode"]]
     preset = find_preset(type)
     if preset is None or "responses" not in preset.apis:
         return None
     endpoints = entry.get("supported_endpoints", ())
-    chat, responses = "/v1/chat/completions" in endpoints, "/v1/responses" in endpoints
+    chat = "/v1/chat/completions" in endpoints
+    responses = "/v1/responses" in endpoints
     if not chat and (responses or entry["mode"] == "responses"):
         return ("responses",)
     # Only OpenAI's entries are complete: DeepSeek's name chat alone, although it serves three APIs.
-    return ("chat",) if chat and not responses and type == "openai" else None
+    if chat and not responses and type == "openai":
+        return ("chat",)
+    return None

@@ -13,11 +13,13 @@ _PROVIDERS = "provider_endpoints_support_backup.json"
 
 @cache
 def path(name: str) -> Path:
+    """Where one of the data files is installed."""
     return Path(str(distribution("litellm").locate_file(f"litellm/{name}")))
 
 
 @cache
 def provider_names() -> frozenset[str]:
+    """The providers that litellm can call."""
     providers = msgspec.json.decode(path(_PROVIDERS).read_bytes())["providers"]
     return frozenset(name for name in providers if "/" not in name)
 
@@ -27,16 +29,18 @@ def entry(name: str) -> dict[str, Any] | None:
     span = _spans().get(name)
     if span is None:
         return None
+    offset, length = span
     with path(PRICES).open("rb") as file:
-        file.seek(span[0])
-        return msgspec.json.decode(file.read(span[1]), type=dict[str, Any])
+        file.seek(offset)
+        return msgspec.json.decode(file.read(length), type=dict[str, Any])
 
 
 @cache
 def _spans() -> dict[str, tuple[int, int]]:
     """Each entry's offset and length: a megabyte, where the decoded file would take over ten."""
     text = path(PRICES).read_bytes()
-    spans, offset = {}, 0
+    spans = {}
+    offset = 0
     for name, raw in msgspec.json.decode(text, type=dict[str, msgspec.Raw]).items():
         offset = text.find(raw, offset)
         if offset < 0:  # a name that is listed twice is out of order

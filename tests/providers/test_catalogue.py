@@ -1,3 +1,5 @@
+"""What the gateway reads from litellm's catalogue: capabilities, limits and prices."""
+
 import json
 import subprocess
 import sys
@@ -19,7 +21,8 @@ def test_every_entry_is_read_as_a_json_parser_reads_it_and_has_a_sound_price():
     entries = json.loads(litellm_data.path(litellm_data.PRICES).read_bytes())
     for name, entry in entries.items():
         assert litellm_data.entry(name) == entry
-        if price := price_of(entry, has_output=False):
+        price = price_of(entry, has_output=False)
+        if price:
             assert min(astuple(price.base)) >= 0
             assert price.base.cache_write_1h >= price.base.cache_write, name
             assert sorted(above for above, _ in price.tiers) == [above for above, _ in price.tiers]
