@@ -1,6 +1,6 @@
 """Settings in, Snapshot out, or a SettingsError that says where they are wrong."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Sequence
 from hashlib import sha256
 from typing import Any, TypeVar
 
@@ -11,8 +11,9 @@ from gateway.core.constraints import UNCONSTRAINED, Constraints
 from gateway.core.jsontext import dumps
 from gateway.core.model import Model
 from gateway.core.money import Account, Budget, Limits, nano
-from gateway.policy.plan import BUILT_IN, Options, build_plan
+from gateway.policy.plan import Options
 from gateway.policy.providers import check_name, compile_keys, compile_model, compile_provider
+from gateway.policy.role_checks import role_problems
 from gateway.policy.snapshot import Admin, Agent, Layer, Pool, Rule, Snapshot, Tenant, key_digest
 from gateway.settings import schema
 from gateway.settings.problems import SettingsError, Where, unknown
@@ -20,11 +21,11 @@ from gateway.settings.problems import SettingsError, Where, unknown
 T = TypeVar("T")
 
 DEFAULT_TENANT = "default"
-MAX_INHERITANCE = 32  # for a change; a stored policy that goes deeper still serves
-_POLICIES = ("chain", "fixed", "auto")
+MODEL_POLICIES = ("chain", "fixed", "auto")  # the ways in which a role names its models, of which it may use one
 
 
 def compile_settings(settings: schema.Settings) -> Snapshot:
+    """Compiles the settings, and checks that each role can be served."""
     snapshot = build_snapshot(settings)
     for problem in role_problems(snapshot):
         raise problem
@@ -32,84 +33,91 @@ def compile_settings(settings: schema.Settings) -> Snapshot:
 
 
 def build_snapshot(settings: schema.Settings) -> Snapshot:
-    """Checks names and shapes, but not whether each role can be served."""
+    """Compiles the settings. It checks names and shapes, but not whether each role can be served."""
     return _Compiler(settings).snapshot()
 
 
 class _Compiler:
+    """Builds one Snapshot, and gathers the models and keys that it meets on the way."""
+
     def __init__(self, settings: schema.Settings) -> None:
         self.settings = settings
         self.providers = {name: compile_provider(name, each) for name, each in settings.providers.items()}
         self.models = {
             name: compile_model(name, each, self.providers, ("models", name)) for name, each in settings.models.items()
         }
-        self.key_holders: dict[str, Where] = {}
-        self.agents: dict[str, Agent] = {}
+        self.key_holders: dict[str, Where] = {}  # by key_digest: where the key is written
+        self.agents: dict[str, Agent] = {}  # by key_digest
 
     def snapshot(self) -> Snapshot:
         settings = self.settings
-        for name, model in settings.models.items():
-            for index, other in enumerate(model.equivalent):
-                self.model(other, ("models", name, "equivalent", index))
-        for policy in (*_POLICIES, "inherits", "canary"):
-            if getattr(settings.defaults, policy) is not None:
-                raise SettingsError(("defaults", policy), "chooses models, so it belongs to a role such as `chat`")
-        if settings.health.min_cooldown > settings.health.max_cooldown:
-            raise SettingsError(("health", "min_cooldown"), "is longer than `max_cooldown`")
+        self.check_platform()
         platform = self.layer("platform", schema.LayerSettings(roles=settings.roles), ())
-        shared = sha256(dumps([settings.defaults, settings.roles])).digest()
-        tenants = {DEFAULT_TENANT: schema.TenantSettings()} | settings.tenants
+        platform_digest = sha256(dumps([settings.defaults, settings.roles])).digest()
         if settings.server.metrics_key:
-            self.claim_key(settings.server.metrics_key, ("server", "metrics_key"))
+            self.register_key(settings.server.metrics_key, ("server", "metrics_key"))
+        defaults = self.rule(settings.defaults, ("defaults",))
+        written_tenants = {DEFAULT_TENANT: schema.TenantSettings()} | settings.tenants
+        tenants = {name: self.tenant(name, tenant, platform_digest) for name, tenant in written_tenants.items()}
+        admins = {}
+        for name, admin in settings.admins.items():
+            digest = self.register_key(admin.key, ("admins", name, "key"))
+            admins[digest] = Admin(name, admin.tenant)
+        request_classes = folded(settings.request_classes, ("request_classes",))
         return Snapshot(
             settings=settings,
             providers=self.providers,
             models=self.models,
-            defaults=self.rule(settings.defaults, ("defaults",)),
+            defaults=defaults,
             platform=platform,
-            tenants={name: self.tenant(name, each, shared) for name, each in tenants.items()},
+            tenants=tenants,
             agents=self.agents,
-            admins={
-                self.claim_key(admin.key, ("admins", name, "key")): Admin(name, admin.tenant)
-                for name, admin in settings.admins.items()
-            },
-            request_classes={
-                kind: role.lower() for kind, role in folded(settings.request_classes, ("request_classes",)).items()
-            },
+            admins=admins,
+            request_classes={kind: role.lower() for kind, role in request_classes.items()},
         )
 
-    def claim_key(self, key: str, path: Where) -> str:
+    def check_platform(self) -> None:
+        """Checks the settings that belong to no layer."""
+        settings = self.settings
+        for name, model in settings.models.items():
+            for index, other in enumerate(model.equivalent):
+                self.model(other, ("models", name, "equivalent", index))
+        for policy in (*MODEL_POLICIES, "inherits", "canary"):
+            if getattr(settings.defaults, policy) is not None:
+                raise SettingsError(("defaults", policy), "chooses models, so it belongs to a role such as `chat`")
+        if settings.health.min_cooldown > settings.health.max_cooldown:
+            raise SettingsError(("health", "min_cooldown"), "is longer than `max_cooldown`")
+
+    def register_key(self, key: str, path: Where) -> str:
+        """Returns the key's digest, having checked that nobody else has the same key."""
         digest = key_digest(key)
-        if (holder := self.key_holders.setdefault(digest, path)) != path:
+        holder = self.key_holders.setdefault(digest, path)
+        if holder != path:
             raise SettingsError(path, f"is the same key as {'.'.join(map(str, holder))}; each needs its own")
         return digest
 
     def model(self, name: str, path: Where) -> Model:
+        """The model of this name. One written as `provider/id` is compiled when it is first met."""
         if name not in self.models:
             provider, _, model_id = name.partition("/")
-            if not model_id or provider not in self.providers:
+            if not is_provider_and_id(name, self.providers):
                 spelled = [f"{each}/{model_id}" for each in self.providers if model_id]
                 raise SettingsError(path, unknown("model", name, [*self.models, *spelled]))
             short = schema.ModelSettings(provider=provider, id=model_id)
             self.models[name] = compile_model(name, short, self.providers, path)
         return self.models[name]
 
-    def tenant(self, name: str, settings: schema.TenantSettings, shared: bytes) -> Tenant:
+    def tenant(self, name: str, settings: schema.TenantSettings, platform_digest: bytes) -> Tenant:
         path = ("tenants", name)
         check_name(name, path)
         for provider in settings.providers:
             if provider not in self.providers:
                 raise SettingsError((*path, "providers", provider), unknown("provider", provider, self.providers))
         account = _account(name, "", settings)
-        agents = {}
-        for agent_name, agent in settings.agents.items():
-            at = (*path, "agents", agent_name)
-            check_name(agent_name, at)
-            layer = self.layer("agent", agent, at)
-            accounts = (account, _account(name, agent_name, agent))
-            agents[agent_name] = _agent(agent_name, layer if layer.says_something else None, accounts, agent.can_pin)
-            if agent.key is not None:
-                self.agents[self.claim_key(agent.key, (*at, "key"))] = agents[agent_name]
+        agents = {
+            agent_name: self.agent(agent_name, agent, account, (*path, "agents", agent_name))
+            for agent_name, agent in settings.agents.items()
+        }
         stages = folded(settings.stages, (*path, "stages"))
         return Tenant(
             name=name,
@@ -118,8 +126,18 @@ class _Compiler:
             agents=agents,
             keys={provider: compile_keys(provider, own.keys, name) for provider, own in settings.providers.items()},
             anyone=_agent("", None, (account,), can_pin=True),
-            policy_digest=sha256(shared + dumps(without_secrets(settings))).hexdigest()[:16],
+            policy_digest=sha256(platform_digest + dumps(without_secrets(settings))).hexdigest()[:16],
         )
+
+    def agent(self, name: str, settings: schema.AgentSettings, tenant_account: Account, path: tuple[str, ...]) -> Agent:
+        check_name(name, path)
+        layer = self.layer("agent", settings, path)
+        accounts = (tenant_account, _account(tenant_account.tenant, name, settings))
+        agent = _agent(name, layer if layer.says_something else None, accounts, settings.can_pin)
+        if settings.key is not None:
+            digest = self.register_key(settings.key, (*path, "key"))
+            self.agents[digest] = agent
+        return agent
 
     def layer(self, source: str, settings: schema.LayerSettings, path: tuple[str, ...]) -> Layer:
         rules = {}
@@ -132,55 +150,65 @@ class _Compiler:
         allowed = settings.allow_models
         for index, name in enumerate(allowed or ()):
             self.model(name, (*path, "allow_models", index))
+        regions = None
+        if settings.regions is not None:
+            regions = frozenset(region.lower() for region in settings.regions)
         constraints = Constraints(
             requires=frozenset(settings.requires or ()),
             min_context=settings.min_context or 0,
-            regions=None if settings.regions is None else frozenset(region.lower() for region in settings.regions),
+            regions=regions,
             allow_models=None if allowed is None else frozenset(allowed),
             no_training=bool(settings.no_training),
             writes=writes,
         )
+        # Having none is told by identity, which is quick.
         return UNCONSTRAINED if constraints == UNCONSTRAINED else constraints
 
     def rule(self, role: schema.RoleSettings, path: Where) -> Rule:
-        written = [policy for policy in _POLICIES if getattr(role, policy) is not None]
-        clashing = written + [each for each in ("inherits", "canary") if role.fixed and getattr(role, each)]
-        if len(clashing) > 1:
-            raise SettingsError((*path, clashing[1]), f"cannot go with `{clashing[0]}`; choose one")
-        if role.fixed is not None:
-            pools = [self.pool(role.fixed, (*path, "fixed"))]
-        else:
-            links, at = (role.auto.models, (*path, "auto", "models")) if role.auto else (role.chain, (*path, "chain"))
-            pools = [self.pool(link, (*at, index)) for index, link in enumerate(links or ())]
-        if written and not pools and not role.inherits:
-            raise SettingsError((*path, written[0]), "names no model")
+        policy = _model_policy(role, path)
+        pools = self.pools(role, path)
+        if policy and not pools and not role.inherits:
+            raise SettingsError((*path, policy), "names no model")
         if role.canary is not None:
             self.model(role.canary.model, (*path, "canary", "model"))
-        values = asdict(role) | (asdict(role.timeouts) if role.timeouts else {})
         return Rule(
-            pools=tuple(pools),
+            pools=pools,
             fixed=role.fixed is not None,
             auto=role.auto,
             inherits=role.inherits.lower() if role.inherits else None,
             canary=role.canary,
             widen=role.widen,
             constraints=self.constraints(role, path, writes=bool(role.writes)),
-            options={
-                name: frozenset(value) if isinstance(value, list) else value
-                for name in Options.__struct_fields__
-                if (value := values.get(name)) is not None
-            },
+            options=_options(role),
         )
 
-    def pool(self, link: str | schema.PoolSettings, path: Where) -> Pool:
-        if isinstance(link, str):
-            return ((self.model(link, path), 1.0),)
-        if not any(link.pool.values()):
+    def pools(self, role: schema.RoleSettings, path: Where) -> tuple[Pool, ...]:
+        """The role's own models as a chain, whichever way they are written."""
+        if role.fixed is not None:
+            return (self.pool(role.fixed, (*path, "fixed")),)
+        if role.auto:
+            return self.chain(role.auto.models, (*path, "auto", "models"))
+        return self.chain(role.chain or (), (*path, "chain"))
+
+    def chain(self, entries: Sequence[str | schema.PoolSettings], path: Where) -> tuple[Pool, ...]:
+        return tuple(self.pool(entry, (*path, index)) for index, entry in enumerate(entries))
+
+    def pool(self, entry: str | schema.PoolSettings, path: Where) -> Pool:
+        if isinstance(entry, str):
+            return ((self.model(entry, path), 1.0),)
+        if not any(entry.pool.values()):
             raise SettingsError((*path, "pool"), "needs a model with a weight above zero")
-        return tuple((self.model(name, (*path, "pool", name)), weight) for name, weight in link.pool.items())
+        return tuple((self.model(name, (*path, "pool", name)), weight) for name, weight in entry.pool.items())
+
+
+def is_provider_and_id(name: str, providers: Container[str]) -> bool:
+    """Whether a model's name is `provider/id`, which needs no entry under `models`."""
+    provider, _, model_id = name.partition("/")
+    return bool(model_id) and provider in providers
 
 
 def without_secrets(tenant: schema.TenantSettings) -> dict[str, Any]:
+    """A tenant's policy as plain data: its settings, less its provider keys and its agents' keys."""
     policy: dict[str, Any] = to_builtins(tenant)
     policy.pop("providers", None)
     for agent in policy.get("agents", {}).values():
@@ -189,6 +217,7 @@ def without_secrets(tenant: schema.TenantSettings) -> dict[str, Any]:
 
 
 def folded(named: dict[str, T], path: Where) -> dict[str, T]:
+    """The same mapping with its names in lower case. Two that differ only in case are an error."""
     lowered: dict[str, T] = {}
     for name, value in named.items():
         if name.lower() in lowered:
@@ -197,62 +226,53 @@ def folded(named: dict[str, T], path: Where) -> dict[str, T]:
     return lowered
 
 
+def _model_policy(role: schema.RoleSettings, path: Where) -> str | None:
+    """Which of MODEL_POLICIES the role uses, if any. Raises for settings that exclude one another."""
+    written = [policy for policy in MODEL_POLICIES if getattr(role, policy) is not None]
+    if role.fixed:
+        written += [setting for setting in ("inherits", "canary") if getattr(role, setting)]
+    if len(written) > 1:
+        raise SettingsError((*path, written[1]), f"cannot go with `{written[0]}`; choose one")
+    return written[0] if written else None
+
+
+def _options(role: schema.RoleSettings) -> dict[str, Any]:
+    """The fields of Options that the role sets."""
+    values = asdict(role)
+    if role.timeouts:
+        values |= asdict(role.timeouts)
+    options = {}
+    for name in Options.__struct_fields__:
+        value = values.get(name)
+        if value is not None:
+            options[name] = frozenset(value) if isinstance(value, list) else value
+    return options
+
+
 def _account(tenant: str, agent: str, settings: schema.AccountSettings) -> Account:
-    budget = None
-    if (caps := settings.budget) is not None:
-        amounts = [None if usd is None else nano(usd) for usd in (caps.daily_usd, caps.monthly_usd, caps.credit_usd)]
-        if amounts != [None] * 3:
-            budget = Budget(daily=amounts[0], monthly=amounts[1], credit=amounts[2], hard=caps.hard)
-    return Account(tenant, agent, budget, Limits(**asdict(settings.limits)) if settings.limits else None)
+    limits = Limits(**asdict(settings.limits)) if settings.limits else None
+    return Account(tenant=tenant, agent=agent, budget=_budget(settings.budget), limits=limits)
+
+
+def _budget(caps: schema.BudgetSettings | None) -> Budget | None:
+    """The budget in nano-dollars, or None if it has no cap."""
+    if caps is None:
+        return None
+    amounts = (caps.daily_usd, caps.monthly_usd, caps.credit_usd)
+    if all(usd is None for usd in amounts):
+        return None
+    daily, monthly, credit = (None if usd is None else nano(usd) for usd in amounts)
+    return Budget(daily=daily, monthly=monthly, credit=credit, hard=caps.hard)
 
 
 def _agent(name: str, layer: Layer | None, accounts: tuple[Account, ...], can_pin: bool) -> Agent:
-    limited = any(account.limits for account in accounts)
-    hard = any(each.budget and (each.budget.hard or each.budget.credit is not None) for each in accounts)
-    return Agent(accounts[0].tenant, name, layer, accounts, can_pin, limited, hard)
-
-
-def role_problems(snapshot: Snapshot) -> Iterator[SettingsError]:
-    """Plans each written role under the layers that can meet, so that no cycle or unfit role waits for traffic."""
-    roles = set(BUILT_IN)
-    chosen = {role for layers in _stacks(snapshot) for role, rule in layers[0].rules.items() if rule.chooses}
-    for layers in _stacks(snapshot):
-        roles.update(layers[0].rules)
-        for role in layers[0].rules:
-            try:
-                _check_role(snapshot, layers, role, chosen)
-            except SettingsError as problem:
-                yield problem.with_traceback(None)  # thousands may be kept, without their frames
-    for kind, role in snapshot.request_classes.items():
-        if role not in roles:
-            yield SettingsError(("request_classes", kind), unknown("role", role, roles))
-
-
-def _stacks(snapshot: Snapshot) -> Iterator[tuple[Layer, ...]]:
-    yield (snapshot.platform,)
-    for tenant in snapshot.tenants.values():
-        wide = (tenant.layer, snapshot.platform)
-        agents = [agent.layer for agent in tenant.agents.values() if agent.layer and agent.layer.rules]
-        stages = [stage for stage in tenant.stages.values() if stage.says_something]
-        yield wide
-        yield from ((layer, *wide) for layer in (*stages, *agents))
-        inheriting = [layer for layer in agents if any(rule.inherits for rule in layer.rules.values())]
-        yield from ((agent, stage, *wide) for agent in inheriting for stage in stages)
-
-
-def _check_role(snapshot: Snapshot, layers: tuple[Layer, ...], role: str, chosen: set[str]) -> None:
-    path, rule = (*layers[0].path, "roles", role), layers[0].rules[role]
-    plan = build_plan(snapshot, layers, role, deepest=MAX_INHERITANCE)
-    if plan is None:
-        # A wide layer may give only constraints or options to a role whose models narrower layers choose.
-        if role not in BUILT_IN and role not in chosen:
-            raise SettingsError(path, "has no models: give it `chain`, `fixed`, `auto` or `inherits`")
-        return
-    if not rule.pools and not rule.constraints.requires:
-        return
-    needed = plan.constraints
-    fit = Constraints(requires=needed.requires, implied=needed.implied, min_context=needed.min_context)
-    reasons = {model.name: fit.unmet(model) for model in plan.choices[0].models()}
-    if all(reasons.values()):
-        listed = "; ".join(f"{name} {reason[1]}" for name, reason in reasons.items() if reason)
-        raise SettingsError(path, f"no model meets what it requires: {listed}")
+    budgets = [account.budget for account in accounts if account.budget]
+    return Agent(
+        tenant=accounts[0].tenant,
+        name=name,
+        layer=layer,
+        accounts=accounts,
+        can_pin=can_pin,
+        limited=any(account.limits for account in accounts),
+        hard_budget=any(budget.hard or budget.credit is not None for budget in budgets),
+    )

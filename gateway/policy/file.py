@@ -1,9 +1,9 @@
-"""The settings file."""
+"""Loads the settings file: reads it, checks it and compiles it."""
 
 import os
 from pathlib import Path
 
-from gateway.policy.compile import compile_settings
+from gateway.policy.compile import DEFAULT_TENANT, compile_settings
 from gateway.policy.snapshot import Snapshot
 from gateway.settings.document import Document
 from gateway.settings.nodes import reading
@@ -12,7 +12,7 @@ from gateway.settings.schema import Settings
 
 
 def load_file(path: Path) -> Snapshot:
-    """Raises a SettingsError that names the file, the line and the setting."""
+    """The file as a Snapshot. Raises a SettingsError that names the file, the line and the setting."""
     with reading(path, ". `gateway init` writes one.") as text:
         document = Document(text, os.environ)
         settings = document.read(Settings)
@@ -24,16 +24,18 @@ def load_file(path: Path) -> Snapshot:
 
 
 def check_workers(workers: int, settings: Settings) -> None:
+    """Raises a SettingsError if the settings cannot serve from this many processes."""
     if workers > 1 and not settings.store.redis:
         raise SettingsError(("server", "workers"), "more than one needs `store.redis`, or every cap would multiply")
 
 
 def _check_whole(settings: Settings) -> None:
+    """Checks what only a whole file must meet, and a saved policy need not."""
     if not settings.providers:
         raise SettingsError(("providers",), "names no provider. `gateway init` writes starter settings.")
     check_workers(settings.server.workers, settings)
     for name, admin in settings.admins.items():
-        if admin.tenant is not None and admin.tenant not in (*settings.tenants, "default"):
+        if admin.tenant is not None and admin.tenant not in (*settings.tenants, DEFAULT_TENANT):
             hint = "A tenant made through the admin API needs its name under `tenants` too."
             problem = f"{unknown('tenant', admin.tenant, settings.tenants)} {hint}"
             raise SettingsError(("admins", name, "tenant"), problem)

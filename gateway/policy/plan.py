@@ -1,4 +1,20 @@
-"""A role as its layers add up for one caller: the part of routing that only the settings decide."""
+"""A role as its layers add up for one caller: the part of routing that only the settings decide.
+
+A caller has up to four layers. From the narrowest, they are its agent, its stage, its tenant and the platform. Each
+may have a rule for the role, and the parts of those rules add up in different ways:
+
+models       The narrowest rule that chooses models wins. Those of wider layers are kept behind it as further choices,
+             which routing may widen to, unless the winner is `fixed`.
+constraints  All of them apply: the defaults', each layer's, each rule's, and those of the roles that are inherited.
+             So a narrow layer can tighten a wide one, and never loosen it.
+options      For each option the narrowest rule that sets it wins, then the inherited role, then `defaults`, and last
+             the built-in role.
+canary       The narrowest wins, but none from a layer wider than the one that chose the models.
+
+A rule that `inherits` puts another role's models ahead of its own. That role is planned for the same caller, so an
+agent that changes `chat` also changes every role that inherits it. A built-in role such as `tool` is such a rule of
+the platform's, which stands until the platform chooses models for that role itself.
+"""
 
 from math import inf
 from typing import Any
@@ -9,30 +25,16 @@ from msgspec.structs import replace
 
 from gateway.core.constraints import UNCONSTRAINED, Constraints
 from gateway.core.model import Model
+from gateway.policy.built_in import BUILT_IN, known_roles
 from gateway.policy.snapshot import Layer, Pool, Rule, Snapshot
 from gateway.settings.problems import SettingsError, unknown
 from gateway.settings.schema import AutoSettings
 
 MAX_PLANS = 100_000
 SOURCES = ("pin", "agent", "stage", "tenant", "platform")  # narrowest first
+_NO_RULE = Rule()
 
-
-def _built_in(inherits: str | None, *implied: str, **options: Any) -> Rule:
-    return Rule(inherits=inherits, constraints=Constraints(implied=frozenset(implied)), options=options)
-
-
-BUILT_IN = {
-    "chat": _built_in(None, economy=True),
-    "tool": _built_in("chat", "tools", economy=True),
-    "escalation": _built_in("tool", economy=True),
-    "vision": _built_in("chat", "vision"),
-    "coding": _built_in("chat", "coding"),
-    "decision": _built_in("chat"),
-    "extract": _built_in("chat", contract="enforce"),
-    "distill": _built_in("chat", contract="enforce"),
-    "classify": _built_in("chat", contract="enforce"),
-    "reflect": _built_in("chat"),
-}
+_Rules = list[tuple[Layer, Rule]]  # for one role, each with the layer that it is written in, narrowest first
 
 
 class Options(Struct, frozen=True):
@@ -63,6 +65,8 @@ class Options(Struct, frozen=True):
 
 
 class Canary(Struct, frozen=True):
+    """A model on trial, which takes a share of a role's conversations."""
+
     model: Model
     percent: float
     role: str  # where it is written
@@ -83,15 +87,19 @@ class Choice(Struct, frozen=True, eq=False):
     widen: bool | None = None
 
     def models(self) -> list[Model]:
+        """All its models in order, the inherited first."""
         inherited = self.parent.choices[0].models() if self.parent else []
         return inherited + [model for pool in self.pools for model, _ in pool]
 
     def drained(self) -> list[Model]:
+        """Those of its models that have a weight of zero in a pool."""
         inherited = self.parent.choices[0].drained() if self.parent else []
         return inherited + [model for pool in self.pools for model, weight in pool if not weight]
 
 
 class Plan(Struct, frozen=True, eq=False):
+    """The models, constraints and options of one role for one caller."""
+
     role: str
     choices: tuple[Choice, ...]  # narrowest first
     source: str  # the layer that its first model comes from
@@ -109,109 +117,209 @@ class Plan(Struct, frozen=True, eq=False):
 def plan_for(
     snapshot: Snapshot, tenant: str, agent: str, stage: str, role: str, *, switched: bool = False
 ) -> Plan | None:
-    """None for a role that this caller does not have. `switched` asks for `tool` as a `chat` call turns into it."""
+    """The plan of a role for a caller, or None if the caller has no such role.
+
+    `switched` asks for `tool` as a `chat` call turns into it. Every call comes here, so plans are kept in the snapshot.
+    """
     key = (tenant, agent, stage, role, switched)
     plan: Plan | None = snapshot.plans.get(key)
+    if plan is not None:
+        return plan
+    # Most tenants and agents set nothing, and share one plan.
+    layers = tuple(layer for layer in snapshot.layers(tenant, agent, stage) if layer.says_something)
+    shared_key = (layers, role, switched)
+    plan = snapshot.plans.get(shared_key)
+    if plan is None and switched:
+        plan = _switched(snapshot, layers)
+    elif plan is None:
+        plan = build_plan(snapshot, layers, role)
     if plan is None:
-        # Most tenants and agents set nothing, and share one plan.
-        layers = tuple(each for each in snapshot.layers(tenant, agent, stage) if each.says_something)
-        plan = snapshot.plans.get(shared := (layers, role, switched))
-        plan = plan or (_switched(snapshot, layers) if switched else build_plan(snapshot, layers, role))
-        if plan is not None:
-            if len(snapshot.plans) >= MAX_PLANS:
-                snapshot.plans.clear()
-            snapshot.plans[key] = snapshot.plans[shared] = plan
+        return None
+    if len(snapshot.plans) >= MAX_PLANS:
+        snapshot.plans.clear()
+    snapshot.plans[key] = plan
+    snapshot.plans[shared_key] = plan
     return plan
 
 
 def pinned(snapshot: Snapshot, layers: tuple[Layer, ...], plan: Plan | None, model: Model) -> Plan:
-    """A pin takes the place of the role's models, and keeps its constraints and options."""
-    choices = (Choice("pin", None, (((model, 1.0),),)),)
+    """The plan for a call that names its model. It keeps the constraints and options of the role's `plan`, if any."""
+    pool = ((model, 1.0),)
+    choices = (Choice(source="pin", parent=None, pools=(pool,)),)
     if plan is not None:
         return _finish(snapshot, replace(plan, choices=choices, source="pin", fixed=True, next_link=False))
-    return _finish(snapshot, Plan("", choices, "pin", True, _shared_constraints(snapshot, layers), {}, Options()))
+    roleless = Plan(
+        role="",
+        choices=choices,
+        source="pin",
+        fixed=True,
+        constraints=_shared_constraints(snapshot, layers),
+        written={},
+        options=Options(),
+    )
+    return _finish(snapshot, roleless)
 
 
 def role_names(snapshot: Snapshot, tenant: str, agent: str = "", stage: str = "") -> list[str]:
-    written = [name for layer in reversed(snapshot.layers(tenant, agent, stage)) for name in layer.rules]
-    return [name for name in dict.fromkeys([*written, *BUILT_IN]) if plan_for(snapshot, tenant, agent, stage, name)]
+    """The roles that have models for a caller: the written ones from the widest layer in, then the built-in."""
+    candidates = known_roles(snapshot.layers(tenant, agent, stage)[::-1])
+    return [name for name in candidates if plan_for(snapshot, tenant, agent, stage, name)]
 
 
 def build_plan(
     snapshot: Snapshot, layers: tuple[Layer, ...], role: str, via: tuple[str, ...] = (), deepest: float = inf
 ) -> Plan | None:
-    """Raises SettingsError for a cycle or an unknown parent; compiling tries every role, so traffic never meets one."""
+    """Adds up the layers' rules for a role, as the top of this module describes. None if they give it no models.
+
+    `via` is the roles whose inheritance led here, of which there may be `deepest`. Raises a SettingsError for a cycle
+    or an unknown parent. Compiling tries every role, so traffic never meets one.
+    """
     rules = [(layer, layer.rules[role]) for layer in layers if role in layer.rules]
-    built_in = BUILT_IN.get(role, Rule())
+    built_in = BUILT_IN.get(role, _NO_RULE)
+    choosing = _choosing_rules(snapshot, rules, built_in)
+    constraints = written_constraints(snapshot, layers, role) + built_in.constraints
+
+    choices: list[Choice] = []
+    for layer, rule in choosing:
+        # Behind written models, the built-in parent is only a last resort: it adds no constraints, and makes no cycle.
+        last_resort = rule is built_in and bool(choices)
+        if last_resort and _inherits_back(layers, rule.inherits, role, via):
+            continue
+        parent = _parent(snapshot, layers, layer, rule, (*via, role), deepest)
+        if parent is not None and not last_resort:
+            constraints += parent.constraints
+        if parent is not None or rule.pools:
+            widen = _widen(snapshot, rules, layer, is_first=not choices)
+            choices.append(Choice(source=layer.source, parent=parent, pools=rule.pools, auto=rule.auto, widen=widen))
+    if not choices:
+        return None
+    _, winner = choosing[0]
+    return _assemble(snapshot, role, rules, winner, choices, constraints)
+
+
+def written_constraints(snapshot: Snapshot, layers: tuple[Layer, ...], role: str) -> Constraints:
+    """The constraints on a role that are in the settings, without those that it inherits or has built in."""
+    constraints = _shared_constraints(snapshot, layers)
+    for layer in layers:
+        if role in layer.rules:
+            constraints += layer.rules[role].constraints
+    return constraints
+
+
+def _shared_constraints(snapshot: Snapshot, layers: tuple[Layer, ...]) -> Constraints:
+    """The constraints on all of a caller's roles."""
+    constraints = UNCONSTRAINED + snapshot.defaults.constraints
+    for layer in layers:
+        constraints += layer.constraints
+    return constraints
+
+
+def _choosing_rules(snapshot: Snapshot, rules: _Rules, built_in: Rule) -> _Rules:
+    """The rules that give the role models. The built-in one is the platform's, unless the platform has its own."""
     choosing = [(layer, rule) for layer, rule in rules if rule.chooses]
     if built_in.inherits and not any(layer.source == "platform" for layer, _ in choosing):
         choosing.append((snapshot.platform, built_in))
-
-    constraints = sum((rule.constraints for _, rule in rules), _shared_constraints(snapshot, layers))
-    constraints += built_in.constraints
-    choices: list[Choice] = []
-    for layer, rule in choosing:
-        if rule is built_in and choices and (rule.inherits in via or _inherits(layers, rule.inherits, role)):
-            continue
-        parent = _parent(snapshot, layers, layer, rule, (*via, role), deepest)
-        if parent is not None and (rule is not built_in or not choices):
-            constraints += parent.constraints
-        if parent is not None or rule.pools:
-            wider = [each for at, each in rules if not choices or _rank(at.source) >= _rank(layer.source)]
-            widen = next((each.widen for each in [*wider, snapshot.defaults] if each.widen is not None), None)
-            choices.append(Choice(layer.source, parent, rule.pools, rule.auto, widen))
-    if not choices:
-        return None
-
-    winner, parent = choosing[0][1], choices[0].parent
-    inherited = parent if parent is not None and not winner.pools else None
-    fixed = winner.fixed or (inherited is not None and inherited.fixed)
-    source = min(choices[0].source, parent.source, key=_rank) if parent else choices[0].source
-    written = {name: value for name, value in (parent.written if parent else {}).items() if name != "economy"}
-    for _, rule in reversed(rules):
-        written |= rule.options
-    # A wider layer's canary would send a narrower layer's prompts to a model that it never chose.
-    canaries = (
-        Canary(snapshot.models[rule.canary.model], rule.canary.percent, role, layer.source)
-        for layer, rule in rules
-        if rule.canary is not None and _rank(layer.source) <= _rank(source)
-    )
-    next_link = role == "escalation" and winner is built_in
-    canary = next(canaries, inherited.canary if inherited and not next_link else None)
-    kept = tuple(choices[:1] if fixed else choices)
-    return _finish(snapshot, Plan(role, kept, source, fixed, constraints, written, Options(), canary, next_link))
+    return choosing
 
 
-def _rank(source: str) -> int:
-    return SOURCES.index(source)
-
-
-def _inherits(layers: tuple[Layer, ...], heir: str | None, role: str) -> bool:
-    """`chat` may inherit a written `tool`, which then cannot fall back on `chat`."""
-    return any(heir in layer.rules and layer.rules[heir].inherits == role for layer in layers)
+def _inherits_back(layers: tuple[Layer, ...], parent: str | None, role: str, via: tuple[str, ...]) -> bool:
+    """Whether `parent` itself inherits `role`. `chat` may inherit a written `tool`, which then cannot use `chat`."""
+    if parent in via:
+        return True
+    return any(parent in layer.rules and layer.rules[parent].inherits == role for layer in layers)
 
 
 def _parent(
     snapshot: Snapshot, layers: tuple[Layer, ...], layer: Layer, rule: Rule, via: tuple[str, ...], deepest: float
 ) -> Plan | None:
+    """The plan of the role that `rule` inherits. `via` ends with the rule's own role."""
     if rule.inherits is None:
         return None
     path = (*layer.path, "roles", via[-1], "inherits")
     if rule.inherits in via:
-        raise SettingsError(path, f"roles inherit in a cycle: {' -> '.join((*via, rule.inherits))}")
+        cycle = " -> ".join((*via, rule.inherits))
+        raise SettingsError(path, f"roles inherit in a cycle: {cycle}")
     if len(via) > deepest:
         raise SettingsError(path, f"roles inherit through more than {deepest} others")
     if rule.inherits not in BUILT_IN and not any(rule.inherits in each.rules for each in layers):
-        raise SettingsError(path, unknown("role", rule.inherits, {*BUILT_IN, *(n for x in layers for n in x.rules)}))
+        raise SettingsError(path, unknown("role", rule.inherits, known_roles(layers)))
     return build_plan(snapshot, layers, rule.inherits, via, deepest)
 
 
-def _shared_constraints(snapshot: Snapshot, layers: tuple[Layer, ...]) -> Constraints:
-    return sum((layer.constraints for layer in layers), UNCONSTRAINED + snapshot.defaults.constraints)
+def _widen(snapshot: Snapshot, rules: _Rules, chooser: Layer, *, is_first: bool) -> bool | None:
+    """The `widen` of one layer's choice: the narrowest that is set.
+
+    Any layer may set it for the first choice. For a later one, only its own layer and the wider ones may.
+    """
+    for layer, rule in rules:
+        if rule.widen is not None and (is_first or _rank(layer.source) >= _rank(chooser.source)):
+            return rule.widen
+    return snapshot.defaults.widen
+
+
+def _assemble(
+    snapshot: Snapshot, role: str, rules: _Rules, winner: Rule, choices: list[Choice], constraints: Constraints
+) -> Plan:
+    """Makes the plan of a role that has models. `winner` is the narrowest rule that chooses them."""
+    parent = choices[0].parent
+    source = choices[0].source
+    if parent is not None:
+        source = min(source, parent.source, key=_rank)
+    fixed = winner.fixed
+    canary = _own_canary(snapshot, role, rules, source)
+    # The built-in `escalation` has `tool`'s models, and goes on from the one that last served.
+    continues_chain = role == "escalation" and winner is BUILT_IN[role]
+    if parent is not None and not winner.pools:  # it has no models but its parent's, so it is used as its parent is
+        fixed = fixed or parent.fixed
+        if canary is None and not continues_chain:
+            canary = parent.canary
+    plan = Plan(
+        role=role,
+        choices=tuple(choices[:1] if fixed else choices),
+        source=source,
+        fixed=fixed,
+        constraints=constraints,
+        written=_written_options(rules, parent),
+        options=Options(),
+        canary=canary,
+        next_link=continues_chain,
+    )
+    return _finish(snapshot, plan)
+
+
+def _own_canary(snapshot: Snapshot, role: str, rules: _Rules, source: str) -> Canary | None:
+    """The narrowest canary that is written for the role, at the layer `source` or inside it.
+
+    A wider layer's canary would send a narrower layer's prompts to a model that it never chose.
+    """
+    for layer, rule in rules:
+        if rule.canary is not None and _rank(layer.source) <= _rank(source):
+            model = snapshot.models[rule.canary.model]
+            return Canary(model=model, percent=rule.canary.percent, role=role, source=layer.source)
+    return None
+
+
+def _written_options(rules: _Rules, parent: Plan | None) -> dict[str, Any]:
+    """The options that the role's rules set, over those of its parent. `economy` is not inherited."""
+    written = dict(parent.written) if parent else {}
+    written.pop("economy", None)
+    for _, rule in reversed(rules):
+        written |= rule.options
+    return written
+
+
+def _rank(source: str) -> int:
+    """A layer's place among the layers. The narrower it is, the lower."""
+    return SOURCES.index(source)
 
 
 def _switched(snapshot: Snapshot, layers: tuple[Layer, ...]) -> Plan | None:
-    chat, tool = build_plan(snapshot, layers, "chat"), build_plan(snapshot, layers, "tool")
+    """The plan for a `chat` call that has turned into a `tool` call, with the constraints and options of both.
+
+    It keeps the models of `chat` if those are fixed, or were chosen by a narrower layer.
+    """
+    chat = build_plan(snapshot, layers, "chat")
+    tool = build_plan(snapshot, layers, "tool")
     if chat is None or tool is None:
         return None
     # Where `tool` has models of its own, they count as coming from the layer that wrote them.
@@ -227,23 +335,30 @@ def _switched(snapshot: Snapshot, layers: tuple[Layer, ...]) -> Plan | None:
 
 
 def _finish(snapshot: Snapshot, plan: Plan) -> Plan:
-    """Fills in what derives from the rest."""
-    options = BUILT_IN.get(plan.role, Rule()).options | snapshot.defaults.options | plan.written
+    """Fills in the parts of a plan that derive from the rest. A fixed or `writes` role tries nothing out."""
+    options = BUILT_IN.get(plan.role, _NO_RULE).options | snapshot.defaults.options | plan.written
+    canary = plan.canary
     if plan.constraints.writes:
         options |= {"economy": False, "hedge_after": None, "contract": plan.written.get("contract", "enforce")}
+        canary = None
     if plan.fixed:
         options |= {"economy": False, "hedge_after": None, "escalate": False}
-    canary = None if plan.fixed or plan.constraints.writes else plan.canary
-    names = [model.name for model in plan.choices[0].models()]
-    # Ending a canary or draining a pool's member takes its conversations off it, even though it stays in the chain.
-    names += [model.name for model in plan.choices[0].drained()]
-    if canary is not None and canary.percent and canary.model.name in names:
-        names.append(canary.model.name)
+        canary = None
     return replace(
         plan,
         options=Options(**options),
         canary=canary,
-        stamp=crc32(" ".join(names).encode()),
+        stamp=_stamp(plan.choices[0], canary),
         required=plan.constraints.words(),
         verdicts={},
     )
+
+
+def _stamp(choice: Choice, canary: Canary | None) -> int:
+    """A checksum of a plan's models. It is stored with conversations, so the way it is made must not change."""
+    names = [model.name for model in choice.models()]
+    # Ending a canary or draining a pool's member takes its conversations off it, even though it stays in the chain.
+    names += [model.name for model in choice.drained()]
+    if canary is not None and canary.percent and canary.model.name in names:
+        names.append(canary.model.name)
+    return crc32(" ".join(names).encode())

@@ -13,10 +13,11 @@ from gateway.core.model import Model, Provider, ProviderKey
 from gateway.core.money import Account
 from gateway.settings.schema import AutoSettings, CanarySettings, Settings
 
-Pool = tuple[tuple[Model, float], ...]  # a link of a chain; a plain model is a pool of one
+Pool = tuple[tuple[Model, float], ...]  # an entry of a chain, with weights; a plain model is a pool of one
 
 
 def key_digest(key: str) -> str:
+    """What a caller's key is stored and looked up by."""
     return sha256(key.encode(errors="surrogatepass")).hexdigest()
 
 
@@ -34,10 +35,13 @@ class Rule(Struct, frozen=True, eq=False, gc=False):
 
     @property
     def chooses(self) -> bool:
+        """Whether it gives the role models, and not only constraints or options."""
         return bool(self.pools or self.inherits)
 
 
 class Layer(Struct, frozen=True, eq=False, gc=False):
+    """The rules of one agent, stage or tenant, or of the platform, and the constraints on all its roles."""
+
     source: str  # agent, stage, tenant or platform
     rules: dict[str, Rule]
     constraints: Constraints
@@ -49,6 +53,8 @@ class Layer(Struct, frozen=True, eq=False, gc=False):
 
 
 class Agent(Struct, frozen=True, eq=False, gc=False):
+    """A caller: its own layer, if it has one, and the accounts that its calls are charged to."""
+
     tenant: str
     name: str
     layer: Layer | None
@@ -59,6 +65,8 @@ class Agent(Struct, frozen=True, eq=False, gc=False):
 
 
 class Tenant(Struct, frozen=True, eq=False, gc=False):
+    """A group of agents that share a policy, a budget and perhaps their own provider keys."""
+
     name: str
     layer: Layer
     stages: dict[str, Layer]
@@ -69,11 +77,15 @@ class Tenant(Struct, frozen=True, eq=False, gc=False):
 
 
 class Admin(Struct, frozen=True):
+    """A user of the admin API. One with a `tenant` is confined to it."""
+
     name: str
     tenant: str | None = None
 
 
 class Snapshot(Struct, frozen=True, eq=False):
+    """One version of the settings, compiled. Only `plans`, a memo, changes after it is built."""
+
     settings: Settings
     providers: dict[str, Provider]
     models: dict[str, Model]
@@ -86,14 +98,18 @@ class Snapshot(Struct, frozen=True, eq=False):
     plans: dict[Any, Any] = {}  # plan.plan_for's memo
 
     def layers(self, tenant: str, agent: str = "", stage: str = "") -> tuple[Layer, ...]:
-        """Narrowest first."""
+        """The layers that apply to a caller, narrowest first."""
         owner = self.tenants[tenant]
         member = owner.agents.get(agent)
-        found = (member.layer if member else None, owner.stages.get(stage), owner.layer, self.platform)
+        agent_layer = member.layer if member else None
+        found = (agent_layer, owner.stages.get(stage), owner.layer, self.platform)
         return tuple(layer for layer in found if layer is not None)
 
     def budgeted(self, tenant: str | None = None) -> list[Account]:
         """Every account that has a budget, of one tenant or of all."""
-        tenants = (each for each in self.tenants.values() if tenant in (None, each.name))
-        accounts = (agent.accounts[-1] for each in tenants for agent in (each.anyone, *each.agents.values()))
-        return [account for account in accounts if account.budget]
+        budgeted = []
+        for owner in self.tenants.values():
+            if tenant in (None, owner.name):
+                accounts = (agent.accounts[-1] for agent in (owner.anyone, *owner.agents.values()))
+                budgeted += [account for account in accounts if account.budget]
+        return budgeted

@@ -53,7 +53,8 @@ SAVED_AS = {
 @pytest.mark.parametrize("form", SAVED_AS)
 def test_a_file_means_the_same_however_it_is_saved(load, form):
     snapshot = load(SAVED_AS[form])
-    small, rule = snapshot.models["small"], snapshot.platform.rules["chat"]
+    small = snapshot.models["small"]
+    rule = snapshot.platform.rules["chat"]
     assert (small.id, small.provider.region, small.provider.keys[0].secret) == ("4.10", "no", "the-secret-key")
     assert (small.capabilities, small.price.base.input) == ({"tools"}, 100_000_000)
     assert small.provider.urls["chat"] == "http://127.0.0.1:8000/v1/chat/completions"
