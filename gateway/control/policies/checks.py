@@ -1,107 +1,163 @@
 """What a change of policy must pass: its models exist and are fit, and its author stays within their bounds."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any
 
 from msgspec.structs import replace
 
 from gateway.control.policies.documents import CHOICES, CONSTRAINTS, PLATFORM, allowed, at, called, place, roles
 from gateway.control.policies.effective import Scopes, compile_scopes, is_gone, plan_at
-from gateway.core.constraints import UNCONSTRAINED, Constraints
+from gateway.core.constraints import Constraints
 from gateway.core.errors import GatewayError
-from gateway.policy.compile import role_problems
-from gateway.policy.plan import BUILT_IN, build_plan
+from gateway.policy.built_in import known_roles
+from gateway.policy.plan import build_plan, written_constraints
+from gateway.policy.role_checks import role_problems
 from gateway.policy.snapshot import Layer, Snapshot
 from gateway.records.policies import Kind, Policy
-from gateway.settings.problems import SettingsError, unknown
+from gateway.settings.problems import SettingsError, Where, unknown
 from gateway.settings.schema import Settings
 
 _PLATFORMS_TO_SET = ("budget", "limits", "review", "require_eval", *CONSTRAINTS)
+_RESTORING = ("import", "rollback", "inherits")  # these kinds may leave a role with its constraints and no models
 
 
 def check(file: Settings, current: Scopes, edited: Scopes, kind: Kind, *, confined: bool = False) -> None:
-    """Raises for a fault that the edit brings, and not for one that was there already."""
-    restoring = kind in ("import", "rollback", "inherits")  # may leave a role with its constraints and no models
+    """Checks the `edited` scopes' new policies. `confined` says that their author is confined to a tenant.
+
+    It raises for a fault that the edit brings, and not for one that was there already: a SettingsError for a mistake,
+    and a GatewayError for what the author may not do.
+    """
     for scope, policy in edited.items():
-        old = {*called(current.get(scope)), *allowed(current.get(scope))}
-        for path, model in (*called(policy), *(() if restoring else allowed(policy))):
-            if is_gone(file, model) and (path, model) not in old:
-                raise SettingsError((*place(scope), *path), unknown("model", model, file.models))
+        _check_models_exist(file, scope, current.get(scope), policy, kind)
     # Without the other tenants this is quick, and no message can name what is theirs.
     if PLATFORM not in edited:
         current = {scope: current.get(scope) for scope in (PLATFORM, *edited)}
     after = compile_scopes(file, {**current, **edited})
-    problems = [each for each in role_problems(after) if PLATFORM in edited or each.path[0] == "tenants"]
-    if restoring:
-        inheriting = {
-            (*place(scope), *path)
-            for scope, policy in edited.items()
-            for path, role in roles(policy or {})
-            if role and role.keys().isdisjoint(CHOICES)
-        }
-        problems = [each for each in problems if each.path not in inheriting]
-    if kind == "save":
-        problems += [each for scope in edited for each in _unfit(after, scope, current.get(scope), edited[scope])]
+    problems = _problems(after, current, edited, kind)
     if not (problems or confined):
         return
     before = compile_scopes(file, current)
-    for scope in edited if confined else ():
-        for what in _loosened(current.get(scope) or {}, edited[scope], scope, before, after):
-            raise GatewayError(403, "forbidden", f"An admin confined to a tenant cannot {what}. Ask a platform admin.")
-    known = {str(each) for each in role_problems(before)}
+    if confined:
+        _check_authority(current, edited, before, after)
+    known = {str(problem) for problem in role_problems(before)}
     for problem in problems:
         if str(problem) not in known:
             raise problem
 
 
+def _check_models_exist(file: Settings, scope: str, old: Policy | None, new: Policy | None, kind: Kind) -> None:
+    named_before = {*called(old), *allowed(old)}
+    named = list(called(new))
+    if kind not in _RESTORING:
+        named += allowed(new)
+    for path, model in named:
+        if is_gone(file, model) and (path, model) not in named_before:
+            raise SettingsError((*place(scope), *path), unknown("model", model, file.models))
+
+
+def _problems(after: Snapshot, current: Scopes, edited: Scopes, kind: Kind) -> list[SettingsError]:
+    """What is wrong with the roles once the edit is made, whether or not the edit brought it."""
+    problems = list(role_problems(after))
+    if PLATFORM not in edited:
+        problems = [problem for problem in problems if problem.path[0] == "tenants"]
+    if kind in _RESTORING:
+        excused = set(_roles_without_models(edited))
+        problems = [problem for problem in problems if problem.path not in excused]
+    if kind == "save":
+        for scope, policy in edited.items():
+            problems += _unfit(after, scope, current.get(scope), policy)
+    return problems
+
+
+def _roles_without_models(scopes: Scopes) -> Iterator[Where]:
+    for scope, policy in scopes.items():
+        for path, role in roles(policy or {}):
+            if role and role.keys().isdisjoint(CHOICES):
+                yield (*place(scope), *path)
+
+
 def _unfit(snapshot: Snapshot, scope: str, old: Policy | None, new: Policy | None) -> Iterator[SettingsError]:
-    """Models new to a role that it would always skip."""
-    for path, name in sorted({*called(new)} - {*called(old)}):
-        with suppress(SettingsError):  # a cycle, which is reported as that
+    """An error for each model that is new to a role which would always skip it."""
+    for path, name in sorted(set(called(new)) - set(called(old))):
+        try:
             plan = plan_at(snapshot, scope, path)
-            if plan and (unmet := plan.constraints.unmet(snapshot.models[name])):
-                yield SettingsError((*place(scope), *path), f"{name} is unfit for it ({unmet[0]}): {unmet[1]}")
+        except SettingsError:  # a cycle, which is reported as that
+            continue
+        unmet = plan.constraints.unmet(snapshot.models[name]) if plan else None
+        if unmet:
+            reason, detail = unmet
+            yield SettingsError((*place(scope), *path), f"{name} is unfit for it ({reason}): {detail}")
 
 
-def _loosened(old: Policy, new: Policy | None, tenant: str, before: Snapshot, after: Snapshot) -> Iterator[str]:
-    """The tenant's own bounds are the platform's to set. Within them, its admin may tighten but never loosen."""
+def _check_authority(current: Scopes, edited: Scopes, before: Snapshot, after: Snapshot) -> None:
+    """Raises if the edit does what an admin who is confined to a tenant may not."""
+    for tenant, policy in edited.items():
+        what = next(_oversteps(current.get(tenant) or {}, policy, tenant, before, after), None)
+        if what is not None:
+            raise GatewayError(403, "forbidden", f"An admin confined to a tenant cannot {what}. Ask a platform admin.")
+
+
+def _oversteps(old: Policy, new: Policy | None, tenant: str, before: Snapshot, after: Snapshot) -> Iterator[str]:
+    """Each thing that the edit does and a tenant's own admin may not.
+
+    The tenant's own bounds are the platform's to set. Within them, its admin may tighten but never loosen.
+    """
     if new is None:
         yield "delete it"
         return
-    yield from (f"change its `{name}`" for name in _PLATFORMS_TO_SET if old.get(name) != new.get(name))
-    for name in old.get("agents", {}) | new.get("agents", {}):
-        was, now = at(old, ("agents", name)) or {}, at(new, ("agents", name)) or {}
-        if now.get("can_pin") and not was.get("can_pin"):
-            yield f"give agent {name!r} `can_pin`"
-        for cap in ("budget", "limits"):
-            if _raised(was.get(cap, {}), now.get(cap, {})):
-                yield f"raise or remove the `{cap}` of agent {name!r}"
-    if tenant not in before.tenants:
-        return
-    callers = [("", "", "")]
-    callers += [(f" for stage {name!r}", "", name) for name in old.get("stages", {}) | new.get("stages", {})]
-    callers += [(f" for agent {name!r}", name, "") for name in old.get("agents", {}) | new.get("agents", {})]
-    compared = set()
-    for whose, agent, stage in callers:
-        stacks = before.layers(tenant, agent, stage), after.layers(tenant, agent, stage)
-        if stacks in compared:  # most agents have no layer of their own
-            continue
-        compared.add(stacks)
-        for role in dict.fromkeys([*(name for layer in stacks[0] for name in layer.rules), *BUILT_IN]):
-            was_bound, now_bound = _bounds(before, stacks[0], role), _bounds(after, stacks[1], role)
-            if now_bound + was_bound != now_bound:
-                yield f"loosen role {role!r}{whose}, which must keep {', '.join(was_bound.words())}"
+    for name in _PLATFORMS_TO_SET:
+        if old.get(name) != new.get(name):
+            yield f"change its `{name}`"
+    for name in _names_in_either(old, new, "agents"):
+        path = ("agents", name)
+        yield from _loosened_agent(name, at(old, path) or {}, at(new, path) or {})
+    if tenant in before.tenants:
+        yield from _loosened_roles(old, new, tenant, before, after)
+
+
+def _names_in_either(old: Policy, new: Policy, kind: str) -> list[str]:
+    return list(old.get(kind, {}) | new.get(kind, {}))
+
+
+def _loosened_agent(name: str, old: Policy, new: Policy) -> Iterator[str]:
+    if new.get("can_pin") and not old.get("can_pin"):
+        yield f"give agent {name!r} `can_pin`"
+    for caps in ("budget", "limits"):
+        if _raised(old.get(caps, {}), new.get(caps, {})):
+            yield f"raise or remove the `{caps}` of agent {name!r}"
 
 
 def _raised(old: dict[str, Any], new: dict[str, Any]) -> bool:
-    softened = bool(old) and old.get("hard", True) and not new.get("hard", True)
-    return softened or any(name not in new or new[name] > cap for name, cap in old.items() if name != "hard")
+    """Whether a budget or a set of limits has a cap that is higher, gone or no longer hard."""
+    if old and old.get("hard", True) and not new.get("hard", True):
+        return True
+    return any(name not in new or new[name] > cap for name, cap in old.items() if name != "hard")
+
+
+def _loosened_roles(old: Policy, new: Policy, tenant: str, before: Snapshot, after: Snapshot) -> Iterator[str]:
+    """Each role that loses a constraint, for the tenant as a whole or for one of its stages or agents."""
+    callers = {"": ("", "")}  # by the words for it in a message: an agent and a stage
+    for stage in _names_in_either(old, new, "stages"):
+        callers[f" for stage {stage!r}"] = ("", stage)
+    for agent in _names_in_either(old, new, "agents"):
+        callers[f" for agent {agent!r}"] = (agent, "")
+    compared = set()
+    for whose, (agent, stage) in callers.items():
+        old_layers = before.layers(tenant, agent, stage)
+        new_layers = after.layers(tenant, agent, stage)
+        if (old_layers, new_layers) in compared:  # most agents have no layer of their own
+            continue
+        compared.add((old_layers, new_layers))
+        for role in known_roles(old_layers):
+            old_bounds = _bounds(before, old_layers, role)
+            new_bounds = _bounds(after, new_layers, role)
+            if new_bounds + old_bounds != new_bounds:  # the old ones ask for something that the new ones do not
+                yield f"loosen role {role!r}{whose}, which must keep {', '.join(old_bounds.words())}"
 
 
 def _bounds(snapshot: Snapshot, layers: tuple[Layer, ...], role: str) -> Constraints:
-    """With those that it inherits, since writing a chain in place of `inherits` would shed them."""
-    if plan := build_plan(snapshot, layers, role):
-        return replace(plan.constraints, implied=frozenset())
-    own = [layer.rules[role].constraints for layer in layers if role in layer.rules]
-    return sum([*own, snapshot.defaults.constraints, *(layer.constraints for layer in layers)], UNCONSTRAINED)
+    """A role's written constraints, with those that it inherits, since a chain in place of `inherits` sheds them."""
+    plan = build_plan(snapshot, layers, role)
+    if plan is None:
+        return written_constraints(snapshot, layers, role)
+    return replace(plan.constraints, implied=frozenset())

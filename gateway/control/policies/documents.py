@@ -1,6 +1,6 @@
 """A scope's policy as plain data, in the settings file's own spelling. Nothing here changes its arguments."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from hashlib import sha256
 from typing import Any
 
@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from gateway.core.jsontext import dumps
-from gateway.policy.compile import folded, without_secrets
+from gateway.policy.compile import MODEL_POLICIES, folded, without_secrets
 from gateway.records.policies import Difference, Policy
 from gateway.settings.document import Document
 from gateway.settings.problems import SettingsError
@@ -16,13 +16,16 @@ from gateway.settings.schema import ConstraintSettings, RoleSettings, Settings, 
 
 Path = tuple[str, ...]
 
-PLATFORM = ""
-CHOICES = ("chain", "fixed", "auto", "inherits")
+PLATFORM = ""  # the platform's scope; any other is a tenant's name
+CHOICES = (*MODEL_POLICIES, "inherits")  # the settings that give a role its models
 CONSTRAINTS = (*ConstraintSettings.__struct_fields__, "writes")
-_COLLECTIONS = ("roles", "stages", "agents")
+_INNER_LAYERS = ("stages", "agents")
+_COLLECTIONS = ("roles", *_INNER_LAYERS)  # mappings whose names are the operator's
 
 
 class PlatformPolicy(Struct, omit_defaults=True, forbid_unknown_fields=True):
+    """The top-level settings that are policy, and so can be changed while running."""
+
     defaults: RoleSettings | None = None
     roles: dict[str, RoleSettings] = {}
     request_classes: dict[str, str] = {}
@@ -36,17 +39,22 @@ def place(scope: str) -> Path:
 
 
 def title(scope: str) -> str:
+    """The scope as a message names it."""
     return f"tenant {scope!r}" if scope else "the platform"
 
 
 def policies_of(settings: Settings) -> dict[str, Policy]:
+    """Each scope's policy, as a settings file has it."""
     platform = PlatformPolicy(**{name: getattr(settings, name) for name in PlatformPolicy.__struct_fields__})
     tenants = {name: _tidy(without_secrets(tenant), place(name)) for name, tenant in settings.tenants.items()}
     return {PLATFORM: _tidy(msgspec.to_builtins(platform), ()), **tenants}
 
 
 def read(scope: str, written: Policy | str) -> Policy:
-    """YAML text or data, held to the file's rules. `${NAME}` stays text, so it cannot read the environment."""
+    """Reads a scope's policy from YAML text or data, by the file's rules.
+
+    `${NAME}` stays text, so a policy cannot read the environment.
+    """
     try:
         document = Document(written if isinstance(written, str) else dumps(written))
         if document.root.is_null:
@@ -54,22 +62,29 @@ def read(scope: str, written: Policy | str) -> Policy:
         if scope == PLATFORM:
             return _tidy(msgspec.to_builtins(document.read(PlatformPolicy)), ())
         tenant = document.read(TenantSettings)
-        secrets = [("agents", name, "key") for name, agent in tenant.agents.items() if agent.key]
-        for path in (*secrets, *[("providers",)] * bool(tenant.providers)):
-            raise SettingsError(path, "is a secret, and so no part of a policy. `gateway keys create` issues keys.")
+        _reject_secrets(tenant)
         return _tidy(without_secrets(tenant), ())
     except SettingsError as error:
         error.path = (*place(scope), *error.path)
-        error.line = error.line if isinstance(written, str) else None
+        if not isinstance(written, str):
+            error.line = None
         raise
 
 
+def _reject_secrets(tenant: TenantSettings) -> None:
+    secrets: list[Path] = [("agents", name, "key") for name, agent in tenant.agents.items() if agent.key]
+    if tenant.providers:
+        secrets.append(("providers",))
+    if secrets:
+        raise SettingsError(secrets[0], "is a secret, and so no part of a policy. `gateway keys create` issues keys.")
+
+
 def _tidy(layer: Policy, path: Path) -> Policy:
-    """One spelling for each meaning, so that equal policies compare equal."""
+    """The layer with one spelling for each meaning, so that equal policies compare equal."""
     tidied = {name: value for name, value in layer.items() if name != "defaults" or value}
     if "roles" in layer:
         tidied["roles"] = folded(layer["roles"], (*path, "roles"))
-    for kind in ("stages", "agents"):
+    for kind in _INNER_LAYERS:
         if kind in layer:
             named = folded(layer[kind], (*path, kind)) if kind == "stages" else layer[kind]
             tidied[kind] = {name: _tidy(each, (*path, kind, name)) for name, each in named.items()}
@@ -77,10 +92,12 @@ def _tidy(layer: Policy, path: Path) -> Policy:
 
 
 def digest(content: Any) -> str:
+    """A short hash of some data, whatever the order of its names."""
     return sha256(msgspec.json.encode(content, order="deterministic")).hexdigest()[:16]
 
 
 def at(policy: Any, path: Path) -> Any:
+    """The value at `path`, or None."""
     for name in path:
         policy = (policy or {}).get(name)
     return policy
@@ -88,46 +105,78 @@ def at(policy: Any, path: Path) -> Any:
 
 def put(policy: Policy, path: Path, value: Any) -> Policy:
     """The policy with `value` at `path`. None removes what is there."""
-    name, rest = path[0], path[1:]
-    inner = put(policy.get(name, {}), rest, value) if rest else value
-    if inner is None or (rest and not inner and ((name in _COLLECTIONS and len(rest) % 2) or name not in policy)):
-        return {key: each for key, each in policy.items() if key != name}
-    return policy | {name: inner}
+    name = path[0]
+    rest = path[1:]
+    if rest:
+        value = put(policy.get(name, {}), rest, value)
+        # An emptied collection goes, and no empty parent is made. An emptied agent stays, even one called `roles`.
+        is_collection = name in _COLLECTIONS and len(rest) % 2 == 1
+        if not value and (is_collection or name not in policy):
+            value = None
+    if value is None:
+        return without(policy, (name,))
+    return policy | {name: value}
+
+
+def without(section: Policy, names: Container[str]) -> Policy:
+    """The section less these settings."""
+    return {name: value for name, value in section.items() if name not in names}
 
 
 def layers(policy: Policy) -> Iterator[tuple[Path, Policy]]:
+    """The policy itself, and each of its stages and agents."""
     yield (), policy
-    for kind in ("stages", "agents"):
+    for kind in _INNER_LAYERS:
         for name, layer in policy.get(kind, {}).items():
             yield (kind, name), layer
 
 
 def roles(policy: Policy) -> Iterator[tuple[Path, Policy]]:
+    """Each role of each layer."""
     for path, layer in layers(policy):
         for name, role in layer.get("roles", {}).items():
             yield (*path, "roles", name), role
 
 
 def with_roles(layer: Policy, change: Callable[[Path, Policy], Policy | None], path: Path = ()) -> Policy:
-    """With each role of every layer as `change` gives it. None removes one."""
-    changed = ((name, change((*path, "roles", name), role)) for name, role in layer.get("roles", {}).items())
-    layer = put(layer, ("roles",), {name: role for name, role in changed if role is not None} or None)
-    for kind in {"stages", "agents"} & layer.keys():
-        layer[kind] = {name: with_roles(each, change, (kind, name)) for name, each in layer[kind].items()}
-    return layer
+    """The layer with each role in it, at any depth, as `change` gives it. None removes one."""
+    kept = {}
+    for name, role in layer.get("roles", {}).items():
+        changed = change((*path, "roles", name), role)
+        if changed is not None:
+            kept[name] = changed
+    result = put(layer, ("roles",), kept or None)
+    for kind in _INNER_LAYERS:
+        if kind in layer:
+            result[kind] = {name: with_roles(inner, change, (kind, name)) for name, inner in layer[kind].items()}
+    return result
 
 
 def chosen(role: Policy) -> list[str]:
     """The models that a role chooses, its canary aside."""
-    links = [role["fixed"]] if "fixed" in role else at(role, ("auto", "models")) or role.get("chain", [])
-    return [name for link in links for name in ([link] if isinstance(link, str) else link["pool"])]
+    if "fixed" in role:
+        return [role["fixed"]]
+    names = []
+    for entry in at(role, ("auto", "models")) or role.get("chain", []):
+        if isinstance(entry, str):
+            names.append(entry)
+        else:
+            names.extend(entry["pool"])
+    return names
 
 
 def called(policy: Policy | None) -> Iterator[tuple[Path, str]]:
     """Each model that the policy can send a call to, and the role that names it."""
     for path, role in roles(policy or {}):
-        for name in (*chosen(role), *([role["canary"]["model"]] if "canary" in role else [])):
+        for name in chosen(role):
             yield path, name
+        if "canary" in role:
+            yield path, role["canary"]["model"]
+
+
+def called_names(policy: Policy | None) -> set[str]:
+    """The models that the policy can send a call to."""
+    return {name for _, name in called(policy)}
 
 
 def allowed(policy: Policy | None) -> Iterator[tuple[Path, str]]:
@@ -139,43 +188,66 @@ def allowed(policy: Policy | None) -> Iterator[tuple[Path, str]]:
 
 
 def _is_collection(path: Path) -> bool:
+    """Whether the path leads to all of a layer's roles, stages or agents. Settings and names alternate along it."""
     return len(path) % 2 == 1 and path[-1] in _COLLECTIONS
 
 
+def _is_role(path: Path) -> bool:
+    return _is_collection(path[:-1]) and path[-2] == "roles"
+
+
 def diff(before: Any, after: Any, path: Path = ()) -> list[Difference]:
+    """The settings that differ, each by its dotted path."""
     if before == after:
         return []
+    # A collection or a whole policy that comes or goes is listed member by member.
     if _is_collection(path) or (not path and (before or after)):
-        before, after = before or {}, after or {}
+        before = before or {}
+        after = after or {}
     if not (isinstance(before, dict) and isinstance(after, dict)):
         return [Difference(".".join(path), before, after)]
-    return [each for name in before | after for each in diff(before.get(name), after.get(name), (*path, name))]
+    differences = []
+    for name in before | after:
+        differences += diff(before.get(name), after.get(name), (*path, name))
+    return differences
 
 
 def merge(base: Any, current: Any, edited: Any, clashes: list[str] | None, path: Path = ()) -> Any:
-    """Makes to `current` the edits that led from `base` to `edited`.
+    """A three-way merge: makes to `current` the edits that led from `base` to `edited`.
 
-    Where both changed one role or setting, the edit wins and is added to `clashes`. Without that list, the settings
-    of a role are merged one by one.
+    Where both changed one role or setting, the edit wins and is added to `clashes`, the one argument that changes.
+    Without that list, the settings of a role are merged one by one.
     """
     if edited in (base, current):
         return current
     if current == base:
         return edited
-    is_role = _is_collection(path[:-1]) and path[-2] == "roles"
-    if _is_collection(path):
-        current, edited = current or {}, edited or {}
-    if not (isinstance(current, dict) and isinstance(edited, dict)) or (is_role and clashes is not None):
-        if clashes is not None:
-            clashes.append(".".join(path) or "the whole policy")
-        return edited
     base = base or {}
-    if is_role and any(edited.get(name) != base.get(name) for name in CHOICES):  # these exclude one another
-        current = {name: value for name, value in current.items() if name not in CHOICES}
-        base = {name: value for name, value in base.items() if name not in CHOICES}
-    merged = {
-        name: value
-        for name in current | edited
-        if (value := merge(base.get(name), current.get(name), edited.get(name), clashes, (*path, name))) is not None
-    }
-    return merged or None if _is_collection(path) else merged
+    if _is_collection(path):
+        return _merge_mappings(base, current or {}, edited or {}, clashes, path) or None
+    both_mappings = isinstance(current, dict) and isinstance(edited, dict)
+    if both_mappings and not _is_role(path):
+        return _merge_mappings(base, current, edited, clashes, path)
+    if clashes is not None:
+        clashes.append(".".join(path) or "the whole policy")
+        return edited
+    if both_mappings:
+        return _merge_role(base, current, edited, path)
+    return edited
+
+
+def _merge_role(base: Policy, current: Policy, edited: Policy, path: Path) -> Policy:
+    # The ways to choose models exclude one another, so an edit to any of them replaces them all.
+    if any(edited.get(name) != base.get(name) for name in CHOICES):
+        base = without(base, CHOICES)
+        current = without(current, CHOICES)
+    return _merge_mappings(base, current, edited, None, path)
+
+
+def _merge_mappings(base: Policy, current: Policy, edited: Policy, clashes: list[str] | None, path: Path) -> Policy:
+    merged = {}
+    for name in current | edited:
+        value = merge(base.get(name), current.get(name), edited.get(name), clashes, (*path, name))
+        if value is not None:
+            merged[name] = value
+    return merged

@@ -8,13 +8,13 @@ from msgspec.structs import asdict, replace
 
 from gateway.control.policies.documents import PLATFORM, Path, PlatformPolicy, allowed, called
 from gateway.core.model import Capability
-from gateway.policy.compile import build_snapshot
+from gateway.policy.compile import build_snapshot, is_provider_and_id
 from gateway.policy.plan import Plan, build_plan
-from gateway.policy.snapshot import Admin, Snapshot
+from gateway.policy.snapshot import Admin, Layer, Snapshot
 from gateway.records.policies import IssuedKey, Policy
 from gateway.settings.schema import ModelSettings, ProviderSettings, RoleSettings, Settings, TenantSettings
 
-Scopes = Mapping[str, Policy | None]
+Scopes = Mapping[str, Policy | None]  # None for a tenant that is deleted
 
 # A model that has left the file stays in its roles, switched off. Taking it out would hand them to other models.
 REMOVED = "(removed)"
@@ -23,12 +23,22 @@ _STAND_IN = ModelSettings(provider=REMOVED, capabilities=list(get_args(Capabilit
 
 
 def is_gone(file: Settings, model: str) -> bool:
-    provider, _, model_id = model.partition("/")
-    return model not in file.models and not (model_id and provider in file.providers)
+    """Whether the settings file no longer has a model, by name or as `provider/id`."""
+    return model not in file.models and not is_provider_and_id(model, file.providers)
+
+
+def provider_of(file: Settings, model: str) -> str:
+    """The name of the provider of a model of the file, or of a `provider/id`."""
+    if model in file.models:
+        return file.models[model].provider
+    return model.partition("/")[0]
 
 
 def compile_scopes(file: Settings, scopes: Scopes) -> Snapshot:
-    """Does not check that roles are fit: calls to one that the file has made unfit are refused one by one."""
+    """Compiles the file with these policies in place of its own.
+
+    It does not check that roles are fit: calls to one that the file has made unfit are refused one by one.
+    """
     platform = convert(scopes.get(PLATFORM) or {}, PlatformPolicy)
     platform.defaults = platform.defaults or RoleSettings()
     tenants = {
@@ -38,13 +48,15 @@ def compile_scopes(file: Settings, scopes: Scopes) -> Snapshot:
     }
     settings = replace(file, tenants=tenants, **asdict(platform))
     named = {name for policy in scopes.values() for _, name in (*called(policy), *allowed(policy))}
-    if gone := sorted(name for name in named if is_gone(file, name)):
+    gone = sorted(name for name in named if is_gone(file, name))
+    if gone:
         settings.providers = file.providers | {REMOVED: _NOWHERE}
         settings.models = file.models | dict.fromkeys(gone, _STAND_IN)
     return build_snapshot(settings)
 
 
 def _with_secrets(tenant: TenantSettings, written: TenantSettings | None) -> TenantSettings:
+    """Fills in a tenant's provider keys and its agents' keys from what is `written` for it in the file."""
     if written is not None:
         tenant.providers = written.providers
         for name in tenant.agents.keys() & written.agents.keys():
@@ -54,8 +66,15 @@ def _with_secrets(tenant: TenantSettings, written: TenantSettings | None) -> Ten
 
 def plan_at(snapshot: Snapshot, scope: str, role: Path) -> Plan | None:
     """A role as it is for the callers of the layer that it is written in."""
-    caller = {role[0].removesuffix("s"): role[1]} if len(role) > 2 else {}
-    return build_plan(snapshot, snapshot.layers(scope, **caller) if scope else (snapshot.platform,), role[-1])
+    if scope == PLATFORM:
+        layers: tuple[Layer, ...] = (snapshot.platform,)
+    elif role[0] == "agents":
+        layers = snapshot.layers(scope, agent=role[1])
+    elif role[0] == "stages":
+        layers = snapshot.layers(scope, stage=role[1])
+    else:
+        layers = snapshot.layers(scope)
+    return build_plan(snapshot, layers, role[-1])
 
 
 def with_keys(snapshot: Snapshot, admins: dict[str, Admin], keys: Iterable[IssuedKey]) -> Snapshot:

@@ -17,10 +17,11 @@ from gateway.control.policies.saving import (
     close_request,
     lacking_evals,
     pending,
+    scope_of,
 )
 from gateway.records.policies import AppliedFile, Batch, Policy, applied_files
 from gateway.settings.problems import SettingsError
-from gateway.settings.schema import Settings
+from gateway.settings.schema import ProviderSettings, Settings
 from gateway.telemetry import log
 
 FILE = Author("settings file")
@@ -29,7 +30,10 @@ _SHOWN = frozenset({"type", "apis", "region", "trains_on_data", "enabled"})
 
 
 async def apply_file(policies: Policies, file: SettingsFile, had: list[str]) -> list[str]:
-    """`had` is what this returned the last time on this node, which tells an undone edit from a file left behind."""
+    """Saves the file's edits, serves by it, and returns the digests of its parts.
+
+    `had` is what this returned the last time on this node, which tells an undone edit from a file left behind.
+    """
     parts = await asyncio.to_thread(_parts, file)
 
     async def decide(batch: Batch) -> None:
@@ -54,16 +58,19 @@ async def apply_file(policies: Policies, file: SettingsFile, had: list[str]) -> 
 
 
 async def _save_edits(policies: Policies, batch: Batch, file: SettingsFile, before: dict[str, Policy]) -> None:
-    stored, direct = batch.base, {}
-    waiting = {change.tenant or "": change for change in await pending(policies) if change.kind == "file"}
+    """Makes a version or a change request of each policy that differs from what the file had `before`."""
+    stored = batch.base
+    waiting = {scope_of(change): change for change in await pending(policies) if change.kind == "file"}
+    direct = {}  # the new policies that need no approval
     for scope in before | file.policies:
         await asyncio.sleep(0)  # there can be thousands
-        base, written = before.get(scope), file.policies.get(scope)
+        base = before.get(scope)
+        written = file.policies.get(scope)
         if base == written:
             continue
-        if earlier := waiting.get(scope):  # one request carries all that the file still asks for
-            base = earlier.file_base
-            close_request(batch, earlier, "superseded", FILE.name)
+        if scope in waiting:  # one request carries all that the file still asks for
+            base = waiting[scope].file_base
+            close_request(batch, waiting[scope], "superseded", FILE.name)
         policy = merge(base, stored.policy(scope), written, None)
         if policy == stored.policy(scope):
             continue
@@ -72,42 +79,50 @@ async def _save_edits(policies: Policies, batch: Batch, file: SettingsFile, befo
             log.warning("settings_await_approval", tenant=scope or None, change=change)
         else:
             direct[scope] = policy
-    current = in_force(stored)
-    if direct and current | direct != file.policies:  # the file by itself was checked when it was read
+    await asyncio.to_thread(_add_versions, batch, file, direct)
+
+
+def _add_versions(batch: Batch, file: SettingsFile, edited: dict[str, Policy | None]) -> None:
+    """Checks the edited policies together with the stored ones, and adds a version for each."""
+    current = in_force(batch.base)
+    if edited and current | edited != file.policies:  # the file by itself was checked when it was read
         try:
-            await asyncio.to_thread(check, file.settings, current, direct, "file")
+            check(file.settings, current, edited, "file")
         except SettingsError as error:
-            raise SettingsError(
-                error.path, f"{error.problem} (with the policies saved through the admin API)"
-            ) from None
-    await asyncio.to_thread(lambda: [add_version(batch, file.settings, _proposal(s), p) for s, p in direct.items()])
+            problem = f"{error.problem} (with the policies saved through the admin API)"
+            raise SettingsError(error.path, problem) from None
+    for scope, policy in edited.items():
+        add_version(batch, file.settings, _proposal(scope), policy)
 
 
 def _proposal(scope: str) -> Proposal:
-    return Proposal(scope, FILE, "file", "")
+    return Proposal(scope=scope, author=FILE, kind="file", reason="")
 
 
 def _parts(file: SettingsFile) -> list[AppliedFile]:
+    """The file's two parts, which are recorded apart: its policies, and the rest."""
     parts: dict[str, dict[str, Any]] = {"settings": _beside_policy(file.settings), "policy": file.policies}
     return [AppliedFile(name, digest(content), content) for name, content in parts.items()]
 
 
 def _beside_policy(settings: Settings) -> dict[str, Any]:
+    """The providers, models, admins and keys as the audit trail shows them, with secrets hidden."""
     keys: dict[str, str] = {}
     for name, tenant in settings.tenants.items():
         keys |= {f"{name}/agents/{agent}": _hidden(each.key) for agent, each in tenant.agents.items() if each.key}
         keys |= {f"{name}/providers/{provider}": _hidden(each.keys) for provider, each in tenant.providers.items()}
     return {
-        "providers": {
-            name: {key: value if key in _SHOWN else _hidden(value) for key, value in to_builtins(provider).items()}
-            for name, provider in settings.providers.items()
-        },
+        "providers": {name: _shown(provider) for name, provider in settings.providers.items()},
         "models": to_builtins(settings.models),
         "admins": {name: to_builtins(admin) | {"key": _hidden(admin.key)} for name, admin in settings.admins.items()},
         "keys": keys,
     }
 
 
+def _shown(provider: ProviderSettings) -> dict[str, Any]:
+    return {name: value if name in _SHOWN else _hidden(value) for name, value in to_builtins(provider).items()}
+
+
 def _hidden(secret: Any) -> str:
-    """Enough to show that it changed, and too little to confirm a guess."""
+    """A stand-in for a secret: enough to show that it changed, and too little to confirm a guess."""
     return f"hidden:{digest(secret)[:4]}"

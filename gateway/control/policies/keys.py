@@ -15,17 +15,27 @@ MOST_KEYS = 100  # in use, for one agent
 
 
 async def issue(policies: Policies, author: str, tenant: str, agent: str, label: str) -> tuple[IssuedKey, str]:
-    secret, key_id = f"gw-{secrets.token_urlsafe(32)}", f"key_{secrets.token_hex(8)}"
+    """Makes a key for an agent. Returns its record, and the secret, which is not kept."""
+    secret = f"gw-{secrets.token_urlsafe(32)}"
+    key_id = f"key_{secrets.token_hex(8)}"
 
     async def decide(batch: Batch) -> IssuedKey:
         agents = existing(batch.base, tenant).get("agents", {})
         if agent not in agents:
             raise GatewayError(404, "unknown_agent", f"In tenant {tenant!r}: {unknown('agent', agent, agents)}")
-        if sum((key.tenant, key.agent) == (tenant, agent) for key in batch.base.keys.values()) >= MOST_KEYS:
+        in_use = [key for key in batch.base.keys.values() if key.tenant == tenant and key.agent == agent]
+        if len(in_use) >= MOST_KEYS:
             raise GatewayError(409, "too_many_keys", f"This agent has {MOST_KEYS} keys. Revoke one first.")
-        now = note(batch, author, tenant, "key.issued", f"{key_id} of agent {agent}", reason=label).time
-        digest = key_digest(secret)
-        key = IssuedKey(id=key_id, tenant=tenant, agent=agent, label=label, digest=digest, created=now, author=author)
+        entry = note(batch, author, tenant, "key.issued", f"{key_id} of agent {agent}", reason=label)
+        key = IssuedKey(
+            id=key_id,
+            tenant=tenant,
+            agent=agent,
+            label=label,
+            digest=key_digest(secret),
+            created=entry.time,
+            author=author,
+        )
         batch.keys.append(key)
         return key
 
@@ -37,7 +47,7 @@ async def issue(policies: Policies, author: str, tenant: str, agent: str, label:
 
 
 async def revoke(policies: Policies, author: str, tenant: str | None, key_id: str) -> IssuedKey:
-    """`tenant` is the one that the author is confined to."""
+    """Ends the use of an issued key. `tenant` is the one that the author is confined to."""
 
     async def decide(batch: Batch) -> IssuedKey:
         key = batch.base.keys.get(key_id)
@@ -50,6 +60,8 @@ async def revoke(policies: Policies, author: str, tenant: str | None, key_id: st
 
 
 def revoke_in(batch: Batch, key: IssuedKey, author: str, reason: str = "") -> IssuedKey:
+    """Revokes a key as part of a larger change."""
     entry = note(batch, author, key.tenant, "key.revoked", f"{key.id} of agent {key.agent}", reason=reason)
-    batch.keys.append(replace(key, revoked=entry.time))
-    return batch.keys[-1]
+    revoked = replace(key, revoked=entry.time)
+    batch.keys.append(revoked)
+    return revoked

@@ -7,13 +7,16 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import Any, TypeVar
 
-from gateway.control.policies.documents import PLATFORM, called, policies_of
+from msgspec import Struct
+
+from gateway.control.policies.documents import PLATFORM, called_names, policies_of
 from gateway.control.policies.effective import compile_scopes, with_keys
 from gateway.core.errors import GatewayError
 from gateway.policy.compile import DEFAULT_TENANT
 from gateway.policy.snapshot import Snapshot
 from gateway.proxy.services import Services
 from gateway.records.policies import Batch, Entry, Policy, Stored, catch_up, commit
+from gateway.settings.schema import Settings
 
 T = TypeVar("T")
 
@@ -22,27 +25,41 @@ MOST_TRIES = 30
 
 
 class SettingsFile:
+    """The settings file as it was read: compiled by itself, and split into each scope's policy."""
+
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot = snapshot
         self.settings = snapshot.settings
         self.policies = policies_of(snapshot.settings)
 
 
+class _Compiled(Struct, frozen=True):
+    """A Snapshot without the issued keys, and what it was compiled from."""
+
+    snapshot: Snapshot
+    settings: Settings
+    scopes: dict[str, Policy]
+
+
 class Policies:
-    """`adopt` is handed each new Snapshot."""
+    """Keeps this process serving by the settings file and the newest stored policies.
+
+    `adopt` is handed each new Snapshot.
+    """
 
     def __init__(self, services: Services, file: SettingsFile, adopt: Callable[[Snapshot], None]) -> None:
         self.services = services
         self.file = file
         self.stored = Stored()
         self._adopt = adopt
-        self._compiled = file.snapshot, file.settings, file.policies
-        self._following, self._saving = asyncio.Lock(), asyncio.Lock()
+        self._compiled = _Compiled(file.snapshot, file.settings, file.policies)
+        self._following = asyncio.Lock()  # held while what is in force changes
+        self._saving = asyncio.Lock()  # held for a whole transaction
 
     async def refresh(self) -> None:
         """Takes up what any process has saved."""
         async with self._following:
-            stored = await self.services.db.read(partial(catch_up, self.stored), urgent=True)
+            stored = await self._newest()
             if stored is not self.stored:
                 await self._enact(self.file, stored)
 
@@ -63,39 +80,52 @@ class Policies:
                 result = await decide(batch)
                 async with self._following:
                     if not batch.entries or await self.services.db.write(partial(commit, batch)):
-                        stored = await self.services.db.read(partial(catch_up, self.stored), urgent=True)
+                        stored = await self._newest()
                         await self._enact(file or self.file, stored)
                         return result
                 await asyncio.sleep(random.uniform(0, 0.05))
         raise GatewayError(503, "busy", "Other changes keep arriving first. Try again.", headers={"Retry-After": "1"})
 
     def models_known_to(self, tenant: str | None) -> set[str]:
-        """A `provider/id` that only another tenant names is that tenant's business."""
+        """The models that a tenant's admin may see, or all of them for the platform's.
+
+        A `provider/id` that only another tenant names is that tenant's business.
+        """
         if tenant is None:
             return set(self.services.snapshot.models)
-        named = {name for scope in (PLATFORM, tenant) for _, name in called(self.stored.policy(scope))}
+        named = called_names(self.stored.policy(PLATFORM)) | called_names(self.stored.policy(tenant))
         return named.union(self.file.settings.models)
+
+    async def _newest(self) -> Stored:
+        return await self.services.db.read(partial(catch_up, self.stored), urgent=True)
 
     async def _enact(self, file: SettingsFile, stored: Stored) -> None:
         snapshot = await asyncio.to_thread(self._compile, file, stored)
-        self.file, self.stored = file, stored
+        self.file = file
+        self.stored = stored
         self._adopt(snapshot)
 
     def _compile(self, file: SettingsFile, stored: Stored) -> Snapshot:
+        """The Snapshot to serve by. A change of keys alone compiles nothing again."""
         scopes = in_force(stored)
-        snapshot, settings, compiled = self._compiled
-        if settings is not file.settings or compiled != scopes:
-            snapshot = file.snapshot if scopes == file.policies else compile_scopes(file.settings, scopes)
-            self._compiled = snapshot, file.settings, scopes
-        return with_keys(snapshot, file.snapshot.admins, stored.keys.values())
+        compiled = self._compiled
+        if compiled.settings is not file.settings or compiled.scopes != scopes:
+            snapshot = file.snapshot
+            if scopes != file.policies:
+                snapshot = compile_scopes(file.settings, scopes)
+            compiled = _Compiled(snapshot, file.settings, scopes)
+            self._compiled = compiled
+        return with_keys(compiled.snapshot, file.snapshot.admins, stored.keys.values())
 
 
 def in_force(stored: Stored) -> dict[str, Policy]:
+    """The newest policy of the platform, and of each tenant that is not deleted."""
     scopes = {scope: version.policy for scope, version in stored.versions.items() if version.policy is not None}
     return {PLATFORM: {}} | scopes
 
 
 def existing(stored: Stored, scope: str) -> Policy:
+    """A scope's newest policy. Raises a 404 for a tenant that does not exist."""
     policy = stored.policy(scope)
     if policy is None and scope not in (PLATFORM, DEFAULT_TENANT):
         raise GatewayError(404, "unknown_tenant", f"There is no tenant {scope[:200]!r}.")
@@ -109,7 +139,14 @@ def demands(stored: Stored, scope: str, gate: str) -> bool:
 
 def note(batch: Batch, author: str, scope: str, action: str, subject: str, **more: Any) -> Entry:
     """Adds to the audit trail."""
-    now, tenant = datetime.now(UTC), scope or None
-    entry = Entry(id=batch.revision + 1, time=now, author=author, tenant=tenant, action=action, subject=subject, **more)
+    entry = Entry(
+        id=batch.revision + 1,
+        time=datetime.now(UTC),
+        author=author,
+        tenant=scope or None,
+        action=action,
+        subject=subject,
+        **more,
+    )
     batch.entries.append(entry)
     return entry

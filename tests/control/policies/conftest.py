@@ -49,7 +49,8 @@ def start(start_gateway):
         def set_role(role, settings, admin="alice", **body):
             return by(admin, "POST", "/versions/role", role=role, settings=settings, **body)
 
-        gateway.by, gateway.set_role = by, set_role
+        gateway.by = by
+        gateway.set_role = set_role
         gateway.current = lambda tenant="": gateway.admin(f"/versions/current?tenant={tenant}").json
         gateway.pending = lambda: gateway.admin("/changes?status=pending").json["data"]
         return gateway

@@ -1,3 +1,5 @@
+"""Properties of merging, comparing and reading policies."""
+
 import yaml
 from hypothesis import given
 from hypothesis import strategies as st
@@ -23,7 +25,8 @@ def test_a_merge_that_reports_no_clash_keeps_both_sides_edits(base, current, edi
 @given(POLICY, ROLE, ROLE, st.data())
 def test_edits_of_different_roles_never_clash(base, first, second, data):
     layers = st.sampled_from([(), *(("agents", name) for name in base.get("agents", {}))])
-    one, other = (*data.draw(layers), "roles", "one"), (*data.draw(layers), "roles", "other")
+    one = (*data.draw(layers), "roles", "one")
+    other = (*data.draw(layers), "roles", "other")
     clashes = []
     merged = merge(base, put(base, one, first), put(base, other, second), clashes)
     assert (clashes, put(put(merged, one, None), other, None)) == ([], base)

@@ -28,7 +28,8 @@ def test_only_what_changed_in_the_file_is_saved(start, settings, any_postgres_ur
 
 
 def test_a_file_that_clashes_with_a_saved_policy_is_refused(start, settings):
-    gateway = start(file := settings())
+    file = settings()
+    gateway = start(file)
     gateway.set_role("notes", {"inherits": "private"}, tenant="acme")
     del file["roles"]["private"]
     assert "tenants.acme.roles.notes.inherits" in gateway.reload(file)["problem"]
@@ -53,7 +54,8 @@ def test_a_node_with_an_older_file_does_not_flip_it_back(start, settings, postgr
 
 
 def test_under_review_one_request_carries_the_files_edits(start, settings):
-    gateway = start(file := settings(review=True))
+    file = settings(review=True)
+    gateway = start(file)
     file["roles"]["chat"]["chain"] = ["small"]
     gateway.reload(file)
     file["roles"]["private"]["retries"] = 2
@@ -82,7 +84,8 @@ def test_a_model_that_leaves_the_file_is_not_replaced(start, settings, sim):
 
 
 def test_the_audit_trail_shows_the_files_changes_without_secrets(start, settings, sim):
-    gateway = start(file := settings(), env={"TOKEN": "provider-secret-in-address"})
+    file = settings()
+    gateway = start(file, env={"TOKEN": "provider-secret-in-address"})
     file["providers"]["us"] |= {"keys": ["provider-secret-new"], "base_url": sim.url + "/${TOKEN}", "region": "ca"}
     file["providers"]["eu"]["options"] = {"aws_secret_access_key": "provider-secret-option"}
     file["tenants"]["acme"]["providers"] = {"eu": {"keys": ["provider-secret-own"]}}
@@ -100,7 +103,8 @@ def test_the_audit_trail_shows_the_files_changes_without_secrets(start, settings
 
 
 def test_a_reload_while_the_database_is_away(start, settings, postgres_url, postgres_outage):
-    gateway = start(file := settings(store={"postgres": postgres_url}))
+    file = settings(store={"postgres": postgres_url})
+    gateway = start(file)
     gateway.set_role("chat", {"chain": ["small"]})
     postgres_outage.begin()
     assert gateway.set_role("chat", {"chain": ["big"]}).code == "records_unavailable"

@@ -130,7 +130,8 @@ def test_nothing_gets_around_review(start, settings, any_postgres_url):
         ("DELETE", "/tenants/acme", {}),
     ]
     requests = [gateway.by("alice", method, path, **body).json["change"] for method, path, body in attempts]
-    file["review"], file["roles"]["private"]["chain"] = False, ["spare"]
+    file["review"] = False
+    file["roles"]["private"]["chain"] = ["spare"]
     file["admins"]["alias"] = file["admins"].pop("alice") | {"tenant": None}
     gateway.reload(file)
     gateway.restart()
