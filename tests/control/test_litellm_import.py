@@ -18,6 +18,8 @@ ONE_MODEL = "model_list: [{model_name: gpt, litellm_params: {model: openai/gpt-4
 
 @dataclass
 class Import:
+    """What one run of the import command printed and wrote."""
+
     status: int
     report: str
     text: str

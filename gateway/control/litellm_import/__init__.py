@@ -39,15 +39,17 @@ _ADVICE = {
 
 
 class Imported(Struct):
+    """The settings that an import made, and its report."""
+
     text: str
     roles: int
-    variables: list[str]
-    changed: list[str]
-    dropped: list[str]
+    variables: list[str]  # that the settings need, each with where to find its value
+    changed: list[str]  # what will work differently
+    dropped: list[str]  # what was not carried over
 
 
 def convert(file: Path) -> Imported:
-    """Raises a SettingsError if the file cannot be read, or holds nothing to serve."""
+    """Imports a LiteLLM file. Raises a SettingsError if it cannot be read, or holds nothing to serve."""
     try:
         source = Source(file)
         settings = _settings(source)
@@ -59,54 +61,67 @@ def convert(file: Path) -> Imported:
         for name, section in settings.items()
         if section
     )
+    _report_problem(source, text)
+    left_over = [_with_advice(place) for place in source.root.leftovers()]
+    return Imported(
+        text=text,
+        roles=len(settings["roles"]),
+        variables=[f"{name}: {where}" for name, where in source.variables.items()],
+        changed=list(dict.fromkeys(source.changed)),
+        dropped=[*dict.fromkeys(source.dropped), *left_over],
+    )
+
+
+def _report_problem(source: Source, text: str) -> None:
+    """Compiles the new settings, with a stand-in for each variable, and reports what is wrong with them."""
+    stand_ins = {name: f"https://{number}.invalid" for number, name in enumerate(source.variables)}
     try:
-        stand_ins = {name: f"https://{number}.invalid" for number, name in enumerate(source.variables)}
         compile_settings(Document(text, stand_ins).read(Settings))
     except SettingsError as error:
         source.changed.append(f"`gateway check` will ask you to mend {error}")
-    return Imported(
-        text,
-        len(settings["roles"]),
-        [f"{name}: {where}" for name, where in source.variables.items()],
-        list(dict.fromkeys(source.changed)),
-        [*dict.fromkeys(source.dropped), *map(_with_advice, source.root.leftovers())],
-    )
 
 
 def _settings(source: Source) -> Json:
     deployments = Deployments(source)
     if not deployments.providers:
         raise SettingsError(("model_list",), " ".join(["has no model that can be carried over.", *source.dropped]))
-    general, library, router = (source.root.part(f"{name}_settings") for name in ("general", "litellm", "router"))
+    general = source.root.part("general_settings")
+    library = source.root.part("litellm_settings")
+    router = source.root.part("router_settings")
     if router.values.get("routing_strategy") == "simple-shuffle":
         router.take("routing_strategy")
     tenant = _agents(general) | _budget(library)
     return {
         "providers": dict(deployments.providers),
-        "models": {  # a chain's `provider/id` is enough for the others
-            name: model
-            for name, model in deployments.models.items()
-            if len(model) > 2 or name != f"{model['provider']}/{model['id']}"
-        },
+        "models": {name: model for name, model in deployments.models.items() if _needs_listing(name, model)},
         "defaults": _defaults(library, router),
         "roles": Roles(source, deployments.groups, (library, router)).settings(),
         "tenants": {DEFAULT_TENANT: tenant} if tenant else {},
     }
 
 
+def _needs_listing(name: str, model: Json) -> bool:
+    """Whether a model needs a place under `models`. For most, the `provider/id` in a chain says it all."""
+    return model.keys() != {"provider", "id"} or name != f"{model['provider']}/{model['id']}"
+
+
 def _defaults(library: Part, router: Part) -> Json:
+    """The retries and timeouts of every role. The router's win over the library's."""
     defaults: Json = {}
     for section, timeout in ((library, "request_timeout"), (router, "timeout")):
-        if (retries := section.number("num_retries")) is not None:
+        retries = section.number("num_retries")
+        if retries is not None:
             defaults["retries"] = min(int(retries), MAX_RETRIES)
             if retries > MAX_RETRIES:
                 section.source.changed.append(f"{section.at('num_retries')} became {MAX_RETRIES}, the most allowed.")
-        if limits := timeouts(section.number(timeout), section.number("stream_timeout")):
+        limits = timeouts(section.number(timeout), section.number("stream_timeout"))
+        if limits:
             defaults["timeouts"] = defaults.get("timeouts", {}) | limits
     return defaults
 
 
 def _agents(general: Part) -> Json:
+    """The default tenant's `agents`: one that calls with the master key, if LiteLLM had one."""
     source = general.source
     if "master_key" in general.values:
         key = source.secret(general.take("master_key"), general.at("master_key"), "master_key")
@@ -120,8 +135,12 @@ def _agents(general: Part) -> Json:
 
 
 def _budget(library: Part) -> Json:
+    """The default tenant's `budget`, if LiteLLM's is for a day or a month."""
     period = _PERIODS.get(str(library.values.get("budget_duration")))
-    if period is None or not (cap := library.number("max_budget")):
+    if period is None:
+        return {}
+    cap = library.number("max_budget")
+    if not cap:
         return {}
     library.take("budget_duration")
     library.source.changed.append("The budget starts from nothing spent, and follows UTC days or months.")
@@ -129,5 +148,9 @@ def _budget(library: Part) -> Json:
 
 
 def _with_advice(place: str) -> str:
+    """The place of a setting that is left over, and what to do about it if that is known."""
     name = place.rpartition(".")[2]
-    return next((f"{place}: {advice}" for names, advice in _ADVICE.items() if re.fullmatch(names, name)), place)
+    for pattern, advice in _ADVICE.items():
+        if re.fullmatch(pattern, name):
+            return f"{place}: {advice}"
+    return place

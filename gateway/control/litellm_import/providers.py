@@ -1,9 +1,10 @@
 """The part of a deployment's `litellm_params` that says where it is and how to get in."""
 
 import re
+from typing import Any
 from urllib.parse import urlsplit
 
-from gateway.control.litellm_import.source import FROM_ENVIRONMENT, Part, variable_in
+from gateway.control.litellm_import.source import FROM_ENVIRONMENT, Part, Source, variable_in
 from gateway.core.jsontext import Json
 from gateway.providers import litellm_data
 from gateway.providers.catalogue import describe
@@ -41,9 +42,11 @@ _ADDRESS_ENDS = {
     "ollama": (r"(/v1|/api/\w+)?$", "/v1"),
 }
 _API_PATH = (r"/(chat/completions|embeddings)$", "")
+_HTTP_ADDRESS = re.compile(r"https?://[^\s/\[\]]+(/\S*)?$|https?://\[[\da-f:]+\]")
 _NO_KEY = ("none", "empty")  # what LiteLLM's and vLLM's docs have people write for a server that takes none
 _OPTION = re.compile(r"(aws|vertex|watsonx|oci)_\w+|api_version|project_id|space_id")
 _PUBLIC_OPTION = re.compile(r".*(region|region_name|project|location|version|profile_name|role_name|session_name)")
+_HEADER_NAME = re.compile(r"[\w-]+", re.ASCII)
 _PUBLIC_HEADERS = ("anthropic-beta", "anthropic-version", "http-referer", "x-title")
 
 
@@ -53,15 +56,18 @@ class Unusable(Exception):
 
 def split_model(params: Part) -> tuple[str, str]:
     """LiteLLM's name for the provider, and the provider's for the model."""
-    model, named = params.text("model"), params.text("custom_llm_provider")
+    model = params.text("model")
+    provider = params.text("custom_llm_provider")
     if not model:
         raise Unusable("its `model` is missing, or names a variable that is not set")
     prefix, _, rest = model.partition("/")
-    if named or (rest and find_preset(type_of(prefix))):
-        provider, model = named or prefix, model.removeprefix(f"{named or prefix}/")
+    if provider:
+        model = model.removeprefix(f"{provider}/")
+    elif rest and find_preset(type_of(prefix)):
+        provider = prefix
+        model = rest
     else:
-        families = (name for name, starts in _FAMILIES.items() if model.startswith(starts))
-        provider = next(families, "") or catalogue_provider(litellm_data.entry(model) or {})
+        provider = _implied_provider(model)
     if not provider and "*" in model:
         raise Unusable("a wildcard needs its provider. Write one for each, such as `openai/*`, and import again")
     if not provider or find_preset(type_of(provider)) is None:
@@ -69,70 +75,123 @@ def split_model(params: Part) -> tuple[str, str]:
     return provider, model
 
 
+def _implied_provider(model: str) -> str:
+    """The provider of a model that is named without one. Empty if it is not known."""
+    for provider, prefixes in _FAMILIES.items():
+        if model.startswith(prefixes):
+            return provider
+    return catalogue_provider(litellm_data.entry(model) or {})
+
+
 def catalogue_provider(entry: Json) -> str:
-    """The catalogue has variants, such as `bedrock_converse` and `vertex_ai-language-models`."""
+    """A catalogue entry's provider, without the variant of a `bedrock_converse` or `vertex_ai-language-models`."""
     return re.sub(r"_converse$|(?<=vertex_ai)-.*", "", entry.get("litellm_provider", ""))
 
 
 def type_of(provider: str) -> str:
+    """Our `type` for one of LiteLLM's providers."""
     return _TYPES.get(provider, provider)
 
 
 def provider_settings(provider: str, model_id: str, params: Part) -> Json:
-    source, kind = params.source, type_of(provider)
-    settings: Json = {"type": kind, "base_url": _address(provider, params)}
-    settings["keys"] = _keys(provider, params, elsewhere=bool(settings["base_url"]) and provider != "azure")
-    if kind == "openai" and settings["base_url"] and "//api.openai.com" not in settings["base_url"]:
-        # `openai/` also stands for any compatible server, which has neither OpenAI's prices nor its newer APIs.
-        settings["type"] = kind if settings["keys"] and describe(kind, model_id) else ""
-    if settings["base_url"] and kind in PRESETS and (apart := PRESETS[kind].api_base_urls):
-        settings["apis"] = [api for api in PRESETS[kind].apis if api not in apart]  # those are not at this address
-    if kind == "cloudflare" and not settings["base_url"]:
+    """Takes a deployment's address, keys, headers and options, and returns them as one of our providers."""
+    source = params.source
+    kind = type_of(provider)
+    address = _address(provider, params)
+    keys = _keys(provider, params, elsewhere=bool(address) and provider != "azure")
+    settings: Json = {"type": kind, "base_url": address, "keys": keys}
+    if kind == "openai" and _is_other_server(address, keys, model_id):
+        settings["type"] = ""
+    if address:
+        settings["apis"] = _apis_at_base_url(kind)
+    elif kind == "cloudflare":
         settings["account"] = source.variable("CLOUDFLARE_ACCOUNT_ID")
     settings["headers"] = _headers(provider, params)
     if kind not in PRESETS or "chat" in PRESETS[kind].through_litellm:
-        settings["options"] = {
-            name: _setting(params, name, name, public=bool(_PUBLIC_OPTION.fullmatch(name)))
-            for name in filter(_OPTION.fullmatch, list(params.values))
-        }
+        settings["options"] = _options(params)
     settings["region"] = source.public(params.take("region_name") or "")
     return {name: value for name, value in settings.items() if value}
 
 
+def _is_other_server(address: str, keys: list[str], model_id: str) -> bool:
+    """Whether `openai/` stands for some compatible server, which has neither OpenAI's prices nor its newer APIs."""
+    if not address or "//api.openai.com" in address:
+        return False
+    return not keys or describe("openai", model_id) is None
+
+
+def _apis_at_base_url(kind: str) -> list[str]:
+    """A preset's APIs, less those that have an address of their own. Empty if there is none to leave out."""
+    preset = PRESETS.get(kind)
+    if preset is None or not preset.api_base_urls:
+        return []
+    return [api for api in preset.apis if api not in preset.api_base_urls]
+
+
+def _options(params: Part) -> dict[str, str]:
+    names = [name for name in params.values if _OPTION.fullmatch(name)]
+    return {name: _setting(params, name, name, public=bool(_PUBLIC_OPTION.fullmatch(name))) for name in names}
+
+
 def _setting(part: Part, name: str, purpose: str, *, public: bool = False) -> str:
+    """Takes a value, as a secret unless it is known to be `public`. `purpose` names the variable made for it."""
     value = part.take(name)
-    return part.source.public(value) if public else part.source.secret(value, part.at(name), purpose)
+    if public:
+        return part.source.public(value)
+    return part.source.secret(value, part.at(name), purpose)
 
 
 def _keys(provider: str, params: Part, *, elsewhere: bool) -> list[str]:
-    source, preset = params.source, PRESETS.get(type_of(provider), PRESETS[""])
+    """The deployment's key, if it needs one. `elsewhere` says that it is not at the provider's own address."""
+    preset = PRESETS.get(type_of(provider), PRESETS[""])
+    required = preset.needs_key and not (elsewhere and provider == "openai")
     if elsewhere and str(params.values.get("api_key", "")).lower() in _NO_KEY:
         params.take("api_key")
-        return ["none"] if preset.needs_key and provider != "openai" else []
+        return ["none"] if required else []
     if "api_key" in params.values:
         return [_setting(params, "api_key", f"{provider}_key")]
     usual = _KEY_VARIABLES.get(provider, (preset.key_env or f"{provider.upper()}_API_KEY",))
-    required = preset.needs_key and not (elsewhere and provider == "openai")
-    name = next(filter(source.is_set, usual), usual[0] if required else "")
-    return [source.variable(name)] if name else []
+    name = _usual_variable(params.source, usual, required=required)
+    return [params.source.variable(name)] if name else []
+
+
+def _usual_variable(source: Source, names: tuple[str, ...], *, required: bool) -> str:
+    """The first of these variables that is set. With none set, it is the first if one is required, or else empty."""
+    for name in names:
+        if source.is_set(name):
+            return name
+    return names[0] if required else ""
+
+
+def _written_address(provider: str, params: Part) -> Any:
+    """The address in the file, or else the variable that LiteLLM would read it from. None if there is neither."""
+    written = params.take("api_base") or params.take("base_url")
+    if written:
+        return written
+    usual = _ADDRESS_VARIABLES.get(provider, (f"{provider.upper()}_API_BASE",))
+    name = _usual_variable(params.source, usual, required=provider in _NEEDS_ADDRESS)
+    return FROM_ENVIRONMENT + name if name else None
 
 
 def _address(provider: str, params: Part) -> str:
-    source, usual = params.source, _ADDRESS_VARIABLES.get(provider, (f"{provider.upper()}_API_BASE",))
-    name = next(filter(source.is_set, usual), usual[0] if provider in _NEEDS_ADDRESS else "")
-    written = params.take("api_base") or params.take("base_url") or (name and FROM_ENVIRONMENT + name)
+    """The deployment's `base_url`. Empty if it is at the provider's own address."""
+    source = params.source
+    written = _written_address(provider, params)
     if not written:
         return ""
-    known, variable = source.resolve(written).rstrip("/"), variable_in(written)
+    api_base = source.resolve(written).rstrip("/")
     end, replacement = _ADDRESS_ENDS.get(type_of(provider), _API_PATH)
-    address = re.sub(end, replacement, known, count=1)
-    if variable and address.startswith(known):
-        return source.variable(variable) + address.removeprefix(known)
-    if not re.match(r"https?://[^\s/\[\]]+(/\S*)?$|https?://\[[\da-f:]+\]", address):
+    address = re.sub(end, replacement, api_base, count=1)
+    variable = variable_in(written)
+    if variable and address.startswith(api_base):  # the variable can stay, since its value is only added to
+        return source.variable(variable) + address.removeprefix(api_base)
+    if not _HTTP_ADDRESS.match(address):
         raise Unusable("its `api_base` is not an http or https address")
     parts = urlsplit(address)
     if "@" in parts.netloc or parts.query:
-        place = f"{params.at('api_base')}, which may hold a key" + f", ending in {replacement}" * bool(replacement)
+        place = f"{params.at('api_base')}, which may hold a key"
+        if replacement:
+            place += f", ending in {replacement}"
         return source.secret(address, place, f"{provider}_url")
     return source.public(address)
 
@@ -142,6 +201,7 @@ def _headers(provider: str, params: Part) -> dict[str, str]:
     if "organization" in params.values and not isinstance(params.values["organization"], list):
         headers["OpenAI-Organization"] = _setting(params, "organization", "organization", public=True)
     for part in (params.part("headers"), params.part("extra_headers")):
-        for name in [name for name in part.values if re.fullmatch(r"[\w-]+", name, re.ASCII)]:
+        names = [name for name in part.values if _HEADER_NAME.fullmatch(name)]
+        for name in names:
             headers[name] = _setting(part, name, f"{provider}_{name}", public=name.lower() in _PUBLIC_HEADERS)
     return headers
