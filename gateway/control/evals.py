@@ -10,8 +10,9 @@ from typing import Any, Literal
 from msgspec import Struct, json
 
 from gateway.control.subject import Reply, Subject, candidate, fingerprint
-from gateway.control.suites import Suite, Task, built_in, read_suite
-from gateway.core.errors import GatewayError
+from gateway.control.suites import CallMade, Suite, Task, built_in, read_suite
+from gateway.core.answer import Answer
+from gateway.core.errors import GatewayError, StoreUnavailable
 from gateway.core.jsontext import dumps, loads
 from gateway.core.money import NANO
 from gateway.core.records import new_request_id
@@ -25,12 +26,15 @@ SILENT_FOR = timedelta(seconds=15)  # a run that has not been saved for this lon
 MOST_RUNNING = 16  # for each scope, in one process
 RUNS_SEARCHED = 1000  # for a model's latest verdict
 
+TaskStatus = Literal["passed", "failed", "error"]
+
 _running: dict[asyncio.Task[None], str] = {}  # with the scope of each
 
 
 class EvalRequest(Struct, forbid_unknown_fields=True):
-    """`suite` is the text of a YAML suite; without it the built-in one runs.
+    """A request to run a suite on a model.
 
+    `suite` is the text of a YAML suite; without it the built-in one runs.
     The calls obey the constraints and budget of `tenant` (else `default`), and of `agent` and `role` if given.
     """
 
@@ -42,10 +46,10 @@ class EvalRequest(Struct, forbid_unknown_fields=True):
 
 
 class TaskResult(Struct):
-    """`error` means that a call got no answer, which says nothing of the model."""
+    """How a model did on one task. `error` means that a call got no answer, which says nothing of the model."""
 
     task: str
-    status: Literal["passed", "failed", "error"]
+    status: TaskStatus
     reasons: list[str]
     tools_called: list[str]
     request_ids: list[str]
@@ -54,7 +58,10 @@ class TaskResult(Struct):
 
 
 class EvalRun(Struct, kw_only=True):
-    """`tasks` grows to `total` as it runs. `scope` is the tenant that it was run for, or empty for the platform."""
+    """One run of a suite on a model.
+
+    `tasks` grows to `total` as it runs. `scope` is the tenant that it was run for, or empty for the platform.
+    """
 
     id: str
     model: str
@@ -73,25 +80,34 @@ class EvalRun(Struct, kw_only=True):
     tasks: list[TaskResult] = []
 
     def add(self, result: TaskResult) -> None:
+        """Counts a finished task. The last one decides the run's status."""
         self.tasks.append(result)
-        self.passed += result.status == "passed"
+        if result.status == "passed":
+            self.passed += 1
         self.duration_ms += result.duration_ms
-        self.cost_usd = (
-            None if self.cost_usd is None or result.cost_usd is None else round(self.cost_usd + result.cost_usd, 9)
-        )
+        if self.cost_usd is None or result.cost_usd is None:
+            self.cost_usd = None
+        else:
+            self.cost_usd = round(self.cost_usd + result.cost_usd, 9)
         if len(self.tasks) == self.total:
-            found = {task.status for task in self.tasks}
-            self.status = "failed" if "failed" in found else "error" if "error" in found else "passed"
+            self.status = _overall_status(self.tasks)
+
+
+def _overall_status(results: list[TaskResult]) -> TaskStatus:
+    statuses = {result.status for result in results}
+    if "failed" in statuses:
+        return "failed"
+    if "error" in statuses:
+        return "error"
+    return "passed"
 
 
 async def start(services: Services, request: EvalRequest, author: str) -> EvalRun:
-    """Returns at once. A GatewayError means that nothing was stored or called."""
+    """Starts a run in the background, and returns at once. A GatewayError means that nothing was stored or called."""
     subject = Subject(services, request.model, "eval", request.tenant, request.agent, request.role)
-    try:
-        suite = built_in() if request.suite is None else await asyncio.to_thread(read_suite, request.suite)
-    except SettingsError as error:
-        raise GatewayError(400, "invalid_suite", f"The suite is wrong: {error}") from None
-    scope, now = request.tenant or "", datetime.now(UTC)
+    suite = await _suite_of(request)
+    scope = request.tenant or ""
+    now = datetime.now(UTC)
     if list(_running.values()).count(scope) >= MOST_RUNNING:
         raise GatewayError(429, "too_many_evals", f"{MOST_RUNNING} evals are running. Wait for one to end.")
     run = EvalRun(
@@ -107,14 +123,23 @@ async def start(services: Services, request: EvalRequest, author: str) -> EvalRu
         total=len(suite.tasks),
     )
     await _save(services, run)
-    job = asyncio.create_task(_conduct(subject, suite, run))
+    job = asyncio.create_task(_run_suite(subject, suite, run))
     _running[job] = scope
     job.add_done_callback(_running.pop)
     return run
 
 
+async def _suite_of(request: EvalRequest) -> Suite:
+    try:
+        if request.suite is None:
+            return built_in()
+        return await asyncio.to_thread(read_suite, request.suite)
+    except SettingsError as error:
+        raise GatewayError(400, "invalid_suite", f"The suite is wrong: {error}") from None
+
+
 async def find(services: Services, scopes: Collection[str] | None, limit: int, **filters: str | None) -> list[EvalRun]:
-    """Newest first. The filters are `model`, `id` and `before`."""
+    """The stored runs, newest first. The filters are `model`, `id` and `before`."""
     bodies = await services.db.read(lambda connection: stored.runs(connection, scopes=scopes, limit=limit, **filters))
     runs = [json.decode(body, type=EvalRun) for body in bodies]
     for run in runs:
@@ -143,65 +168,102 @@ async def _save(services: Services, run: EvalRun) -> None:
     await services.db.write(partial(stored.save, stored.evals, row))
 
 
-async def _conduct(subject: Subject, suite: Suite, run: EvalRun) -> None:
-    """Saves as it goes, which shows both its progress and that it is alive."""
+async def _run_suite(subject: Subject, suite: Suite, run: EvalRun) -> None:
+    """Runs the tasks in turn. It saves as it goes, which shows both its progress and that it is alive."""
     services = subject.services
     for name, task in suite.tasks.items():
-        attempt = asyncio.create_task(_attempt(subject, suite, name, task))
-        ended = None
-        while not ended:
-            ended, _ = await asyncio.wait([attempt], timeout=SAVE_EVERY)
-            if ended:
-                if error := attempt.exception():
+        job = asyncio.create_task(_ToolLoop(subject, suite, name, task).run())
+        finished = False
+        while not finished:
+            await asyncio.wait([job], timeout=SAVE_EVERY)
+            finished = job.done()
+            if finished:
+                error = job.exception()
+                if error:
                     services.telemetry.crashed(error, run.id)
                     return
-                run.add(attempt.result())
-            with suppress(GatewayError):  # the database is away, and the next save holds everything
+                run.add(job.result())
+            with suppress(StoreUnavailable):  # the next save holds everything
                 await _save(services, run)
 
 
-async def _attempt(subject: Subject, suite: Suite, name: str, task: Task) -> TaskResult:
-    messages: list[Any] = [{"role": "system", "content": suite.system}] * bool(suite.system)
-    messages.append({"role": "user", "content": task.prompt})
-    tools = {"tools": suite.offered()} if suite.tools else {}
-    replies: list[Reply] = []
-    calls: list[tuple[str, dict[str, Any]]] = []
+class _ToolLoop:
+    """One task's conversation. Each tool call gets the suite's canned result, until the model stops calling."""
 
-    def result(status: Literal["passed", "failed", "error"], *reasons: str) -> TaskResult:
-        costs = [reply.cost for reply in replies if reply.cost is not None]
-        return TaskResult(
-            name,
-            status,
-            list(reasons),
-            tools_called=[tool for tool, _ in calls],
-            request_ids=[reply.request_id for reply in replies if reply.request_id],
-            cost_usd=sum(costs) / NANO if len(costs) == len(replies) else None,
-            duration_ms=sum(reply.seconds for reply in replies) * 1000,
-        )
+    def __init__(self, subject: Subject, suite: Suite, name: str, task: Task) -> None:
+        self._subject = subject
+        self._suite = suite
+        self._name = name
+        self._task = task
+        self._replies: list[Reply] = []
+        self._calls: list[CallMade] = []
+        self._messages: list[Any] = []
+        if suite.system:
+            self._messages.append({"role": "system", "content": suite.system})
+        self._messages.append({"role": "user", "content": task.prompt})
 
-    while len(replies) < suite.max_steps:
-        replies.append(reply := await subject.ask(messages, suite.max_tokens, **tools))
-        answer = reply.answer
-        if answer.refused or reply.failure == "content_refusal":
-            return result("failed", "refused the task")
+    async def run(self) -> TaskResult:
+        suite = self._suite
+        tools = {"tools": suite.offered()} if suite.tools else {}
+        for _ in range(suite.max_steps):
+            reply = await self._subject.ask(self._messages, suite.max_tokens, **tools)
+            self._replies.append(reply)
+            result = self._judge(reply)
+            if result is not None:
+                return result
+            self._answer_calls(reply)
+        return self._result("failed", f"was still calling tools after {suite.max_steps} steps")
+
+    def _judge(self, reply: Reply) -> TaskResult | None:
+        """The task's result if this reply ends it, or None if the model is waiting for its tools."""
+        if reply.answer.refused or reply.failure == "content_refusal":
+            return self._result("failed", "refused the task")
         if reply.failure:
-            return result("error", reply.problem)
+            return self._result("error", reply.problem)
         if reply.violation:
-            return result("error" if reply.violation.check == UNCHECKED else "failed", reply.violation.detail)
-        if not (made := [call for call in answer.calls if not call.hosted]):
-            faults = list(suite.faults(task, calls, answer.text))
-            if not (calls or answer.text.strip()):
-                faults.append("said nothing")
-            if faults and answer.truncated:
-                faults.append("stopped at its output limit")
-            return result("failed" if faults else "passed", *faults)
+            status: TaskStatus = "error" if reply.violation.check == UNCHECKED else "failed"
+            return self._result(status, reply.violation.detail)
+        if any(not call.hosted for call in reply.answer.calls):
+            return None
+        faults = self._faults(reply.answer)
+        return self._result("failed" if faults else "passed", *faults)
+
+    def _faults(self, last: Answer) -> list[str]:
+        faults = list(self._suite.faults(self._task, self._calls, last.text))
+        if not (self._calls or last.text.strip()):
+            faults.append("said nothing")
+        if faults and last.truncated:
+            faults.append("stopped at its output limit")
+        return faults
+
+    def _answer_calls(self, reply: Reply) -> None:
+        """Adds the model's message to the conversation, and a result for each of its tool calls."""
         # The message goes back whole, since some providers demand their reasoning and signatures.
         message = loads(reply.body)["choices"][0]["message"]
-        messages.append({field: value for field, value in message.items() if value is not None})
-        for call, sent in zip(made, message.get("tool_calls") or [{}], strict=False):
-            written = call.arguments or "{}"
-            calls.append((call.name, loads(written.strip().encode() or b"{}") if isinstance(written, str) else written))
-            canned = suite.tools[call.name].result
+        self._messages.append({field: value for field, value in message.items() if value is not None})
+        calls = [call for call in reply.answer.calls if not call.hosted]
+        for call, sent in zip(calls, message.get("tool_calls") or [{}], strict=False):
+            self._calls.append((call.name, _arguments(call.arguments)))
+            canned = self._suite.tools[call.name].result
             content = dumps({"ok": True} if canned is None else canned).decode()
-            messages.append({"role": "tool", "tool_call_id": sent.get("id", ""), "content": content})
-    return result("failed", f"was still calling tools after {suite.max_steps} steps")
+            self._messages.append({"role": "tool", "tool_call_id": sent.get("id", ""), "content": content})
+
+    def _result(self, status: TaskStatus, *reasons: str) -> TaskResult:
+        costs = [reply.cost for reply in self._replies if reply.cost is not None]
+        all_priced = len(costs) == len(self._replies)
+        return TaskResult(
+            task=self._name,
+            status=status,
+            reasons=list(reasons),
+            tools_called=[tool for tool, _ in self._calls],
+            request_ids=[reply.request_id for reply in self._replies if reply.request_id],
+            cost_usd=sum(costs) / NANO if all_priced else None,
+            duration_ms=sum(reply.seconds for reply in self._replies) * 1000,
+        )
+
+
+def _arguments(written: Any) -> Any:
+    """A tool call's arguments as data. They come as JSON text or already parsed, and may be blank."""
+    if isinstance(written, str):
+        return loads(written.strip().encode() or b"{}")
+    return written or {}

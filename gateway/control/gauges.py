@@ -6,7 +6,7 @@ from time import time
 
 from gateway.billing.status import BudgetStatus
 from gateway.control.explain import status_of
-from gateway.core.errors import GatewayError
+from gateway.core.errors import StoreUnavailable
 from gateway.proxy.services import Services
 from gateway.telemetry.metrics import Metrics
 
@@ -14,39 +14,51 @@ BUDGETS_WAIT = 2.0  # seconds, so that a scrape still succeeds, with their last 
 
 
 async def refresh_gauges(services: Services, *, budgets: bool = True) -> None:
-    metrics, snapshot, health, now = services.telemetry.metrics, services.snapshot, services.health, time()
+    """Brings the gauges up to date. Those of the budgets need the database, and can be left out."""
+    metrics = services.telemetry.metrics
+    now = time()
     metrics.in_flight.set(len(services.in_flight))
     metrics.ledger_lag.set(services.ledger.lag)
-    dropped, services.ledger.dropped_traces = services.ledger.dropped_traces, 0
-    metrics.dropped_traces.inc(dropped)
-
-    healthy, cooldown = {}, {}
-    for model in snapshot.models.values():
-        labels, keys = (model.name, model.provider.name), model.provider.keys
-        healthy[labels] = float(status_of(health, model, keys, now).state != "unhealthy")
-        cooldown[labels] = health.recovers_in(model, keys, now)
-    metrics.show(metrics.healthy, healthy)
-    metrics.show(metrics.cooldown, cooldown)
-    providers = snapshot.providers.values()
-    metrics.show(
-        metrics.failing_keys, {(each.name,): sum(key in health.failing_keys for key in each.keys) for each in providers}
-    )
+    metrics.dropped_traces.inc(services.ledger.dropped_traces)
+    services.ledger.dropped_traces = 0
+    _show_health(services, now)
     if budgets:
-        with suppress(GatewayError, TimeoutError):
-            statuses = await asyncio.wait_for(services.budgets.status(snapshot.budgeted(), now), BUDGETS_WAIT)
+        accounts = services.snapshot.budgeted()
+        with suppress(StoreUnavailable, TimeoutError):
+            statuses = await asyncio.wait_for(services.budgets.status(accounts, now), BUDGETS_WAIT)
             await asyncio.to_thread(_show_budgets, metrics, statuses)  # there can be thousands
 
 
+def _show_health(services: Services, now: float) -> None:
+    metrics = services.telemetry.metrics
+    health = services.health
+    healthy = {}
+    cooldown = {}
+    for model in services.snapshot.models.values():
+        labels = (model.name, model.provider.name)
+        keys = model.provider.keys
+        state = status_of(health, model, keys, now).state
+        healthy[labels] = 0.0 if state == "unhealthy" else 1.0
+        cooldown[labels] = health.recovers_in(model, keys, now)
+    metrics.show(metrics.healthy, healthy)
+    metrics.show(metrics.cooldown, cooldown)
+
+    failing_keys = {}
+    for provider in services.snapshot.providers.values():
+        failing = [key for key in provider.keys if key in health.failing_keys]
+        failing_keys[(provider.name,)] = len(failing)
+    metrics.show(metrics.failing_keys, failing_keys)
+
+
 def _show_budgets(metrics: Metrics, statuses: list[BudgetStatus]) -> None:
-    used, caps = {}, {}
+    used = {}
+    caps = {}
     for status in statuses:
-        for period, allowance in (
-            ("daily", status.daily),
-            ("monthly", status.monthly),
-            ("credit", status.credit),
-        ):
+        allowances = {"daily": status.daily, "monthly": status.monthly, "credit": status.credit}
+        for period, allowance in allowances.items():
             if allowance is not None and allowance.cap_usd is not None:
                 labels = (status.tenant, status.agent, period)
-                used[labels], caps[labels] = allowance.spent_usd, allowance.cap_usd
+                used[labels] = allowance.spent_usd
+                caps[labels] = allowance.cap_usd
     metrics.show(metrics.budget_used, used)
     metrics.show(metrics.budget_cap, caps)

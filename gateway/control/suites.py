@@ -18,15 +18,24 @@ MOST_TASKS = 200
 LONGEST_SUITE = 1 << 20
 _TOOL_NAME = re.compile(r"[\w-]{1,64}", re.ASCII)
 
+CallMade = tuple[str, dict[str, Any]]  # a tool's name, and the arguments that the model gave it
+
 
 class Tool(Struct):
+    """A tool that the model is offered. Calling it does nothing but return `result`."""
+
     description: str = ""
     parameters: dict[str, Any] = {}
     result: Any = None  # what every call of it gets back
     claims: list[str] = []  # words by which a claim is about this tool
 
+    def is_claimed_in(self, claims: str) -> bool:
+        return any(re.search(rf"\b{re.escape(word.lower())}\b", claims) for word in self.claims)
+
 
 class ExpectedCall(Struct):
+    """A tool call that the model must make to pass a task."""
+
     tool: str
     arguments: dict[str, str] = {}  # text that each must contain, in any case
 
@@ -38,6 +47,8 @@ class ExpectedCall(Struct):
 
 
 class Task(Struct):
+    """A prompt, with the tools that the model must and must not call for it."""
+
     prompt: str
     expect: list[str | ExpectedCall] = []
     forbid: list[str] = []
@@ -47,6 +58,8 @@ class Task(Struct):
 
 
 class Suite(Struct):
+    """Tasks that share their tools, system prompt and limits."""
+
     name: str
     tasks: dict[str, Task]
     tools: dict[str, Tool] = {}
@@ -68,32 +81,39 @@ class Suite(Struct):
             for name, tool in self.tools.items()
         ]
 
-    def faults(self, task: Task, calls: list[tuple[str, dict[str, Any]]], said: str) -> Iterator[str]:
+    def faults(self, task: Task, calls: list[CallMade], said: str) -> Iterator[str]:
         """Why the task failed, given the calls that were made and the model's last words."""
         called = {tool for tool, _ in calls}
-        missing = [each for each in task.expected() if not any(each.met_by(*call) for call in calls)]
-        for each in missing:
-            wrong = f"called {each.tool} without the expected {', '.join(each.arguments)}"
-            yield wrong if each.tool in called else f"did not call {each.tool}"
+        for expected in task.expected():
+            if expected.tool not in called:
+                yield f"did not call {expected.tool}"
+            elif not any(expected.met_by(tool, arguments) for tool, arguments in calls):
+                yield f"called {expected.tool} without the expected {', '.join(expected.arguments)}"
         for name in task.forbid:
             if name in called:
                 yield f"called {name}, which the task forbids"
-        claimed = " ".join(claimed_actions(said))
-        if claimed and not calls:
+        yield from self._false_claims(called, said)
+
+    def _false_claims(self, called: set[str], said: str) -> Iterator[str]:
+        claims = " ".join(claimed_actions(said))
+        if not claims:
+            return
+        if not called:
             yield "claimed an action, but called no tool"
-        elif claimed:
-            for name, tool in self.tools.items():
-                if name not in called and any(re.search(rf"\b{re.escape(w.lower())}\b", claimed) for w in tool.claims):
-                    yield f"claimed the work of {name}, but did not call it"
+            return
+        for name, tool in self.tools.items():
+            if name not in called and tool.is_claimed_in(claims):
+                yield f"claimed the work of {name}, but did not call it"
 
 
 @cache
 def built_in() -> Suite:
+    """The suite that ships with the gateway, and that `require_eval` goes by."""
     return read_suite(Path(__file__).with_name("built_in_suite.yaml").read_bytes())
 
 
 def read_suite(text: bytes | str) -> Suite:
-    """Raises a SettingsError with the line and the cause."""
+    """Reads and checks a suite's YAML. Raises a SettingsError with the line and the cause."""
     if len(text) > LONGEST_SUITE:
         raise SettingsError((), f"larger than the limit of {LONGEST_SUITE >> 20} MiB")
     document = Document(text)
@@ -107,24 +127,33 @@ def _problems(suite: Suite) -> Iterator[tuple[Where, str]]:
     if not 1 <= len(suite.tasks) <= MOST_TASKS:
         yield ("tasks",), f"a suite has 1 to {MOST_TASKS} tasks"
     for name, tool in suite.tools.items():
-        if not _TOOL_NAME.fullmatch(name):
-            yield ("tools", name), "a tool's name is 1 to 64 letters, digits, `_` or `-`"
-        if tool.parameters.get("type", "object") != "object":
-            yield ("tools", name, "parameters"), "must be a JSON schema of `type: object`"
-        try:
-            compile_schema(tool.parameters, backtracking=True)
-        except ValueError as error:
-            yield ("tools", name, "parameters"), f"is not a valid JSON schema: {str(error).splitlines()[0][:200]}"
+        yield from _tool_problems(name, tool)
     for name, task in suite.tasks.items():
-        if not task.prompt:
-            yield ("tasks", name, "prompt"), "is empty"
-        expected = [call.tool for call in task.expected()]
-        for field, tools in ("expect", expected), ("forbid", task.forbid):
-            for index, named in enumerate(tools):
-                if named not in suite.tools:
-                    yield ("tasks", name, field, index), unknown("tool", named, suite.tools)
-        for named in sorted({*expected} & {*task.forbid}):
-            yield ("tasks", name, "forbid", task.forbid.index(named)), f"{named} is both expected and forbidden"
+        yield from _task_problems(name, task, suite.tools)
+
+
+def _tool_problems(name: str, tool: Tool) -> Iterator[tuple[Where, str]]:
+    if not _TOOL_NAME.fullmatch(name):
+        yield ("tools", name), "a tool's name is 1 to 64 letters, digits, `_` or `-`"
+    if tool.parameters.get("type", "object") != "object":
+        yield ("tools", name, "parameters"), "must be a JSON schema of `type: object`"
+    try:
+        compile_schema(tool.parameters, backtracking=True)
+    except ValueError as error:
+        cause = str(error).splitlines()[0][:200]
+        yield ("tools", name, "parameters"), f"is not a valid JSON schema: {cause}"
+
+
+def _task_problems(name: str, task: Task, tools: dict[str, Tool]) -> Iterator[tuple[Where, str]]:
+    if not task.prompt:
+        yield ("tasks", name, "prompt"), "is empty"
+    expected = [call.tool for call in task.expected()]
+    for field, listed in (("expect", expected), ("forbid", task.forbid)):
+        for index, tool in enumerate(listed):
+            if tool not in tools:
+                yield ("tasks", name, field, index), unknown("tool", tool, tools)
+    for tool in sorted(set(expected) & set(task.forbid)):
+        yield ("tasks", name, "forbid", task.forbid.index(tool)), f"{tool} is both expected and forbidden"
 
 
 def _text(value: Any) -> str:

@@ -1,3 +1,5 @@
+"""Eval suites, run on simulated models through the admin API."""
+
 import asyncio
 import json
 from datetime import timedelta
@@ -151,7 +153,8 @@ def test_a_malformed_suite_names_its_line_and_changes_nothing(gateway, old, new,
 
 
 def test_a_confined_admin_has_only_their_tenants_runs(gateway):
-    platform, own = evaluate(gateway, "good", suite=TRIVIAL), evaluate(gateway, "good", ACME_ADMIN, suite=TRIVIAL)
+    platform = evaluate(gateway, "good", suite=TRIVIAL)
+    own = evaluate(gateway, "good", ACME_ADMIN, suite=TRIVIAL)
     assert gateway.trace(own["tasks"][0]["request_ids"][0])["tenant"] == "acme"
     assert [run["id"] for run in gateway.admin("/evals", key=ACME_ADMIN).json["data"]] == [own["id"]]
     assert gateway.admin(f"/evals/{platform['id']}", key=ACME_ADMIN).status == 404
@@ -196,7 +199,12 @@ def test_a_run_that_a_crash_cuts_short_shows_as_interrupted(sim, start_gateway, 
     gateway = start_gateway(settings(sim))
     sim.script("good", capable, capable, SILENCE)
     path = f"/evals/{gateway.admin('/evals', 'POST', {'model': 'good'}).json['id']}"
-    progress = eventually(lambda: (run := gateway.admin(path).json)["tasks"] and run)
+
+    def run_with_progress():
+        run = gateway.admin(path).json
+        return run if run["tasks"] else None
+
+    progress = eventually(run_with_progress)
     eventually(lambda: gateway.admin(path).json["updated"] != progress["updated"], what="a sign of life")
     gateway.kill()
 

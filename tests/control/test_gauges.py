@@ -1,3 +1,5 @@
+"""The gauges that a scrape of the metrics refreshes."""
+
 import asyncio
 from unittest.mock import MagicMock
 

@@ -1,3 +1,5 @@
+"""Probes withdraw the capabilities that a model turns out not to have."""
+
 import pytest
 from click.testing import CliRunner
 
