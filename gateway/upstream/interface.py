@@ -1,4 +1,4 @@
-"""What the walk needs from any way of reaching a provider."""
+"""What the fallback loop needs from any way of reaching a provider."""
 
 from collections.abc import Callable, Mapping
 from typing import Protocol
@@ -34,25 +34,32 @@ class UpstreamError(Exception):
 
 
 class Reply(Protocol):
+    """A provider's reply, from the moment that its headers have arrived."""
+
     @property
     def status(self) -> int: ...
 
     @property
     def headers(self) -> Mapping[str, str]:
-        """Looked up by lower-case name."""
+        """The reply's headers, by lower-case name."""
 
     async def read(self) -> bytes:
-        """What has arrived, decompressed, waiting for at least a byte; b"" at a clean end. Raises UpstreamError."""
+        """Returns what has arrived of the body, decompressed, or b"" at a clean end.
+
+        It waits for at least one byte. Raises UpstreamError.
+        """
 
     async def stream_to(self, sink: Callable[[bytes], bool]) -> bool:
-        """Gives `sink` what `read` would, for as long as it says to go on. True at a clean end."""
+        """Gives `sink` what `read` would, for as long as it returns True. Returns True at a clean end."""
 
     def close(self) -> None:
-        """Drops the connection unless the reply was read to its end."""
+        """Ends the reply. The connection is dropped unless the reply was read to its end."""
 
 
 class Upstream(Protocol):
-    async def send(self, dispatch: UpstreamRequest) -> Reply:
+    """A way of sending requests to providers."""
+
+    async def send(self, request: UpstreamRequest) -> Reply:
         """Makes exactly one request and returns with its headers. Raises UpstreamError; cancelling it hangs up."""
 
     async def close(self) -> None: ...

@@ -1,4 +1,7 @@
-"""Providers that are called over plain HTTP, which is nearly all of them. It never retries or follows a redirect."""
+"""The client for providers that are called over plain HTTP, which is nearly all of them.
+
+It pools connections, and opens them through proxies and TLS. It never retries or follows a redirect.
+"""
 
 import asyncio
 import socket
@@ -19,9 +22,14 @@ from gateway.upstream.interface import UpstreamError, UpstreamRequest
 # How long a connection is kept, by whether it has TLS: under uvicorn's 5 s, which vLLM runs on, and under the 60 s of
 # most load balancers. One that the server closed just as we sent would count as a failed attempt.
 IDLE_SECONDS = {False: 4.0, True: 50.0}
+SWEEP_EVERY = 0.5  # seconds between looks for connections that have been idle too long
+
+_CONNECT_FAULTS = {TimeoutError: "connect", UpstreamError: "proxy", ssl.SSLError: "tls", socket.gaierror: "dns"}
 
 
 class _Origin(Struct, frozen=True):
+    """Where a connection leads. Requests to the same origin share connections."""
+
     host: str
     port: int
     tls: bool
@@ -31,39 +39,51 @@ class _Origin(Struct, frozen=True):
 @lru_cache(maxsize=4096)
 def _target(address: str | URL, proxy_address: str | None) -> tuple[_Origin, str, str]:
     """Where to connect, how a request starts, and its usual Host header."""
-    url, proxy = URL(address), URL(proxy_address) if proxy_address else None
-    origin = _Origin(url.raw_host or "", url.port or 0, url.scheme == "https", proxy)
-    head, host = _basic("authorization", url), f"host: {url.host_port_subcomponent}\r\n"
+    url = URL(address)
+    proxy = URL(proxy_address) if proxy_address else None
+    origin = _Origin(host=url.raw_host or "", port=url.port or 0, tls=url.scheme == "https", proxy=proxy)
+    credentials = _basic_auth("authorization", url)
     if proxy is None or origin.tls:
-        return origin, f"POST {url.raw_path_qs} HTTP/1.1\r\n{head}", host
-    return origin, f"POST {url.with_user(None)} HTTP/1.1\r\n{head}{_basic('proxy-authorization', proxy)}", host
+        start = f"POST {url.raw_path_qs} HTTP/1.1\r\n{credentials}"
+    else:  # with no tunnel, the proxy reads the request itself
+        start = f"POST {url.with_user(None)} HTTP/1.1\r\n{credentials}{_basic_auth('proxy-authorization', proxy)}"
+    return origin, start, f"host: {url.host_port_subcomponent}\r\n"
 
 
-def _basic(header: str, url: URL) -> str:
+def _basic_auth(header: str, url: URL) -> str:
+    """The header line for the user and password in a URL, or "" if it has none."""
+    if not url.user:
+        return ""
     credentials = f"{url.user}:{url.password or ''}"
-    return f"{header}: Basic {b64encode(credentials.encode()).decode()}\r\n" if url.user else ""
+    return f"{header}: Basic {b64encode(credentials.encode()).decode()}\r\n"
 
 
 _tls = cache(ssl.create_default_context)
 
 
 class HttpClient:
+    """Sends requests over HTTP/1.1, and keeps idle connections for the next ones."""
+
     def __init__(self) -> None:
         self._idle: defaultdict[_Origin, deque[Connection]] = defaultdict(deque)
         self._sweep: asyncio.TimerHandle | None = None
 
-    async def send(self, dispatch: UpstreamRequest) -> HttpReply:
-        origin, start, host = _target(dispatch.url, dispatch.model.provider.proxy)
-        fields = "".join([f"{name}: {value}\r\n" for name, value in dispatch.headers.items()])
-        if fields.count("\n") != len(dispatch.headers):
+    async def send(self, request: UpstreamRequest) -> HttpReply:
+        """Makes one request, and returns when its reply's headers have arrived. Raises UpstreamError."""
+        origin, start, host = _target(request.url, request.model.provider.proxy)
+        fields = "".join([f"{name}: {value}\r\n" for name, value in request.headers.items()])
+        if fields.count("\n") != len(request.headers):
             raise UpstreamError("bad_header", sent=False)
-        if (connection := self._take(origin)) is None:
-            dispatch.connecting = True
-            connection = await _connect(origin, dispatch.connect_timeout)
-            dispatch.connecting = False
-        length = sum(map(len, dispatch.body))
-        head = f"{start}{'' if 'host' in dispatch.headers else host}{fields}content-length: {length}\r\n\r\n"
-        return await _ask(connection, head, dispatch.body, partial(self._put, origin))
+        connection = self._take(origin)
+        if connection is None:
+            request.connecting = True
+            connection = await _connect(origin, request.connect_timeout)
+            request.connecting = False
+        length = sum(map(len, request.body))
+        if "host" in request.headers:
+            host = ""
+        head = f"{start}{host}{fields}content-length: {length}\r\n\r\n"
+        return await _send_request(connection, head, request.body, partial(self._put, origin))
 
     async def close(self) -> None:
         if self._sweep is not None:
@@ -84,22 +104,27 @@ class HttpClient:
         connection.idle_since = connection.loop.time()
         self._idle[origin].append(connection)
         if self._sweep is None:
-            self._sweep = connection.loop.call_later(0.5, self._close_stale, connection.loop)
+            self._sweep = connection.loop.call_later(SWEEP_EVERY, self._close_stale, connection.loop)
 
     def _close_stale(self, loop: asyncio.AbstractEventLoop) -> None:
         for origin, idle in self._idle.items():
             while idle and loop.time() - idle[0].idle_since > IDLE_SECONDS[origin.tls]:
                 idle.popleft().transport.abort()
-        self._sweep = loop.call_later(0.5, self._close_stale, loop) if any(self._idle.values()) else None
+        if any(self._idle.values()):
+            self._sweep = loop.call_later(SWEEP_EVERY, self._close_stale, loop)
+        else:
+            self._sweep = None
 
 
-async def _ask(connection: Connection, head: str, body: Pieces, release: Callable[[Connection], None]) -> HttpReply:
+async def _send_request(
+    connection: Connection, head: str, body: Pieces, release: Callable[[Connection], None]
+) -> HttpReply:
     reply = HttpReply(connection, release)
     try:
         if connection.transport.is_closing():
             raise UpstreamError("reset", sent=False)
         connection.send_soon([head.encode(), *body])
-        await reply.begun()
+        await reply.wait_for_headers()
     except BaseException:
         reply.close()
         raise
@@ -107,14 +132,16 @@ async def _ask(connection: Connection, head: str, body: Pieces, release: Callabl
 
 
 async def _connect(origin: _Origin, timeout: float) -> Connection:
-    proxy, connection = origin.proxy, None
+    """Opens a connection that is ready for a request. `timeout` covers the proxy and TLS too."""
+    proxy = origin.proxy
+    connection = None
     try:
         async with asyncio.timeout(timeout):
             if proxy is None:
                 connection = await _open(origin.host, origin.port)
             else:
                 connection = await _open(proxy.raw_host or "", proxy.port or 0)
-                await _pass_through(connection, proxy, origin)
+                await _go_through_proxy(connection, proxy, origin)
             if origin.tls:
                 await _secure(connection, origin.host)
             return connection
@@ -130,16 +157,20 @@ async def _open(host: str, port: int) -> Connection:
     loop = asyncio.get_running_loop()
     addresses = await loop.getaddrinfo(host, port, type=socket.SOCK_STREAM)
     connected = await start_connection(addresses, happy_eyeballs_delay=0.25, loop=loop)
-    return (await loop.create_connection(Connection, sock=connected))[1]
+    _, connection = await loop.create_connection(Connection, sock=connected)
+    return connection
 
 
-async def _pass_through(connection: Connection, proxy: URL, origin: _Origin) -> None:
+async def _go_through_proxy(connection: Connection, proxy: URL, origin: _Origin) -> None:
+    """Secures the connection to an HTTPS proxy, and asks for a tunnel if the origin has TLS."""
     if proxy.scheme == "https":
         await _secure(connection, proxy.raw_host or "")
     if origin.tls:
         authority = URL.build(scheme="tcp", host=origin.host, port=origin.port).host_port_subcomponent
-        head = f"CONNECT {authority} HTTP/1.1\r\nhost: {authority}\r\n{_basic('proxy-authorization', proxy)}\r\n"
-        if (await _ask(connection, head, [], lambda _: None)).status != 200:
+        credentials = _basic_auth("proxy-authorization", proxy)
+        head = f"CONNECT {authority} HTTP/1.1\r\nhost: {authority}\r\n{credentials}\r\n"
+        reply = await _send_request(connection, head, [], release=lambda _: None)
+        if reply.status != 200:
             raise UpstreamError("proxy")
         connection.reply = None
 
@@ -151,6 +182,7 @@ async def _secure(connection: Connection, host: str) -> None:
 
 
 def _not_connected(error: Exception) -> UpstreamError:
-    causes = {TimeoutError: "connect", UpstreamError: "proxy", ssl.SSLError: "tls", socket.gaierror: "dns"}
-    detail = next((word for kind, word in causes.items() if isinstance(error, kind)), "refused")
-    return UpstreamError(detail, sent=False, timed_out=detail == "connect")
+    for kind, detail in _CONNECT_FAULTS.items():
+        if isinstance(error, kind):
+            return UpstreamError(detail, sent=False, timed_out=kind is TimeoutError)
+    return UpstreamError("refused", sent=False)

@@ -1,13 +1,38 @@
 """One HTTP/1.1 connection to a provider, and the reply that is arriving on it. httptools does the parsing.
 
-All that a socket read holds is handed on as one piece, however many HTTP chunks it came in: that is most of why a
-stream costs so little.
+The goal is to pass a reply on for as little work as possible, without holding much of it in memory, and to use a
+connection again only if nothing of the last request or reply can still be on it. All that a socket read holds is
+handed on as one piece, however many HTTP chunks it came in: that is most of why a stream costs so little.
+
+A connection carries one reply at a time. Its `reply` and its transport say which state it is in:
+
+    idle    -> busy     An HttpReply is made on it.
+    idle    -> closed   It has been idle too long, the provider closes it, or bytes arrive that nobody asked for.
+    busy    -> idle     The reply is closed, and all of these hold: it is ENDED, the provider allows keep-alive,
+                        nothing has gone wrong since, reading is not paused, and the whole request has been sent.
+    busy    -> closed   The reply is closed in any other case, what arrives is not HTTP, or the provider closes it.
+
+A reply's state follows what has arrived, not what its reader has taken:
+
+    HEAD    -> BODY     The headers of a final status are complete. A 1xx reply is passed over.
+    HEAD    -> BROKEN   The connection is lost ("reset"), or what arrives is not HTTP ("not_http").
+    BODY    -> ENDED    The body is complete. One with neither a length nor chunks ends with a clean close.
+    BODY    -> BROKEN   The connection is lost in any other way ("cut"), or the framing is wrong ("not_http").
+
+ENDED and BROKEN are final. In both, the reader first gets all that arrived, and only then the end or the error. A
+fault after ENDED costs the connection, but not the reply.
+
+Flow control is apart from those states. Reading is paused when more than READ_AHEAD bytes wait for the reader, which
+slows the provider, and is resumed when the reader next has to wait. If it has found no body in all those bytes, the
+reply fails as "too_large". While the reader waits in `stream_to`, each piece goes straight to its sink, so nothing
+builds up.
 """
 
 import asyncio
 import zlib
 from collections import deque
 from collections.abc import Callable, Mapping
+from enum import Enum, auto
 from functools import cached_property
 from typing import cast
 
@@ -22,7 +47,26 @@ FULL_READ = 200_000  # after one, other calls get their turn: libuv would make 3
 _GZIP = 16 + zlib.MAX_WBITS
 
 
+class _ReplyState(Enum):
+    """How much of a reply has arrived. The module's docstring has the transitions."""
+
+    HEAD = auto()
+    BODY = auto()
+    ENDED = auto()
+    BROKEN = auto()
+
+
+# These are tested at every read, and a global is quicker to look up than a member of an Enum.
+_HEAD = _ReplyState.HEAD
+_BODY = _ReplyState.BODY
+_ENDED = _ReplyState.ENDED
+_BROKEN = _ReplyState.BROKEN
+_ARRIVING = (_HEAD, _BODY)
+
+
 class Connection(asyncio.Protocol):
+    """A socket to a provider. It writes requests, and gives what it reads to the current reply."""
+
     transport: asyncio.Transport  # with TLS, if there is any
     tcp: asyncio.Transport  # reading is paused here, since a paused TLS layer drops what it holds when the peer closes
 
@@ -33,19 +77,26 @@ class Connection(asyncio.Protocol):
         self.unsent: deque[bytes | memoryview] = deque()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self.transport = self.tcp = cast(asyncio.Transport, transport)
+        self.tcp = cast(asyncio.Transport, transport)
+        self.transport = self.tcp
 
     def send_soon(self, pieces: Pieces) -> None:
-        """A turn's writes then go out together, and wake a receiver on this machine once, not each time."""
+        """Queues bytes to be written in the next turn of the loop.
+
+        A turn's writes then go out together, and wake a receiver on this machine once, not each time.
+        """
         self.unsent += pieces
         self.loop.call_soon(self._send)
 
     def _send(self) -> None:
         if self.transport.is_closing():
             return
-        unsent, part, room = self.unsent, [], SENT_AT_ONCE
+        unsent = self.unsent
+        part = []
+        room = SENT_AT_ONCE
         while unsent and room:
-            if len(piece := unsent.popleft()) > room:
+            piece = unsent.popleft()
+            if len(piece) > room:
                 unsent.appendleft(memoryview(piece)[room:])
                 piece = memoryview(piece)[:room]
             part.append(piece)
@@ -62,17 +113,25 @@ class Connection(asyncio.Protocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         if self.reply is not None:
-            self.reply.lose(cleanly=exc is None)
+            self.reply.connection_lost(cleanly=exc is None)
 
 
 class HttpReply:
-    """`release` takes the connection back once the reply has been read to its end."""
+    """The reply to one request. `release` takes the connection back if it can be used again.
+
+    The connection calls `receive` and `connection_lost`, the parser calls the `on_` methods, and the other public
+    methods are the reader's.
+    """
 
     def __init__(self, connection: Connection, release: Callable[[Connection], None]) -> None:
-        self._connection, self._release = connection, release
-        self.status = self._unread = 0
-        self._ended = self._framed = self._reusable = self._paused = False
-        self._broken = ""
+        self.status = 0  # until the headers are complete
+        self._connection = connection
+        self._release = release
+        self._state = _HEAD
+        self._fault = ""  # why it is BROKEN
+        self._keep_alive = False
+        self._paused = False
+        self._unread = 0  # bytes received since the reader last got any of the body
         self._waiter: asyncio.Future[bool] | None = None  # False if the sink said to stop
         self._sink: Callable[[bytes], bool] | None = None
         self._inflater: zlib._Decompress | None = None
@@ -86,24 +145,33 @@ class HttpReply:
     def headers(self) -> Mapping[str, str]:
         return {name.decode("latin-1"): value.decode("latin-1") for name, value in self._fields.items()}
 
-    async def begun(self) -> None:
+    async def wait_for_headers(self) -> None:
         while not self.status:
             await self._next_arrival()
 
     async def read(self) -> bytes:
-        while not ((piece := self._arrived()) or self._ended):
+        """Returns what has arrived of the body, waiting for at least one byte, or b"" at a clean end."""
+        while True:
+            piece = self._take_body()
+            if piece or self._state is _ENDED:
+                return piece
             await self._next_arrival()
-        return piece
 
     async def stream_to(self, sink: Callable[[bytes], bool]) -> bool:
-        """While this waits, `receive` calls the sink itself, so a stream flows without its task being woken."""
+        """Gives the body to `sink` for as long as it returns True. Returns True at a clean end.
+
+        While this waits, `receive` calls the sink itself, so a stream flows without its task being woken.
+        """
         while True:
-            while (self._pieces or self._inflater) and (piece := self._arrived()):
+            while self._pieces or self._inflater:
+                piece = self._take_body()
+                if not piece:
+                    break
                 if not sink(piece):
                     return False
                 if self._inflater:  # which may have much more, with no need to wait for it
                     await asyncio.sleep(0)
-            if self._ended:
+            if self._state is _ENDED:
                 return True
             self._sink = sink
             try:
@@ -113,39 +181,46 @@ class HttpReply:
                 self._sink = None
 
     def close(self) -> None:
+        """Releases the connection if it can be used again, and drops it if not."""
         connection = self._connection
-        if connection.reply is self:
-            connection.reply = self._parser = self._waiter = None
-            sending = connection.unsent or connection.transport.get_write_buffer_size()
-            if self._reusable and not (self._paused or sending):
-                self._release(connection)
-            else:
-                connection.transport.abort()
+        if connection.reply is not self:
+            return
+        connection.reply = None
+        self._parser = None  # it refers back to this reply
+        self._waiter = None
+        sending = connection.unsent or connection.transport.get_write_buffer_size()
+        if self._keep_alive and not (self._paused or sending):
+            self._release(connection)
+        else:
+            connection.transport.abort()
 
     def receive(self, data: bytes) -> None:
+        """Parses one socket read, and gives its body to the sink or wakes the reader."""
         assert self._parser is not None
         try:
             self._parser.feed_data(data)
         except (httptools.HttpParserError, httptools.HttpParserUpgrade):
-            self._broken, self._reusable = "not_http", False
+            self._fail("not_http")
             self._connection.transport.abort()
         self._unread += len(data)
-        if self._sink is not None and self._pieces and self._inflater is None and not (self._ended or self._broken):
+        if self._sink is not None and self._pieces and self._inflater is None and self._state is _BODY:
             self._deliver_now(self._sink)
             if len(data) > FULL_READ:
                 self._connection.tcp.pause_reading()
-                self._connection.loop.call_soon(self._read_on)
+                self._connection.loop.call_soon(self._resume_after_turn)
             return
-        if self._unread > READ_AHEAD and not (self._ended or self._broken or self._paused):
+        if self._unread > READ_AHEAD and self._state in _ARRIVING and not self._paused:
             self._paused = True
             self._connection.tcp.pause_reading()
         self._wake()
 
-    def lose(self, *, cleanly: bool) -> None:
-        self._reusable = False
-        if cleanly and self.status and not (self._framed or self._broken):
-            self._ended = True
-        self._broken = self._broken or ("cut" if self.status else "reset")
+    def connection_lost(self, *, cleanly: bool) -> None:
+        """Ends a body that runs until the connection closes, and breaks any other that is incomplete."""
+        framed = b"content-length" in self._fields or b"transfer-encoding" in self._fields
+        if self._state is _BODY and cleanly and not framed:
+            self._state = _ENDED
+        else:
+            self._fail("cut" if self.status else "reset")
         self._wake()
 
     def on_header(self, name: bytes, value: bytes) -> None:
@@ -155,18 +230,28 @@ class HttpReply:
         assert self._parser is not None
         if self.status:
             raise ValueError("a second reply to one request")
-        if (status := self._parser.get_status_code()) >= 200:
-            self.status, fields = status, self._fields
-            self._framed = b"content-length" in fields or b"transfer-encoding" in fields
-            if fields.get(b"content-encoding") == b"gzip":
+        status = self._parser.get_status_code()
+        if status >= 200:
+            self.status = status
+            self._state = _BODY
+            if self._fields.get(b"content-encoding") == b"gzip":
                 self._inflater = zlib.decompressobj(_GZIP)
 
     def on_message_complete(self) -> None:
         assert self._parser is not None
-        self._ended = self.status > 0
-        self._reusable = self._ended and self._parser.should_keep_alive()
+        if self._state is _BODY:  # a 1xx reply is complete too
+            self._state = _ENDED
+            self._keep_alive = self._parser.should_keep_alive()
 
-    def _arrived(self) -> bytes:
+    def _fail(self, fault: str) -> None:
+        """Rules out using the connection again, and breaks the reply if it is still arriving."""
+        self._keep_alive = False
+        if self._state in _ARRIVING:
+            self._state = _BROKEN
+            self._fault = fault
+
+    def _take_body(self) -> bytes:
+        """Removes and returns what has arrived of the body, decompressed."""
         data = b"".join(self._pieces)
         self._pieces.clear()
         if self._inflater is not None:
@@ -176,15 +261,15 @@ class HttpReply:
         return data
 
     def _deliver_now(self, sink: Callable[[bytes], bool]) -> None:
-        """The waiter is in no variable here, or it and an error's traceback would keep each other in memory."""
+        """Calls the sink for the waiting reader, which is woken only if the sink says to stop or raises."""
         if self._waiter is not None and not self._waiter.done():
             try:
-                if not sink(self._arrived()):
+                if not sink(self._take_body()):
                     self._waiter.set_result(False)
             except Exception as error:
                 self._waiter.set_exception(error)
 
-    def _read_on(self) -> None:
+    def _resume_after_turn(self) -> None:
         if not (self._paused or self._connection.tcp.is_closing()):
             self._connection.tcp.resume_reading()
 
@@ -193,24 +278,28 @@ class HttpReply:
             self._waiter.set_result(True)
 
     def _next_arrival(self) -> asyncio.Future[bool]:
-        if self._broken:
-            raise UpstreamError(self._broken)
+        """A future for the reader to wait on. Raises UpstreamError if there is nothing more to wait for."""
+        if self._state is _BROKEN:
+            raise UpstreamError(self._fault)
         if self._paused:
             if self._unread:
-                raise UpstreamError("too_large")  # all that, and none of it body
+                raise UpstreamError("too_large")  # over READ_AHEAD bytes, and none of them body
             self._paused = False
             self._connection.tcp.resume_reading()
         self._waiter = self._connection.loop.create_future()
         return self._waiter
 
     def _inflate(self, inflater: "zlib._Decompress", data: bytes) -> bytes:
+        """Decompresses at most READ_AHEAD bytes. The inflater keeps the rest for the next call."""
         while True:
             if inflater.eof:  # some servers start a new member at each flush
-                data, inflater = inflater.unused_data + data, zlib.decompressobj(_GZIP)
+                data = inflater.unused_data + data
+                inflater = zlib.decompressobj(_GZIP)
             try:
-                self._inflater, plain = inflater, inflater.decompress(inflater.unconsumed_tail + data, READ_AHEAD)
+                plain = inflater.decompress(inflater.unconsumed_tail + data, READ_AHEAD)
             except zlib.error:
                 raise UpstreamError("bad_gzip") from None
+            self._inflater = inflater
             if plain or not inflater.unused_data:
                 return plain
             data = b""
