@@ -1,4 +1,4 @@
-"""Holds each Answer against the Expectation."""
+"""Checks a reply against what its request asked for: a schema, the tools on offer and the tool choice."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -13,23 +13,30 @@ from gateway.filters.contracts.schemas import Schemas, Uncheckable
 
 
 class Violation(Struct, frozen=True, gc=False):
+    """The way in which a reply broke its contract."""
+
     check: str  # json_schema, tool_name, tool_arguments, tool_choice, claim or unchecked_schema
     detail: str  # our own words: it is stored, so it quotes neither the reply nor the request
 
 
 class Checker:
+    """Checks replies against their contracts. One serves a whole process."""
+
     def __init__(self) -> None:
         self._schemas = Schemas()
 
     async def check(
         self, expectation: Expectation | None, answers: Sequence[Answer], *, claim_check: bool, tenant: str = ""
     ) -> Violation | None:
-        """The first violation. `tenant` keeps one tenant's slow schemas from taking every subprocess."""
+        """Returns the first violation in a reply's answers, or None. A refusal is no violation.
+
+        `tenant` keeps one tenant's slow schemas from taking every subprocess.
+        """
         for answer in answers:
             if answer.refused:
                 continue
             try:
-                violation = await self._broken(expectation, answer, tenant) if expectation else None
+                violation = await self._violation(expectation, answer, tenant) if expectation else None
             except Uncheckable as error:
                 return Violation(UNCHECKED, str(error))
             if violation and (answer.calls or not refuses(answer.text)):
@@ -42,28 +49,29 @@ class Checker:
     async def close(self) -> None:
         await self._schemas.close()
 
-    async def _broken(self, expected: Expectation, answer: Answer, tenant: str) -> Violation | None:
-        own = [call for call in answer.calls if not call.hosted]
-        for number, call in enumerate(own, 1):
+    async def _violation(self, expected: Expectation, answer: Answer, tenant: str) -> Violation | None:
+        """Checks each tool call, then the tool choice, then the text."""
+        own_calls = [call for call in answer.calls if not call.hosted]
+        for number, call in enumerate(own_calls, 1):
             schema = expected.schema_of(call)
             if schema is None:
                 return Violation("tool_name", f"tool call {number} names a tool that the request did not offer")
-            if schema is not FREE_TEXT:
-                arguments = "" if call.arguments is None else call.arguments
-                text = arguments.encode() if type(arguments) is str else dumps(arguments)
-                if not text.strip() and not answer.truncated:
-                    text = b"{}"
-                if fault := await self._fault(schema, text, tenant, must_be_object=True):
-                    return Violation("tool_arguments", f"the input of tool call {number} {fault}")
-        if fault := _choice_fault(expected, answer.calls, own):
+            if schema is FREE_TEXT:
+                continue
+            arguments = _arguments_json(call, truncated=answer.truncated)
+            fault = await self._json_fault(schema, arguments, tenant, must_be_object=True)
+            if fault:
+                return Violation("tool_arguments", f"the input of tool call {number} {fault}")
+        fault = _choice_fault(expected, answer.calls, own_calls)
+        if fault:
             return Violation("tool_choice", fault)
-        work_goes_on = own or (answer.calls and not answer.text)
-        if expected.output is None or work_goes_on:
+        if expected.output is None or _work_goes_on(answer, own_calls):
             return None
-        fault = await self._fault(expected.output, answer.text.encode(), tenant, must_be_object=False)
+        fault = await self._json_fault(expected.output, answer.text.encode(), tenant, must_be_object=False)
         return Violation("json_schema", f"the reply {fault}") if fault else None
 
-    async def _fault(self, schema: Any, text: bytes, tenant: str, *, must_be_object: bool) -> str:
+    async def _json_fault(self, schema: Any, text: bytes, tenant: str, *, must_be_object: bool) -> str:
+        """Says how `text` fails to be JSON that fits the schema, or "" if it fits."""
         try:
             value = loads(text)
         except MALFORMED:
@@ -71,24 +79,48 @@ class Checker:
         if must_be_object and type(value) is not dict:
             return "is not a JSON object"
         keyword = await self._schemas.failed_keyword(schema, value, len(text), tenant)
-        return keyword and f"does not fit the schema ({keyword})"
+        return f"does not fit the schema ({keyword})" if keyword else ""
 
 
-def _choice_fault(expected: Expectation, calls: list[ToolCall], own: list[ToolCall]) -> str:
+def _arguments_json(call: ToolCall, *, truncated: bool) -> bytes:
+    """A call's arguments as JSON text. Blank ones stand for an empty object, unless the reply was cut short."""
+    arguments = "" if call.arguments is None else call.arguments
+    text = arguments.encode() if type(arguments) is str else dumps(arguments)
+    if not text.strip() and not truncated:
+        return b"{}"
+    return text
+
+
+def _work_goes_on(answer: Answer, own_calls: list[ToolCall]) -> bool:
+    """Whether the answer is a step on the way to the final one, which alone must fit the output schema."""
+    return bool(own_calls or (answer.calls and not answer.text))
+
+
+def _choice_fault(expected: Expectation, calls: list[ToolCall], own_calls: list[ToolCall]) -> str:
+    """Says how the calls go against the request's tool choice, or "" if they do not."""
     if expected.must_call and not calls:
         return "tool_choice requires a tool call, and the reply made none"
-    if expected.single_call and len(own) > 1:
-        return f"parallel tool calls are off, and the reply made {len(own)}"
-    if expected.allowed is None or not calls:
+    if expected.single_call and len(own_calls) > 1:
+        return f"parallel tool calls are off, and the reply made {len(own_calls)}"
+    allowed = expected.allowed
+    if allowed is None or not calls:
         return ""
-    if not expected.allowed:
+    if not allowed:
         return "tool_choice allows no tool call, and the reply made one"
-    chosen = [c for c in calls if expected.allowed & {(c.namespace, c.name), (c.namespace, ""), ("", c.name)}]
     # A provider may run tools of its own, such as a tool search, on the way to the chosen one.
-    if sum(not call.hosted for call in chosen) < len(own) or (expected.must_call and not chosen):
+    own_are_allowed = all(_is_allowed(call, allowed) for call in own_calls)
+    lacks_required_call = expected.must_call and not any(_is_allowed(call, allowed) for call in calls)
+    if not own_are_allowed or lacks_required_call:
         return "the reply called a tool that tool_choice rules out"
     return ""
 
 
+def _is_allowed(call: ToolCall, allowed: frozenset[tuple[str, str]]) -> bool:
+    return not allowed.isdisjoint({(call.namespace, call.name), (call.namespace, ""), ("", call.name)})
+
+
 def _claims_falsely(expected: Expectation | None, answer: Answer) -> bool:
-    return not answer.calls and not (expected and expected.turn_called_tool()) and any(claimed_actions(answer.text))
+    """Whether the answer says that an action was done, in a turn that called no tool."""
+    if answer.calls or (expected is not None and expected.turn_called_tool()):
+        return False
+    return any(claimed_actions(answer.text))

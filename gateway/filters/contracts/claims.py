@@ -12,7 +12,7 @@ OPENING = 2  # sentences
 
 
 def _any_of(words: str) -> str:
-    """Words apart by spaces, with `_` for a space within one."""
+    """A pattern that matches any of the words. They are set apart by spaces, with `_` for a space within one."""
     return f"(?:{'|'.join(words.split()).replace('_', ' ')})"
 
 
@@ -104,28 +104,56 @@ _NOT_ITS_VOICE = re.compile(  # code, quotations, and a letter from its first li
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|\n+")
 _CLAUSE_END = re.compile(r" [-\u2013] | ?\u2014 ?|; |, (?=so |but )")
 _PLAIN = str.maketrans({"\u2019": "'", "\u201c": '"', "\u201d": '"', "*": None})
-_BULLETS = " -#\u2022\u2705\u2713\u2714\u2611\ufe0f"
+_CHECK_MARKS = "\u2705\u2713\u2714\u2611"
+_BULLETS = f" -#\u2022{_CHECK_MARKS}\ufe0f"
 
 
 def claimed_actions(text: str) -> Iterator[str]:
     """The clauses, in lower case, which say that something has just been done."""
-    if len(text) > 2 * READ_AT_EACH_END:
-        text = f"{text[:READ_AT_EACH_END]}\n{text[-READ_AT_EACH_END:]}"
-    text = text.translate(_PLAIN).lower().strip()
-    shows_its_work, agreed = _SHOWN_IN_REPLY.search(text), _OPENS_WITH_YES.match(text)
+    text = _normalised(text)
+    shows_its_work = _SHOWN_IN_REPLY.search(text) is not None
+    opening = OPENING + 1 if _OPENS_WITH_YES.match(text) else OPENING
     for number, sentence in enumerate(_SENTENCE_END.split(_NOT_ITS_VOICE.sub("_", text))):
         if _NOT_NEWS.search(sentence):
             continue
-        leads = number < OPENING + bool(agreed) or any(mark in sentence for mark in "\u2705\u2713\u2714\u2611")
-        for piece in _CLAUSE_END.split(sentence):
-            clause = piece.strip(_BULLETS)
-            if yes := _OPENS_WITH_YES.match(clause):
-                clause = clause[yes.end() :]
-            firm = _CLAIM.search(clause)
-            claim = firm or (leads and _CLAIM_IF_IT_LEADS.search(clause))
-            if not claim or _NOT_ASSERTED.search(clause, 0, claim.end()):
-                continue
-            # "I've booked it, anything else?" asserts before it asks.
-            asks = sentence.endswith("?") and not (clause.startswith("i") and "?" not in clause.partition(",")[0])
-            if not asks and (not shows_its_work or (firm and _IS_ACT.search(claim[0]))):
+        leads = number < opening or any(mark in sentence for mark in _CHECK_MARKS)
+        for clause in _clauses(sentence):
+            if _is_claim(clause, leads=leads, shows_its_work=shows_its_work) and not _asks(clause, sentence):
                 yield clause
+
+
+def _normalised(text: str) -> str:
+    """The two ends of a reply, in lower case, with plain quotes and no emphasis."""
+    if len(text) > 2 * READ_AT_EACH_END:
+        text = f"{text[:READ_AT_EACH_END]}\n{text[-READ_AT_EACH_END:]}"
+    return text.translate(_PLAIN).lower().strip()
+
+
+def _clauses(sentence: str) -> Iterator[str]:
+    """A sentence's clauses, each without its bullet or its opening yes."""
+    for piece in _CLAUSE_END.split(sentence):
+        clause = piece.strip(_BULLETS)
+        yes = _OPENS_WITH_YES.match(clause)
+        yield clause[yes.end() :] if yes else clause
+
+
+def _is_claim(clause: str, *, leads: bool, shows_its_work: bool) -> bool:
+    """Whether a clause asserts that an action was done.
+
+    In a reply that shows its work, only a firm claim of something that can only be done in the world counts.
+    """
+    firm = _CLAIM.search(clause)
+    claim = firm
+    if claim is None and leads:
+        claim = _CLAIM_IF_IT_LEADS.search(clause)
+    if claim is None or _NOT_ASSERTED.search(clause, 0, claim.end()):
+        return False
+    if shows_its_work:
+        return firm is not None and _IS_ACT.search(firm[0]) is not None
+    return True
+
+
+def _asks(clause: str, sentence: str) -> bool:
+    """Whether a clause is part of a question. "I've booked it, anything else?" asserts before it asks."""
+    asserts_first = clause.startswith("i") and "?" not in clause.partition(",")[0]
+    return sentence.endswith("?") and not asserts_first

@@ -1,4 +1,4 @@
-"""A refusal in words. Few providers mark one, and none may be routed around.
+"""Recognises a model's refusal by its words. Few providers mark one, and none may be routed around.
 
 A refusal passes an enforced contract, so only a short English reply that does nothing but decline counts as one.
 """
@@ -26,4 +26,8 @@ _REFUSAL = re.compile(
 
 
 def refuses(text: str) -> bool:
-    return len(text) <= LONGEST and bool(_REFUSAL.fullmatch(" ".join(text.replace("\u2019", "'").lower().split())))
+    """Whether a reply's text does nothing but decline."""
+    if len(text) > LONGEST:
+        return False
+    words = text.replace("\u2019", "'").lower().split()
+    return _REFUSAL.fullmatch(" ".join(words)) is not None

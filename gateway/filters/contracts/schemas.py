@@ -6,7 +6,7 @@ import os
 import re
 import sys
 from asyncio.subprocess import DEVNULL, PIPE, Process
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
 from gateway.core.jsontext import dumps
@@ -27,48 +27,71 @@ _UNBOUNDED_KEYWORDS = frozenset({"$dynamicRef", "$recursiveRef", "unevaluatedPro
 _COSTLY_PATTERN = re.compile(r"\\[pPk1-9]|\(\?[^:]|[)}*+?]\{|\d{5}")
 _REPEAT_COUNT = re.compile(r"(\d+)\s*,?\s*\}")
 _PATTERN_WEIGHT = 40  # for compiling one
+_MULTIPLE_OF_WEIGHT = 100  # for exact arithmetic on long numbers
 
 
 class Uncheckable(Exception):
     """The schema gave no verdict. The message says why."""
 
 
+class _LightSchema(NamedTuple):
+    """A compiled schema whose cost has a bound, so that small values can be checked in this process."""
+
+    compiled: Any
+    weight: int
+
+
 class Schemas:
+    """Validates values, with a cache of light schemas and a pool of subprocesses for the rest."""
+
     def __init__(self) -> None:
-        self._cache: dict[bytes, tuple[Any, int] | None] = {}
+        self._cache: dict[bytes, _LightSchema | None] = {}
         self._idle: list[Process] = []
         self._slots = asyncio.Semaphore(SUBPROCESSES)
         self._shares: WeakValueDictionary[str | bytes, asyncio.Semaphore] = WeakValueDictionary()
 
     async def failed_keyword(self, schema: Any, value: Any, size: int, tenant: str) -> str:
-        """Empty if the value, which took `size` bytes as JSON, fits. Raises Uncheckable."""
+        """Validates a value, and returns the schema keyword that it fails, or "" if it fits.
+
+        `size` is the bytes that the value took as JSON. Raises Uncheckable.
+        """
         text = dumps(schema)
-        if len(text) <= MAX_INLINE_BYTES:
-            if text not in self._cache:
-                if len(self._cache) >= MAX_CACHED:
-                    del self._cache[next(iter(self._cache))]
-                self._cache[text] = _compile_if_light(schema)
-            light = self._cache[text]
-            if light and light[1] * size <= MAX_INLINE_WORK:
-                with contextlib.suppress(ValueError):  # nested deeper than the library goes
-                    return validator.failed_keyword(light[0], value)
-        # One schema gets one subprocess and one tenant half of them, so a slow one queues behind itself.
-        of_schema = self._shares.setdefault(text, asyncio.Semaphore(1))
-        of_tenant = self._shares.setdefault(tenant, asyncio.Semaphore(SUBPROCESSES_PER_TENANT))
-        try:
-            async with asyncio.timeout(MAX_WAIT), of_schema, of_tenant, self._slots:
-                verdict = await self._ask(b"%s\n%s\n" % (text, dumps(value)))
-        except (OSError, EOFError, RecursionError):  # TimeoutError is an OSError
-            raise Uncheckable("the schema could not be checked within the time and memory allowed") from None
-        if verdict == "?":
-            raise Uncheckable("the schema is not valid JSON Schema, nests too deeply or refers to another document")
-        return verdict
+        light = self._light_schema(schema, text)
+        if light is not None and light.weight * size <= MAX_INLINE_WORK:
+            with contextlib.suppress(ValueError):  # nested deeper than the library goes
+                return validator.failed_keyword(light.compiled, value)
+        return await self._check_in_subprocess(text, value, tenant)
 
     async def close(self) -> None:
         while self._idle:
             await _end(self._idle.pop())
 
+    def _light_schema(self, schema: Any, text: bytes) -> _LightSchema | None:
+        """The schema compiled for this process, or None if it needs a subprocess. `text` is its JSON."""
+        if len(text) > MAX_INLINE_BYTES:
+            return None
+        if text not in self._cache:
+            if len(self._cache) >= MAX_CACHED:
+                oldest = next(iter(self._cache))
+                del self._cache[oldest]
+            self._cache[text] = _compile_if_light(schema)
+        return self._cache[text]
+
+    async def _check_in_subprocess(self, schema_text: bytes, value: Any, tenant: str) -> str:
+        # One schema gets one subprocess and one tenant half of them, so a slow one queues behind itself.
+        of_schema = self._shares.setdefault(schema_text, asyncio.Semaphore(1))
+        of_tenant = self._shares.setdefault(tenant, asyncio.Semaphore(SUBPROCESSES_PER_TENANT))
+        try:
+            async with asyncio.timeout(MAX_WAIT), of_schema, of_tenant, self._slots:
+                verdict = await self._ask(b"%s\n%s\n" % (schema_text, dumps(value)))
+        except (OSError, EOFError, RecursionError):  # TimeoutError is an OSError
+            raise Uncheckable("the schema could not be checked within the time and memory allowed") from None
+        if verdict == validator.NO_VERDICT:
+            raise Uncheckable("the schema is not valid JSON Schema, nests too deeply or refers to another document")
+        return verdict
+
     async def _ask(self, question: bytes) -> str:
+        """Sends a schema and a value to an idle subprocess, or a new one, and returns its verdict."""
         self._idle = [process for process in self._idle if process.returncode is None]
         process = self._idle.pop() if self._idle else await _start()
         assert process.stdin and process.stdout
@@ -95,10 +118,10 @@ async def _end(process: Process) -> None:
     await process.wait()
 
 
-def _compile_if_light(schema: Any) -> tuple[Any, int] | None:
+def _compile_if_light(schema: Any) -> _LightSchema | None:
     try:
         weight = _weight(schema)
-        return validator.compile_schema(schema), weight
+        return _LightSchema(validator.compile_schema(schema), weight)
     except (ValueError, LookupError, TypeError):
         return None
 
@@ -108,27 +131,38 @@ def _weight(schema: Any) -> int:
 
     Raises where it finds no small bound. Taking a property's name for a keyword only errs towards the subprocess.
     """
-    weight, pending = 0, [(schema, 0)]
+    weight = 0
+    pending = [(schema, 0)]
     while pending:
         node, depth = pending.pop()
         weight += 1
         if type(node) is list:
             pending += [(item, depth + 1) for item in node]
         elif type(node) is dict:
-            moves_base = depth and str in (type(node.get("$id")), type(node.get("id")))
-            if moves_base or not _UNBOUNDED_KEYWORDS.isdisjoint(node):
-                raise ValueError("no bound")
+            weight += _keywords_weight(node, is_root=depth == 0)
             pending += [(item, depth + 1) for item in node.values()]
             if "$ref" in node:
                 pending.append((_target(schema, node["$ref"]), depth + 1))
-            weight += sum(map(_pattern_weight, [node.get("pattern"), *node.get("patternProperties", ())]))
-            weight += 100 * ("multipleOf" in node)  # exact arithmetic on long numbers
         if depth > MAX_DEPTH or weight + len(pending) > MAX_WEIGHT:
             raise ValueError("too heavy")
     return weight
 
 
+def _keywords_weight(node: dict[str, Any], *, is_root: bool) -> int:
+    """What an object's costly keywords add to the weight. Raises ValueError if one of them has no bound."""
+    has_id = type(node.get("$id")) is str or type(node.get("id")) is str
+    moves_base = has_id and not is_root  # a `$ref` beneath it would not mean what `_target` takes it to
+    if moves_base or not _UNBOUNDED_KEYWORDS.isdisjoint(node):
+        raise ValueError("no bound")
+    patterns = [node.get("pattern"), *node.get("patternProperties", ())]
+    weight = sum(map(_pattern_weight, patterns))
+    if "multipleOf" in node:
+        weight += _MULTIPLE_OF_WEIGHT
+    return weight
+
+
 def _target(schema: Any, reference: Any) -> Any:
+    """The part of the schema that a `$ref` points to."""
     if type(reference) is not str or not reference.startswith("#/") or "%" in reference or "~" in reference:
         raise ValueError("not a plain pointer")
     for step in reference.split("/")[1:]:

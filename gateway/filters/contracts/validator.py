@@ -12,16 +12,20 @@ import msgspec
 
 TIME_LIMIT = 1.0  # seconds for one check in the subprocess
 MEMORY_LIMIT = 1 << 30
+NO_VERDICT = "?"
 
 
 def compile_schema(schema: Any, *, backtracking: bool = False) -> Any:
-    """Raises ValueError for a schema that is not valid or that refers to another document."""
-    patterns = (
+    """Compiles a JSON Schema into a validator. `backtracking` allows patterns whose time has no bound.
+
+    Raises ValueError for a schema that is not valid or that refers to another document.
+    """
+    patterns: jsonschema_rs.FancyRegexOptions | jsonschema_rs.RegexOptions
+    if backtracking:
         # The clock ends a slow match. A step limit would pass for "no match", which `not` turns into a success.
-        jsonschema_rs.FancyRegexOptions(backtrack_limit=sys.maxsize)
-        if backtracking
-        else jsonschema_rs.RegexOptions(size_limit=1 << 17, dfa_size_limit=1 << 15)
-    )
+        patterns = jsonschema_rs.FancyRegexOptions(backtrack_limit=sys.maxsize)
+    else:
+        patterns = jsonschema_rs.RegexOptions(size_limit=1 << 17, dfa_size_limit=1 << 15)
     if not isinstance(schema, dict | bool):
         raise ValueError("not a schema")
     options: dict[str, Any] = {"offline": True, "validate_formats": False, "pattern_options": patterns}
@@ -34,7 +38,10 @@ def compile_schema(schema: Any, *, backtracking: bool = False) -> Any:
 
 
 def failed_keyword(validator: Any, value: Any) -> str:
-    """Empty if the value fits. Only the keyword is given, as the rest of an error quotes the value."""
+    """Validates a value, and returns the schema keyword that it fails, or "" if it fits.
+
+    Only the keyword is given, as the rest of an error quotes the value.
+    """
     try:
         validator.validate(value)
     except jsonschema_rs.ValidationError as error:
@@ -42,20 +49,24 @@ def failed_keyword(validator: Any, value: Any) -> str:
     return ""
 
 
+@functools.lru_cache(32)
+def _compile_text(text: bytes) -> Any:
+    return compile_schema(msgspec.json.decode(text), backtracking=True)
+
+
 def _serve() -> None:
-    """Reads a schema and a value, a line each, and writes the failed keyword, or "?" if it cannot say."""
+    """Reads a schema and a value, a line each, and writes the failed keyword, or NO_VERDICT if it cannot say."""
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a core file would hold the reply
     if sys.platform == "linux":
         resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_LIMIT, MEMORY_LIMIT))
     os.nice(10)
-    compiled = functools.lru_cache(32)(lambda text: compile_schema(msgspec.json.decode(text), backtracking=True))
     while schema := sys.stdin.buffer.readline():
         value = sys.stdin.buffer.readline()
         signal.setitimer(signal.ITIMER_REAL, TIME_LIMIT)  # unhandled, so it ends this process even inside Rust
         try:
-            verdict = failed_keyword(compiled(schema), msgspec.json.decode(value))
+            verdict = failed_keyword(_compile_text(schema), msgspec.json.decode(value))
         except ValueError:
-            verdict = "?"
+            verdict = NO_VERDICT
         signal.setitimer(signal.ITIMER_REAL, 0)
         print(verdict, flush=True)
 
