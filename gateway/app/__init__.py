@@ -1,1 +1,1 @@
-"""The only wiring: `process` builds and runs one gateway, and `workers` runs several on one socket."""
+"""Puts the parts together: `process` builds and runs one gateway, and `workers` runs several on one socket."""

@@ -10,6 +10,8 @@ from gateway.settings.problems import SettingsError
 
 
 class DataDir:
+    """The data directory's small files: its lock, the admin key, the address, and marks left by earlier runs."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.admin_key_file = path / "admin.key"
@@ -18,21 +20,26 @@ class DataDir:
         self._applied_file = path / "applied"
 
     def claim(self, *, shared: bool) -> None:
-        """Two gateways on one directory would each allow a whole cap, unless they share a Redis."""
+        """Creates the directory and locks it for as long as this process lives.
+
+        Two gateways on one directory would each allow a whole cap, unless they share a Redis.
+        """
         try:
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
             lock = os.open(self.path / "lock", os.O_CREAT | os.O_RDWR, 0o600)  # held until the process ends
-            fcntl.flock(lock, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+            mode = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
+            fcntl.flock(lock, mode | fcntl.LOCK_NB)
         except OSError as error:
             cause = "another gateway is using it" if isinstance(error, BlockingIOError) else error.strerror
             raise SettingsError(("server", "data_dir"), f"cannot use {self.path}: {cause}") from None
 
     def admin_key(self) -> str:
+        """The generated admin key, which is made the first time that it is asked for."""
         if not self.admin_key_file.exists():
             draft = self.path / f"admin.key.{os.getpid()}"
             draft.touch(mode=0o600)
             draft.write_text(f"gw-admin-{secrets.token_urlsafe(32)}\n")
-            with suppress(FileExistsError):  # a link appears whole or not at all, and the first worker's wins
+            with suppress(FileExistsError):  # a hard link appears whole or not at all, and the first worker's wins
                 self.admin_key_file.hardlink_to(draft)
             draft.unlink()
         key = self.admin_key_file.read_text().strip()
@@ -54,4 +61,5 @@ class DataDir:
         return self._closed_marker.exists()
 
     def close(self) -> None:
+        """Records that this gateway has had an agent key, so that losing its keys does not open it again."""
         self._closed_marker.touch(mode=0o600)

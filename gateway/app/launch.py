@@ -15,6 +15,8 @@ from gateway.settings.schema import ServerSettings, Settings
 
 
 class Launch(Struct, frozen=True):
+    """The settings file to start from, and the flags that override it. None leaves a setting as it is."""
+
     config: Path
     host: str | None = None
     port: int | None = None
@@ -23,6 +25,7 @@ class Launch(Struct, frozen=True):
     stays_open: bool = False  # the demo has agent keys, yet serves visitors too
 
     def server(self, settings: Settings) -> ServerSettings:
+        """The server's settings with the flags applied. Raises SettingsError if the workers cannot run."""
         data_dir = self.data_dir or beside(self.config, settings.server.data_dir)
         flags = {"host": self.host, "port": self.port, "workers": self.workers, "data_dir": str(data_dir)}
         server = replace(settings.server, **{name: value for name, value in flags.items() if value is not None})
@@ -31,14 +34,17 @@ class Launch(Struct, frozen=True):
 
 
 def is_open(snapshot: Snapshot, data: DataDir, host: str) -> bool:
-    """Whether callers need no key. Refuses to be so anywhere but on loopback."""
+    """Whether callers need no key. Raises SettingsError if that would be so anywhere but on loopback."""
     if snapshot.agents or (data.closed and not snapshot.settings.server.open):
         return False
-    try:
-        loopback = host == "localhost" or ip_address(host).is_loopback
-    except ValueError:
-        loopback = False
-    if not loopback:
+    if not _is_loopback(host):
         problem = f"a gateway with no agent keys listens only on loopback, not on {host}. Give an agent a `key`."
         raise SettingsError(("server", "host"), problem)
     return True
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return host == "localhost" or ip_address(host).is_loopback
+    except ValueError:
+        return False

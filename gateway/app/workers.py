@@ -30,21 +30,27 @@ from gateway.settings.schema import ServerSettings, Settings
 from gateway.telemetry import log
 from gateway.telemetry.metrics import MULTIPROCESS_DIR
 
-BAD_SETTINGS, STORE_AWAY = 2, 3  # a worker's exit status when it cannot start
+# A worker's exit status when it cannot start.
+BAD_SETTINGS = 2
+STORE_AWAY = 3
+
 REPLACE_EVERY = 1.0  # seconds, so that a worker which cannot start does not spin
 _SETTINGS_KEPT = 16
 
 
 def serve(launch: Launch) -> int:
-    """Returns the exit status. Raises SettingsError or GatewayError if it cannot start."""
+    """Runs the gateway until it is told to stop, and returns the exit status.
+
+    Raises SettingsError or GatewayError if it cannot start.
+    """
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])  # it waits until there is something to reload
     snapshot = load_file(launch.config)
     server = launch.server(snapshot.settings)
     data = DataDir(Path(server.data_dir))
     data.claim(shared=snapshot.settings.store.redis is not None)
     with _bind(server) as listener:
-        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(server.host, server.host)
-        data.address_file.write_text(f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}\n")
+        port = listener.getsockname()[1]
+        data.address_file.write_text(f"{_local_url(server.host, port)}\n")
         if server.workers == 1:
             uvloop.run(_run(launch, snapshot, listener))
             return 0
@@ -53,8 +59,19 @@ def serve(launch: Launch) -> int:
             return _Supervisor(launch, snapshot.settings, listener).run(server.workers)
 
 
+def _local_url(host: str, port: int) -> str:
+    """The URL at which this machine reaches a gateway that listens on `host`."""
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    if ":" in host:
+        host = f"[{host}]"
+    return f"http://{host}:{port}"
+
+
 def _bind(server: ServerSettings) -> socket.socket:
-    """It listens only once a process is ready, so nobody connects to a gateway that then refuses to start."""
+    """Binds the gateway's socket, without listening on it.
+
+    It listens only once a process is ready, so nobody connects to a gateway that then refuses to start.
+    """
     listener = socket.socket(socket.AF_INET6 if ":" in server.host else socket.AF_INET)
     listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
     try:
@@ -66,8 +83,10 @@ def _bind(server: ServerSettings) -> socket.socket:
 
 
 async def _run(launch: Launch, snapshot: Snapshot, listener: socket.socket) -> None:
+    """Runs one gateway process. A worker also stops when its supervisor has gone."""
     process = Process(launch, snapshot)
-    if (parent := multiprocessing.parent_process()) is not None:
+    parent = multiprocessing.parent_process()
+    if parent is not None:
         loop = asyncio.get_running_loop()
 
         def orphaned() -> None:
@@ -79,6 +98,7 @@ async def _run(launch: Launch, snapshot: Snapshot, listener: socket.socket) -> N
 
 
 def _work(launch: Launch, settings: Settings, listener: socket.socket) -> None:
+    """A worker's entry point."""
     try:
         uvloop.run(_run(launch, compile_settings(settings), listener))
     except (SettingsError, GatewayError) as error:
@@ -87,7 +107,7 @@ def _work(launch: Launch, settings: Settings, listener: socket.socket) -> None:
 
 
 class _Supervisor:
-    """Passes signals on, and replaces a worker that dies with one that has its siblings' settings."""
+    """Runs the workers. It passes signals on, and replaces a dead worker with one of its siblings' settings."""
 
     def __init__(self, launch: Launch, settings: Settings, listener: socket.socket) -> None:
         self._launch = launch
@@ -95,36 +115,50 @@ class _Supervisor:
         self._settings = deque([settings], maxlen=_SETTINGS_KEPT)
         self._listener = listener
         self._workers: list[BaseProcess] = []
+        self._first_workers: list[BaseProcess] = []
         self._stopping = False
+        self._exit_status = 0
 
     def run(self, count: int) -> int:
-        signals = _signals(signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
-        first = [self._start() for _ in range(count)]
-        status, next_start = 0, 0.0
+        """Keeps `count` workers running until told to stop, and returns the exit status."""
+        signals = _signal_pipe(signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+        self._first_workers = [self._start() for _ in range(count)]
+        next_start = 0.0
         while self._workers or not self._stopping:
             missing = len(self._workers) < count and not self._stopping
             timeout = max(next_start - time.monotonic(), 0) if missing else None
-            if signals in wait([signals, *(worker.sentinel for worker in self._workers)], timeout):
-                for number in os.read(signals, 64):
-                    self._forward(number)
-            for worker in [worker for worker in self._workers if not worker.is_alive()]:
-                self._workers.remove(worker)
-                multiprocess.mark_process_dead(worker.pid)  # type: ignore[no-untyped-call]
-                if worker in first and worker.exitcode in (BAD_SETTINGS, STORE_AWAY):
-                    status = BAD_SETTINGS if worker.exitcode == BAD_SETTINGS else 1
-                    self._forward(signal.SIGTERM)
-                elif not self._stopping:
-                    log.error("worker_died", pid=worker.pid, status=worker.exitcode)
-                    if worker.exitcode == BAD_SETTINGS and len(self._settings) > 1:
-                        self._settings.pop()
+            self._wait_and_forward(signals, timeout)
+            dead = [worker for worker in self._workers if not worker.is_alive()]
+            for worker in dead:
+                self._reap(worker)
             if missing and not self._stopping and time.monotonic() >= next_start:
                 next_start = time.monotonic() + REPLACE_EVERY
                 self._start()
-        return status
+        return self._exit_status
+
+    def _wait_and_forward(self, signals: int, timeout: float | None) -> None:
+        """Waits for a signal or a worker's death, and passes on any signals that came."""
+        sentinels = [worker.sentinel for worker in self._workers]
+        if signals in wait([signals, *sentinels], timeout):
+            for number in os.read(signals, 64):
+                self._forward(number)
+
+    def _reap(self, worker: BaseProcess) -> None:
+        """Forgets a dead worker. If one of the first could not start, the whole gateway stops."""
+        self._workers.remove(worker)
+        multiprocess.mark_process_dead(worker.pid)  # type: ignore[no-untyped-call]
+        if worker in self._first_workers and worker.exitcode in (BAD_SETTINGS, STORE_AWAY):
+            self._exit_status = BAD_SETTINGS if worker.exitcode == BAD_SETTINGS else 1
+            self._forward(signal.SIGTERM)
+        elif not self._stopping:
+            log.error("worker_died", pid=worker.pid, status=worker.exitcode)
+            if worker.exitcode == BAD_SETTINGS and len(self._settings) > 1:
+                self._settings.pop()
 
     def _start(self) -> BaseProcess:
         arguments = (self._launch, self._settings[-1], self._listener)
-        self._workers.append(worker := multiprocessing.get_context("spawn").Process(target=_work, args=arguments))
+        worker = multiprocessing.get_context("spawn").Process(target=_work, args=arguments)
+        self._workers.append(worker)
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])  # the worker inherits this
         worker.start()
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGHUP])
@@ -132,6 +166,7 @@ class _Supervisor:
         return worker
 
     def _forward(self, number: int) -> None:
+        """Sends a signal to every worker. SIGHUP reloads, and any other stops the gateway."""
         if number != signal.SIGHUP:
             self._stopping = True
             self._listener.close()
@@ -143,14 +178,17 @@ class _Supervisor:
                 self._reload()
 
     def _reload(self) -> None:
-        running, read = self._settings[-1], load_file(self._launch.config).settings
-        self._launch.server(read)
-        server = replace(read.server, **{name: getattr(running.server, name) for name in NEEDS_RESTART})
-        if (settings := replace(read, server=server, store=running.store)) != running:
+        """Reads the settings for workers that start from now on, but for those that need a restart."""
+        running = self._settings[-1]
+        written = load_file(self._launch.config).settings
+        self._launch.server(written)  # raises if they do not suit the flags
+        kept = {name: getattr(running.server, name) for name in NEEDS_RESTART}
+        settings = replace(written, server=replace(written.server, **kept), store=running.store)
+        if settings != running:
             self._settings.append(settings)
 
 
-def _signals(*numbers: int) -> int:
+def _signal_pipe(*numbers: int) -> int:
     """A pipe that gives one byte for each signal, so that none interrupts the supervisor in mid-step."""
     reader, writer = os.pipe()
     os.set_blocking(writer, False)

@@ -47,28 +47,34 @@ Ctrl-C stops the demo and deletes its data.
 
 
 def run(port: int) -> int:
-    """Returns the exit status."""
+    """Runs the demo until it is stopped, and returns the exit status."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that a stop during start-up cleans up too
     with TemporaryDirectory(prefix="gateway-demo-") as name, Simulator(keep=0).in_thread() as simulator:
-        directory, key = Path(name), f"demo-{secrets.token_hex(8)}"
-        config, log = directory / "gateway.yaml", directory / "gateway.log"
+        directory = Path(name)
+        key = f"demo-{secrets.token_hex(8)}"
+        config = directory / "gateway.yaml"
+        log = directory / "gateway.log"
         settings = Template(files(__name__).joinpath("settings.yaml").read_text())
         config.write_text(settings.substitute(simulator=simulator.url, secret=key))
         with _logging_to(log) as terminal:
-            play = _play(DataDir(directory / "data"), key, Providers(simulator), log, terminal)
-            threading.Thread(target=asyncio.run, args=(play,), name="callers", daemon=True).start()
+            callers = _run_callers(DataDir(directory / "data"), key, Providers(simulator), log, terminal)
+            threading.Thread(target=asyncio.run, args=(callers,), name="callers", daemon=True).start()
             return serve(Launch(config, port=port, stays_open=True))
 
 
 @contextmanager
 def _logging_to(path: Path) -> Iterator[TextIO]:
-    """A line for each request would scroll the welcome away. Yields what was standard output."""
+    """Sends standard output to a file, and yields what it was before.
+
+    A line for each request would scroll the welcome away.
+    """
     with os.fdopen(os.dup(1), "w") as terminal, path.open("ab") as log:
         os.dup2(log.fileno(), 1)
         yield terminal
 
 
-async def _play(data: DataDir, key: str, providers: Providers, log: Path, terminal: TextIO) -> None:
+async def _run_callers(data: DataDir, key: str, providers: Providers, log: Path, terminal: TextIO) -> None:
+    """Waits for the gateway, prints the welcome, and then keeps the traffic going."""
     async with aiohttp.ClientSession() as session, asyncio.TaskGroup() as tasks:
         if terminal.isatty():
             tasks.create_task(_stop_with(terminal))
@@ -77,19 +83,20 @@ async def _play(data: DataDir, key: str, providers: Providers, log: Path, termin
         callers = Callers(session, url, key)
         providers.begin()
         await callers.visit()
-        facts = {"failing": FAILING, "every": OUTAGE_EVERY, "command": _command()}
-        print(WELCOME.format(url=url, key=key, log=log, **facts), end="", file=terminal, flush=True)
+        welcome = WELCOME.format(url=url, key=key, log=log, failing=FAILING, every=OUTAGE_EVERY, command=_command())
+        print(welcome, end="", file=terminal, flush=True)
         await callers.work()
 
 
 async def _stop_with(terminal: TextIO) -> None:
-    """A terminal that closes sends SIGHUP, which the gateway takes for a reload."""
+    """Stops the demo when its terminal closes. That sends only SIGHUP, which the gateway takes for a reload."""
     while terminal.isatty():
         await asyncio.sleep(0.5)
     os.kill(os.getpid(), signal.SIGTERM)
 
 
 async def _when_ready(session: aiohttp.ClientSession, data: DataDir) -> str:
+    """Waits until the gateway is ready, and returns its URL."""
     while True:
         with suppress(FileNotFoundError, aiohttp.ClientError):
             url = data.address_file.read_text().strip()
@@ -103,4 +110,6 @@ def _command() -> str:
     script = Path(sys.argv[0]).absolute()
     if script.name != "gateway":
         return f"{shlex.quote(sys.executable)} -m gateway"
-    return "gateway" if shutil.which("gateway") == str(script) else shlex.quote(str(script))
+    if shutil.which("gateway") == str(script):
+        return "gateway"
+    return shlex.quote(str(script))

@@ -24,6 +24,8 @@ _PASS_RATES = {"alpha-small": 0.7, "onprem-8b": 0.45}  # the other models' work 
 
 
 class Job(NamedTuple):
+    """A call that one agent makes over and over."""
+
     agent: str
     role: str
     every: float  # seconds between calls, on average
@@ -40,14 +42,14 @@ JOBS = (
     Job("support", "chat", 1.2, fields=_TOOLS),
     Job("support", "draft", 0.5, category="replies"),
     Job("support", "billing", 5, fields=_TOOLS),
-    Job("coder", "coding", 1.2, "messages", _STREAM, words=3000),
-    Job("coder", "chat", 3, "responses", stage="review"),
+    Job("coder", "coding", 1.2, path="messages", fields=_STREAM, words=3000),
+    Job("coder", "chat", 3, path="responses", stage="review"),
     Job("nightly", "chat", 0.8, words=12_000),  # soon passes 80% of its budget, and moves to the free model
-    Job("research", "chat", 2, "responses", _STREAM),
+    Job("research", "chat", 2, path="responses", fields=_STREAM),
     Job("research", "summarize", 0.8, category="reports"),
     Job("intake", "extract", 1.5, fields=_SCHEMA),
     Job("intake", "classify", 0.5, fields=_SCHEMA, words=200),
-    Job("intake", "embed", 2, "embeddings", words=200),
+    Job("intake", "embed", 2, path="embeddings", words=200),
     Job("crawler", "chat", 20, burst=6),  # faster than its rate limit allows
 )
 
@@ -76,17 +78,22 @@ ADMIN_WORK = (
 
 
 class Callers:
+    """Sends the demo's traffic to the gateway at `url`. Each caller's key is `key` followed by its name."""
+
     def __init__(self, session: aiohttp.ClientSession, url: str, key: str) -> None:
-        self._session, self._url, self._key = session, url, key
-        self._dice = Random(0)
+        self._session = session
+        self._url = url
+        self._key = key
+        self._random = Random(0)
         self._conversations = count(1)
 
     async def visit(self) -> None:
-        """The call that the welcome suggests. No agent has this key, so it is the tenant `default`'s."""
+        """Makes the call that the welcome suggests. No agent has this key, so it is the tenant `default`'s."""
         body = {"model": "chat", "messages": [{"role": "user", "content": "Hello"}]}
         await self._post("visitor", "/v1/chat/completions", body)
 
     async def work(self) -> None:
+        """Does the admin's work once, and repeats every job until it is cancelled."""
         async with asyncio.TaskGroup() as tasks:
             for job in JOBS:
                 tasks.create_task(self._repeat(job, tasks))
@@ -98,23 +105,24 @@ class Callers:
         while True:
             for _ in range(job.burst):
                 tasks.create_task(self._call(job))
-            await asyncio.sleep(job.every * self._dice.uniform(0.5, 1.5))
+            await asyncio.sleep(job.every * self._random.uniform(0.5, 1.5))
 
     async def _call(self, job: Job) -> None:
-        prompt = OWN_PROMPT * int(job.words * self._dice.uniform(0.5, 1.5) / len(OWN_PROMPT.split()))
-        said: dict[str, Any] = {"messages": [{"role": "user", "content": prompt}], "max_tokens": 1024}
+        words = job.words * self._random.uniform(0.5, 1.5)
+        prompt = OWN_PROMPT * int(words / len(OWN_PROMPT.split()))
+        content: dict[str, Any] = {"messages": [{"role": "user", "content": prompt}], "max_tokens": 1024}
         if job.path in ("responses", "embeddings"):
-            said = {"input": prompt}
+            content = {"input": prompt}
         conversation = f"{job.agent}-{next(self._conversations)}"
         labels = {"Conversation": conversation, "Category": job.category, "Stage": job.stage}
         headers = {f"X-Gateway-{name}": value for name, value in labels.items() if value}
-        model = await self._post(job.agent, f"/v1/{job.path}", {"model": job.role, **said, **job.fields}, headers)
+        model = await self._post(job.agent, f"/v1/{job.path}", {"model": job.role, **content, **job.fields}, headers)
         if model and job.category:
-            passed = self._dice.random() < _PASS_RATES.get(model, 0.9)
+            passed = self._random.random() < _PASS_RATES.get(model, 0.9)
             await self._post(job.agent, "/v1/outcomes", {"conversation": conversation, "passed": passed})
 
     async def _post(self, who: str, path: str, body: object, headers: Mapping[str, str] | None = None) -> str | None:
-        """Returns the model that answered, if one did."""
+        """Posts as the caller `who`, and returns the model that answered, if one did."""
         sent = {"Authorization": f"Bearer {self._key}-{who}", **(headers or {})}
         with suppress(aiohttp.ClientError, TimeoutError):  # a cut stream, or the gateway is stopping
             async with self._session.post(self._url + path, json=body, headers=sent) as reply:
