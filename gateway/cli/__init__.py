@@ -11,6 +11,8 @@ import click
 
 
 class _Commands(click.Group):
+    """Finds the subcommands among this package's modules, and imports each only when it is needed."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         modules = (module.name for module in pkgutil.iter_modules(__path__) if not module.name.startswith("_"))
         return [name.removesuffix("_") for name in modules]
@@ -18,7 +20,8 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in self.list_commands(ctx):
             return None
-        module = importlib.import_module(f"{__name__}.{cmd_name}{'_' * keyword.iskeyword(cmd_name)}")
+        module_name = f"{cmd_name}_" if keyword.iskeyword(cmd_name) else cmd_name
+        module = importlib.import_module(f"{__name__}.{module_name}")
         command: click.Command = module.command
         return command
 

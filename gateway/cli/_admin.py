@@ -15,12 +15,14 @@ from gateway.cli._options import config_option, data_dir_option, reported
 
 @dataclass
 class AdminClient:
+    """Calls a gateway's admin API, and turns its errors into the command's."""
+
     url: str
     key: str
     as_json: bool
 
     def send(self, method: str, path: str, body: Any = None, **query: Any) -> bytes:
-        """A name within `path` must have been through `segment`."""
+        """Makes a request and returns the reply's body. A name within `path` must have been through `segment`."""
         from http.client import HTTPException
         from urllib.error import HTTPError
         from urllib.request import ProxyHandler, Request, build_opener
@@ -28,8 +30,11 @@ class AdminClient:
         given = urlencode({name: value for name, value in query.items() if value is not None}, errors="replace")
         data = None if body is None else json.dumps(body).encode()
         headers = {"Authorization": f"Bearer {self.key}", "Content-Type": "application/json"}
-        # A proxy named in the environment must not be handed the admin key of a local gateway.
-        opener = build_opener(*[ProxyHandler({})] * self.url.startswith("http://"))
+        handlers = []
+        if self.url.startswith("http://"):
+            # A proxy named in the environment must not be handed the admin key of a local gateway.
+            handlers.append(ProxyHandler({}))
+        opener = build_opener(*handlers)
         try:
             request = Request(f"{self.url}/admin{path}?{given}", data, headers, method=method)
             with opener.open(request, timeout=600) as reply:
@@ -47,16 +52,23 @@ class AdminClient:
             ) from None
 
     def call(self, method: str, path: str, body: Any = None, **query: Any) -> Any:
+        """Like `send`, but returns the reply's JSON."""
         try:
             return json.loads(self.send(method, path, body, **query))
         except ValueError:
             raise click.ClickException(f"{self.url} answered, but not as a gateway does. Check --url.") from None
 
     def show(self, result: Any, render: Callable[[Any], None]) -> None:
+        """Prints a result as JSON if that was asked for, and otherwise with `render`."""
         if self.as_json:
             click.echo(json.dumps(result, indent=2))
         else:
             render(result)
+
+    def default_tenant(self) -> str:
+        """The tenant that is meant when none is named: the admin's own, or `default`."""
+        own: str | None = self.call("GET", "/me")["tenant"]
+        return own or "default"
 
 
 def admin_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -72,7 +84,9 @@ def admin_options(command: Callable[..., None]) -> Callable[..., None]:
         if not (url and key):
             with reported():
                 url, key = _discover(config, data_dir, url, key)
-        url, key = url if "://" in url else f"http://{url}", key.strip()
+        if "://" not in url:
+            url = f"http://{url}"
+        key = key.strip()
         if not url.startswith(("http://", "https://")):
             raise click.UsageError("The gateway's address must start with http:// or https://.")
         if not (key.isascii() and key.isprintable()):
@@ -83,29 +97,36 @@ def admin_options(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def _discover(config: Path, data_dir: Path | None, url: str | None, key: str | None) -> tuple[str, str]:
+    """Fills in whichever of the URL and the key is missing, from the settings and the data directory."""
     from gateway.app.data_dir import DataDir
     from gateway.settings.access import read_access
 
     access = read_access(config)
     data = DataDir(data_dir or access.data_dir)
-    if url is None:
-        known = data.address_file.exists()
-        url = data.address_file.read_text().strip() if known else f"http://127.0.0.1:{access.port}"
-    key = key or access.key or (data.admin_key() if data.admin_key_file.exists() else None)
-    if key is None:
+    if url is None and data.address_file.exists():
+        url = data.address_file.read_text().strip()
+    elif url is None:
+        url = f"http://127.0.0.1:{access.port}"
+    key = key or access.key
+    if key:
+        return url, key
+    if not data.admin_key_file.exists():
         raise click.ClickException(f"No admin key: pass --key, set GATEWAY_ADMIN_KEY, or run this beside {config}.")
-    return url, key
+    return url, data.admin_key()
 
 
 def segment(name: str) -> str:
-    """A name or an id as one part of a path."""
+    """Escapes a name or an id for use as one part of a path."""
     if not name:
         raise click.UsageError("The name or id is empty.")
     return quote(name, safe="", errors="replace")
 
 
 def print_table(columns: Sequence[str], rows: Iterable[Sequence[Any]], *, title: str = "", empty: str = "") -> None:
-    """A column whose name starts with `>` is aligned right. Cells are plain text, whoever wrote them."""
+    """Prints a table, or the text `empty` if there is one and the table has no rows.
+
+    A column whose name starts with `>` is aligned right. Cells are plain text, whoever wrote them.
+    """
     from rich import box
     from rich.console import Console
     from rich.table import Table
@@ -113,15 +134,18 @@ def print_table(columns: Sequence[str], rows: Iterable[Sequence[Any]], *, title:
 
     table = Table(title=Text(title) if title else None, title_justify="left", box=box.SIMPLE_HEAD, show_edge=False)
     for column in columns:
-        table.add_column(
-            Text(column.removeprefix(">")), justify="right" if column[:1] == ">" else "left", overflow="fold"
-        )
+        heading = Text(column.removeprefix(">"))
+        table.add_column(heading, justify="right" if column.startswith(">") else "left", overflow="fold")
     for row in rows:
-        table.add_row(*(Text(printable("" if cell is None else str(cell))) for cell in row))
+        cells = ["" if cell is None else printable(str(cell)) for cell in row]
+        table.add_row(*map(Text, cells))
     console = Console()
     if not console.is_terminal:
         console.width = 10_000
-    console.print(table if table.rows or not empty else Text(empty))
+    if empty and not table.rows:
+        console.print(Text(empty))
+    else:
+        console.print(table)
 
 
 def printable(text: str) -> str:
@@ -133,3 +157,13 @@ def dollars(nano_usd: int) -> str:
     from gateway.core.money import usd_text
 
     return f"${usd_text(nano_usd)}"
+
+
+def skip_text(skip: dict[str, Any]) -> str:
+    """A model that routing skipped, and why."""
+    return f"{skip['model']}: {skip['reason']} ({skip['detail']})"
+
+
+def to_the_second(timestamp: str | None) -> str:
+    """An ISO timestamp without its fraction and its zone, or "" for none."""
+    return (timestamp or "")[:19]

@@ -1,4 +1,4 @@
-"""What several commands share."""
+"""The options and the handling of errors that several commands share."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,11 +7,13 @@ from typing import BinaryIO
 
 import click
 
+DEFAULT_CONFIG = "gateway.yaml"
+
 config_option = click.option(
     "--config",
     "-c",
     type=click.Path(dir_okay=False, path_type=Path),
-    default="gateway.yaml",
+    default=DEFAULT_CONFIG,
     envvar="GATEWAY_CONFIG",
     show_default=True,
     help="The settings file.",
@@ -22,14 +24,17 @@ data_dir_option = click.option(
 
 
 class BadSettings(click.ClickException):
+    """A mistake in a settings file, or in another that the gateway reads. It exits with 2."""
+
     exit_code = 2
 
 
 def yaml_text(file: BinaryIO) -> str:
-    """A file that the gateway is to read."""
+    """Reads the text of a YAML file that is to be sent to the gateway, within the gateway's limits."""
     from gateway.settings.nodes import MAX_BYTES
 
-    if len(content := file.read(MAX_BYTES + 1)) > MAX_BYTES:
+    content = file.read(MAX_BYTES + 1)
+    if len(content) > MAX_BYTES:
         raise BadSettings(f"{file.name}: larger than the limit of {MAX_BYTES >> 20} MiB")
     try:
         return content.decode("utf-8-sig")
@@ -47,5 +52,5 @@ def reported() -> Iterator[None]:
         yield
     except SettingsError as error:
         raise BadSettings(str(error)) from None
-    except GatewayError as refusal:
-        raise click.ClickException(refusal.message) from None
+    except GatewayError as error:
+        raise click.ClickException(error.message) from None

@@ -1,3 +1,5 @@
+"""`gateway budgets`: lists budgets and tops up credit."""
+
 from typing import Any
 
 import click
@@ -15,7 +17,7 @@ def command() -> None:
 @admin_options
 def list_budgets(admin: AdminClient, tenant: str | None) -> None:
     """List each cap, with what is spent and held."""
-    admin.show(admin.call("GET", "/budgets", tenant=tenant), lambda listed: _print_standings(listed["data"]))
+    admin.show(admin.call("GET", "/budgets", tenant=tenant), lambda listed: _print_budgets(listed["data"]))
 
 
 @command.command("top-up")
@@ -28,18 +30,28 @@ def list_budgets(admin: AdminClient, tenant: str | None) -> None:
 def top_up(admin: AdminClient, **given: Any) -> None:
     """Add USD to the prepaid credit of a tenant or an agent."""
     body = {name: value for name, value in given.items() if value is not None}
-    admin.show(admin.call("POST", "/budgets/top-ups", body), lambda standing: _print_standings([standing]))
+    admin.show(admin.call("POST", "/budgets/top-ups", body), lambda status: _print_budgets([status]))
 
 
-def _print_standings(standings: list[dict[str, Any]]) -> None:
+def _print_budgets(statuses: list[dict[str, Any]]) -> None:
     rows = []
-    for standing in standings:
+    for status in statuses:
         for period in ("daily", "monthly", "credit"):
-            if standing[period] and standing[period]["cap_nano_usd"] is not None:
-                cap, spent, held = (standing[period][f"{name}_nano_usd"] for name in ("cap", "spent", "held"))
-                notes = {"advisory": not standing["hard"], "cheapest first": standing["tight"]}
-                note = ", ".join(words for words, holds in notes.items() if holds and period != "credit")
-                amounts = map(dollars, (cap, spent, held, max(cap - spent - held, 0)))
-                rows.append([standing["tenant"], standing["agent"], period, *amounts, note])
+            if status[period] and status[period]["cap_nano_usd"] is not None:
+                rows.append(_row(status, period))
     columns = ("tenant", "agent", "budget", ">cap", ">spent", ">held", ">left", "note")
     print_table(columns, rows, empty="No budgets. Give a tenant or an agent a `budget` to cap what it spends.")
+
+
+def _row(status: dict[str, Any], period: str) -> list[str]:
+    cap = status[period]["cap_nano_usd"]
+    spent = status[period]["spent_nano_usd"]
+    held = status[period]["held_nano_usd"]
+    left = max(cap - spent - held, 0)
+    notes = []
+    if period != "credit":
+        if not status["hard"]:
+            notes.append("advisory")
+        if status["tight"]:
+            notes.append("cheapest first")
+    return [status["tenant"], status["agent"], period, *map(dollars, (cap, spent, held, left)), ", ".join(notes)]

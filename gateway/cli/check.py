@@ -1,3 +1,5 @@
+"""`gateway check`: validates a settings file."""
+
 from pathlib import Path
 
 import click
@@ -16,7 +18,7 @@ def command(config: Path) -> None:
     with reported():
         snapshot = load_file(config)
         server = Launch(config).server(snapshot.settings)
-        opened = is_open(snapshot, DataDir(Path(server.data_dir)), server.host)
+        open_to_anyone = is_open(snapshot, DataDir(Path(server.data_dir)), server.host)
     click.echo(f"{config} is valid (providers: {len(snapshot.providers)}, models: {len(snapshot.models)}).")
     for model in snapshot.models.values():
         if model.price is None:
@@ -24,5 +26,5 @@ def command(config: Path) -> None:
     for provider in snapshot.providers.values():
         if not provider.keys:
             click.echo(f"Note: {provider.name} has no keys, so only tenants with their own can use it.")
-    if opened:
+    if open_to_anyone:
         click.echo("Note: no agent has a key, so the gateway is open to anyone on this machine.")

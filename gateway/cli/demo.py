@@ -1,3 +1,5 @@
+"""`gateway demo`: runs the gateway with simulated providers."""
+
 import click
 
 from gateway.cli._options import reported

@@ -1,3 +1,5 @@
+"""`gateway eval`: runs a suite of tasks on models and compares them."""
+
 import time
 from typing import Any, BinaryIO
 
@@ -26,7 +28,7 @@ def command(
     if not models:
         admin.show(admin.call("GET", "/evals", tenant=tenant, limit=20), lambda page: _print_runs(page["data"]))
         return
-    request = {"suite": suite and _read(suite), "tenant": tenant, **caller}
+    request = {"suite": _read(suite) if suite else None, "tenant": tenant, **caller}
     known = {model["name"] for model in admin.call("GET", "/models")["data"]}
     doubtful_first = sorted(set(models), key=known.__contains__)  # so that a typo is refused before the others spend
     started = {model: admin.call("POST", "/evals", {"model": model, **request}) for model in doubtful_first}
@@ -37,12 +39,13 @@ def command(
 
 
 def _read(suite: BinaryIO) -> str:
-    """Checked here as well as in the gateway, so that the message can name the file."""
+    """Reads a suite's text. It is checked here as well as in the gateway, so that the message can name the file."""
     from gateway.control.suites import read_suite
     from gateway.settings.problems import SettingsError
 
+    text = yaml_text(suite)
     try:
-        read_suite(text := yaml_text(suite))
+        read_suite(text)
     except SettingsError as error:
         error.file = suite.name
         raise BadSettings(str(error)) from None
@@ -50,12 +53,12 @@ def _read(suite: BinaryIO) -> str:
 
 
 def _follow(admin: AdminClient, run: Run) -> Run:
+    """Polls a run, printing each task as it ends, and returns the finished run."""
     shown = 0
     while True:
         for number, task in enumerate(run["tasks"][shown:], shown + 1):
-            click.echo(
-                printable(f"{run['model']} [{number}/{run['total']}] {task['task']}: {task['status']}"), err=True
-            )
+            progress = f"{run['model']} [{number}/{run['total']}] {task['task']}: {task['status']}"
+            click.echo(printable(progress), err=True)
         if run["status"] != "running":
             return run
         shown = len(run["tasks"])
@@ -64,25 +67,33 @@ def _follow(admin: AdminClient, run: Run) -> Run:
 
 
 def _print_comparison(runs: list[Run]) -> None:
+    _print_results(runs)
+    _print_failures(runs)
+
+
+def _print_results(runs: list[Run]) -> None:
+    """Prints a column for each model, with a row for each task and then the totals."""
     by_model = [{task["task"]: task["status"] for task in run["tasks"]} for run in runs]
-    names = dict.fromkeys(name for statuses in by_model for name in statuses)
-    totals = zip(*map(_totals, runs), strict=True)
-    print_table(
-        ("task", *(run["model"] for run in runs)),
-        [
-            *((name, *(statuses.get(name, "not run") for statuses in by_model)) for name in names),
-            (),
-            *((label, *row) for label, row in zip(("result", "passes", "cost", "time"), totals, strict=True)),
-        ],
-        title=f"Suite {runs[0]['suite']}",
-    )
-    unpassed = [(run["model"], task) for run in runs for task in run["tasks"] if task["status"] != "passed"]
-    if unpassed:
+    rows = []
+    for name in dict.fromkeys(name for statuses in by_model for name in statuses):
+        rows.append([name, *(statuses.get(name, "not run") for statuses in by_model)])
+    rows.append([])
+    totals = [_totals(run) for run in runs]
+    for index, label in enumerate(("result", "passes", "cost", "time")):
+        rows.append([label, *(total[index] for total in totals)])
+    print_table(("task", *(run["model"] for run in runs)), rows, title=f"Suite {runs[0]['suite']}")
+
+
+def _print_failures(runs: list[Run]) -> None:
+    rows = [
+        (run["model"], task["task"], task["status"], "; ".join(task["reasons"]))
+        for run in runs
+        for task in run["tasks"]
+        if task["status"] != "passed"
+    ]
+    if rows:
         click.echo()
-        print_table(
-            ("model", "task", "result", "why"),
-            ((model, task["task"], task["status"], "; ".join(task["reasons"])) for model, task in unpassed),
-        )
+        print_table(("model", "task", "result", "why"), rows)
 
 
 def _print_runs(runs: list[Run]) -> None:
@@ -97,5 +108,6 @@ def _print_runs(runs: list[Run]) -> None:
 
 
 def _totals(run: Run) -> tuple[str, str, str, str]:
+    """A run's result, passes, cost and time, as cells."""
     cost = "unpriced" if run["cost_usd"] is None else f"${run['cost_usd']:.6f}"
     return run["status"], f"{run['passed']}/{run['total']}", cost, f"{run['duration_ms'] / 1000:.1f}s"

@@ -1,3 +1,5 @@
+"""`gateway health`: shows and resets the health of models and keys."""
+
 from typing import Any
 
 import click
@@ -11,31 +13,42 @@ from gateway.cli._admin import AdminClient, admin_options, print_table
 @admin_options
 def command(admin: AdminClient, model: str | None, reset: bool) -> None:
     """Show each model's health and its keys' cooldowns."""
-    report = admin.call("POST", "/health/reset", {"model": model}) if reset else admin.call("GET", "/health")
+    report = _fetch(admin, model, reset=reset)
     report["data"] = [status for status in report["data"] if model in (None, status["model"])]
     if model is not None and not report["data"]:
         raise click.ClickException(f"There is no model {model!r}. `gateway health` lists them.")
     admin.show(report, lambda report: print_health(report["data"]))
 
 
+def _fetch(admin: AdminClient, model: str | None, *, reset: bool) -> Any:
+    """Every model's health, after the reset if one was asked for."""
+    if reset:
+        return admin.call("POST", "/health/reset", {"model": model})
+    return admin.call("GET", "/health")
+
+
 def print_health(statuses: list[dict[str, Any]]) -> None:
-    print_table(
-        ("model", "provider", "state", ">failed", ">median ms", ">next trial", "keys"),
-        (
-            (
-                each["model"],
-                each["provider"] + (f" ({each['tenant']}'s keys)" if each["tenant"] else ""),
-                each["state"] + (f" ({each['reason']})" if each["reason"] else ""),
-                f"{each['failures']}/{each['calls']}",
-                None if each["median_ms"] is None else f"{each['median_ms']:.0f}",
-                None if each["trial_in"] is None else f"{each['trial_in']:.0f}s",
-                ", ".join(map(_key, each["keys"])),
-            )
-            for each in statuses
-        ),
-        empty="No models.",
-    )
+    """Prints a table of models' health and their keys' cooldowns."""
+    columns = ("model", "provider", "state", ">failed", ">median ms", ">next trial", "keys")
+    print_table(columns, map(_row, statuses), empty="No models.")
 
 
-def _key(key: dict[str, Any]) -> str:
-    return f"{key['key']} {key['state']}" + (f" for {key['recovers_in']:.0f}s" if key["state"] == "cooling" else "")
+def _row(status: dict[str, Any]) -> list[str]:
+    provider = status["provider"]
+    if status["tenant"]:
+        provider += f" ({status['tenant']}'s keys)"
+    state = status["state"]
+    if status["reason"]:
+        state += f" ({status['reason']})"
+    failed = f"{status['failures']}/{status['calls']}"
+    median = "" if status["median_ms"] is None else f"{status['median_ms']:.0f}"
+    next_trial = "" if status["trial_in"] is None else f"{status['trial_in']:.0f}s"
+    keys = ", ".join(map(_key_text, status["keys"]))
+    return [status["model"], provider, state, failed, median, next_trial, keys]
+
+
+def _key_text(key: dict[str, Any]) -> str:
+    text = f"{key['key']} {key['state']}"
+    if key["state"] == "cooling":
+        text += f" for {key['recovers_in']:.0f}s"
+    return text

@@ -1,9 +1,11 @@
+"""`gateway import`: writes settings from another gateway's."""
+
 from pathlib import Path
 
 import click
 
 from gateway.cli._admin import printable
-from gateway.cli._options import reported
+from gateway.cli._options import DEFAULT_CONFIG, reported
 
 
 @click.group("import")
@@ -18,7 +20,7 @@ def command() -> None:
     "-o",
     "--config",
     "-c",
-    default="gateway.yaml",
+    default=DEFAULT_CONFIG,
     show_default=True,
     help="The settings file to write, which must not exist; - prints it.",
 )
@@ -34,12 +36,16 @@ def litellm(file: Path, output: str) -> None:
             written.write(imported.text)
     except OSError as error:
         raise click.ClickException(f"{output} was not written: {error.strerror}. Name another with --output.") from None
-    lines = [] if printed else [f"Wrote {output}. Each model name is a role ({imported.roles} in all)."]
+    lines = []
+    if not printed:
+        lines.append(f"Wrote {output}. Each model name is a role ({imported.roles} in all).")
     for title, items in (
         ("Set these variables", imported.variables),
         ("Works differently", imported.changed),
         ("Not carried over", imported.dropped),
     ):
-        lines += ["", f"{title}:", *(f"  {item}" for item in items)] if items else []
-    lines += [] if printed else ["", f"Then run: gateway check --config {output}"]
+        if items:
+            lines += ["", f"{title}:", *(f"  {item}" for item in items)]
+    if not printed:
+        lines += ["", f"Then run: gateway check --config {output}"]
     click.echo(printable("\n".join(lines)), err=printed)

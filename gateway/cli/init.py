@@ -1,9 +1,15 @@
+"""`gateway init`: writes starter settings."""
+
 import os
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
-from gateway.cli._options import config_option
+from gateway.cli._options import DEFAULT_CONFIG, config_option
+
+if TYPE_CHECKING:
+    from gateway.providers.presets import Preset
 
 _LOCAL = """\
 # No provider key was found in the environment, so this points at a local OpenAI-compatible server.
@@ -28,19 +34,11 @@ def command(config: Path) -> None:
     """Write starter settings from the provider keys in the environment."""
     from gateway.providers.presets import PRESETS
 
-    found = {
-        name: preset
-        for name, preset in PRESETS.items()
-        if preset.needs_key and preset.starter_model and "{" not in preset.base_url
-        if os.environ.get(preset.key_env, "").strip()
-    }
-    lines = ["providers:"]
-    lines += [f'  {name}: {{type: {name}, keys: ["${{{preset.key_env}}}"]}}' for name, preset in found.items()]
-    lines += ["", "roles:", "  chat:", "    chain:  # tried in order; the other built-in roles inherit it"]
-    lines += [f"      - {name}/{preset.starter_model}" for name, preset in found.items()]
+    found = {name: preset for name, preset in PRESETS.items() if _is_usable(preset)}
+    text = _settings_text(found) if found else _LOCAL
     try:
         with config.open("x", encoding="utf-8") as file:
-            file.write("\n".join(lines) + "\n" if found else _LOCAL)
+            file.write(text)
     except OSError as error:
         raise click.ClickException(f"{config} was not written: {error.strerror}. Name another with --config.") from None
     if found:
@@ -49,4 +47,20 @@ def command(config: Path) -> None:
         click.echo(
             f"Found no key such as OPENAI_API_KEY. Wrote {config} for a local server: set its address and model."
         )
-    click.echo(f"Start it with: gateway serve{f' --config {config}' * (config != Path('gateway.yaml'))}")
+    flag = "" if config == Path(DEFAULT_CONFIG) else f" --config {config}"
+    click.echo(f"Start it with: gateway serve{flag}")
+
+
+def _is_usable(preset: "Preset") -> bool:
+    """Whether a key is all that the provider needs, and the environment has one."""
+    if not preset.needs_key or not preset.starter_model or "{" in preset.base_url:
+        return False
+    return bool(os.environ.get(preset.key_env, "").strip())
+
+
+def _settings_text(presets: dict[str, "Preset"]) -> str:
+    lines = ["providers:"]
+    lines += [f'  {name}: {{type: {name}, keys: ["${{{preset.key_env}}}"]}}' for name, preset in presets.items()]
+    lines += ["", "roles:", "  chat:", "    chain:  # tried in order; the other built-in roles inherit it"]
+    lines += [f"      - {name}/{preset.starter_model}" for name, preset in presets.items()]
+    return "\n".join(lines) + "\n"

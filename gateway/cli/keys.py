@@ -1,8 +1,10 @@
+"""`gateway keys`: issues, lists and revokes agents' keys."""
+
 from typing import Any
 
 import click
 
-from gateway.cli._admin import AdminClient, admin_options, print_table, segment
+from gateway.cli._admin import AdminClient, admin_options, print_table, segment, to_the_second
 
 
 @click.group("keys")
@@ -27,7 +29,7 @@ def list_keys(admin: AdminClient, tenant: str | None) -> None:
 def create(admin: AdminClient, agent: str, tenant: str | None, label: str, new: bool) -> None:
     """Make a key for AGENT and print it, once. The first key closes an open gateway."""
     if new:
-        tenant = tenant or admin.call("GET", "/me")["tenant"] or "default"
+        tenant = tenant or admin.default_tenant()
         _add_agent(admin, tenant, agent)
     key = admin.call("POST", "/keys", {"tenant": tenant, "agent": agent, "label": label})
     admin.show(key, lambda key: click.echo(key["key"]))
@@ -43,6 +45,7 @@ def revoke(admin: AdminClient, key_id: str) -> None:
 
 
 def _add_agent(admin: AdminClient, tenant: str, agent: str) -> None:
+    """Creates the agent, and its tenant if there is none. Fails if the change has to wait for approval."""
     known = {each["name"]: each for each in admin.call("GET", "/tenants")["data"]}
     if tenant in known:
         policy = known[tenant]["policy"]
@@ -56,8 +59,8 @@ def _add_agent(admin: AdminClient, tenant: str, agent: str) -> None:
 
 def _print_keys(keys: dict[str, Any]) -> None:
     columns = ("id", "tenant", "agent", "label", "created", "author", "revoked")
-    rows = (
-        [(key[name] or "")[:19] if name in ("created", "revoked") else key[name] for name in columns]
-        for key in keys["data"]
-    )
+    rows = []
+    for key in keys["data"]:
+        shown = key | {"created": to_the_second(key["created"]), "revoked": to_the_second(key["revoked"])}
+        rows.append([shown[name] for name in columns])
     print_table(columns, rows, empty="No keys. `gateway keys create NAME --new` makes the first.")

@@ -1,3 +1,5 @@
+"""`gateway move`: copies the records from SQLite to PostgreSQL."""
+
 from pathlib import Path
 
 import click
@@ -20,7 +22,8 @@ def command(config: Path, data_dir: Path | None, to: str | None) -> None:
 
     with reported():
         access = read_access(config)
-        if not (to := to or access.postgres):
+        to = to or access.postgres
+        if not to:
             raise click.UsageError(
                 f"Name the database with --to, or as store.postgres in {config}, with its variables set."
             )

@@ -1,3 +1,5 @@
+"""`gateway performance`: shows what has been measured of each model."""
+
 from typing import Any
 
 import click
@@ -16,20 +18,21 @@ def command(admin: AdminClient, **filters: str | None) -> None:
 
 
 def _print_performance(report: dict[str, Any]) -> None:
-    print_table(
-        ("tenant", "role", "category", "model", ">answered", ">kept contract", ">passed", ">quality"),
-        (
-            (
-                *(each[name] for name in ("tenant", "role", "category", "model")),
-                _rate(each["provider_success"], each["attempts"]),
-                _rate(each["contract_success"], each["contracts_checked"]),
-                f"{each['recent_passes']}/{each['recent_settled']}",
-                f"{each['quality']:.2f}" if each["recent_settled"] else each["quality"],
-            )
-            for each in report["data"]
-        ),
-        empty="No call has been measured yet.",
-    )
+    columns = ("tenant", "role", "category", "model", ">answered", ">kept contract", ">passed", ">quality")
+    print_table(columns, map(_row, report["data"]), empty="No call has been measured yet.")
+
+
+def _row(measured: dict[str, Any]) -> list[Any]:
+    quality = measured["quality"]
+    if measured["recent_settled"]:
+        quality = f"{quality:.2f}"
+    return [
+        *(measured[name] for name in ("tenant", "role", "category", "model")),
+        _rate(measured["provider_success"], measured["attempts"]),
+        _rate(measured["contract_success"], measured["contracts_checked"]),
+        f"{measured['recent_passes']}/{measured['recent_settled']}",
+        quality,
+    ]
 
 
 def _rate(share: float | None, sample: int) -> str:

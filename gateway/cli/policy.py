@@ -1,9 +1,11 @@
+"""`gateway policy`: shows, changes and reviews the policy of a running gateway."""
+
 import json
 from typing import Any, BinaryIO
 
 import click
 
-from gateway.cli._admin import AdminClient, admin_options, print_table, printable, segment
+from gateway.cli._admin import AdminClient, admin_options, print_table, printable, segment, to_the_second
 from gateway.cli._options import yaml_text
 
 tenant_option = click.option("--tenant", help="A tenant's policy. By default, the platform's (or your own tenant's).")
@@ -13,7 +15,7 @@ confirm_option = click.option("--confirm", is_flag=True, help="Accept that a rol
 agent_option = click.option("--agent", help="The layer of this agent of the tenant.")
 stage_option = click.option("--stage", help="The layer of this stage of the tenant.")
 
-_CHOICES = ("chain", "fixed", "auto", "inherits")
+_CHOICES = ("chain", "fixed", "auto", "inherits")  # a role has one of these, so giving one removes the others
 _STATUSES = {
     "applied": "Version {version} is in force.",
     "pending": "Nothing has changed yet. Another admin must run: gateway policy approve {change}",
@@ -33,7 +35,8 @@ def command() -> None:
 def export(admin: AdminClient, version: int | None, tenant: str | None) -> None:
     """Print the policy in force, or VERSION, as YAML."""
     if admin.as_json:
-        admin.show(admin.call("GET", f"/versions/{'current' if version is None else version}", tenant=tenant), print)
+        wanted = "current" if version is None else version
+        admin.show(admin.call("GET", f"/versions/{wanted}", tenant=tenant), print)
     else:
         click.echo(admin.send("GET", "/versions/export", tenant=tenant, version=version), nl=False)
 
@@ -58,7 +61,7 @@ def versions(admin: AdminClient, **query: Any) -> None:
 def compare(admin: AdminClient, old: int | None, new: int | None, tenant: str | None) -> None:
     """Compare version OLD with NEW. By default, the last two."""
     comparison = admin.call("GET", "/versions/compare", **{"tenant": tenant, "from": old, "to": new})
-    admin.show(comparison, lambda each: click.echo(printable(_lines(each["diff"])) or "They are the same."))
+    admin.show(comparison, lambda each: click.echo(printable(_diff_text(each["diff"])) or "They are the same."))
 
 
 @command.command("set")
@@ -71,29 +74,17 @@ def compare(admin: AdminClient, old: int | None, new: int | None, tenant: str | 
 @admin_options
 def set_role(admin: AdminClient, role: str, settings: tuple[str, ...], **body: Any) -> None:
     """Give ROLE a chain of models, or settings such as canary.percent=20. The others stay; NAME= removes one."""
-    import yaml
-
-    try:
-        pairs = (each.split("=", 1) for each in settings if "=" in each)
-        given = {name.strip().lower(): yaml.load(value, yaml.BaseLoader) for name, value in pairs}
-    except (yaml.YAMLError, RecursionError):
-        raise click.UsageError("A value is not valid YAML. Write it like regions='[eu, us]'.") from None
-    if chain := [each for each in settings if "=" not in each]:
-        given["chain"] = chain
+    given = _parse_settings(settings)
     body["tenant"] = _tenant_of(admin, body)
     if body["tenant"]:
         current = admin.call("GET", f"/tenants/{segment(body['tenant'])}")
+        base = current["version"]
     else:
         current = admin.call("GET", "/versions/current")
-    layer = current["policy"]
-    for kind, name in (("agents", body["agent"]), ("stages", (body["stage"] or "").lower())):
-        layer = layer.get(kind, {}).get(name, {}) if name else layer
-    replaced = _CHOICES if any(given.get(name) for name in _CHOICES) else ()
-    kept = {name: value for name, value in layer.get("roles", {}).get(role.lower(), {}).items() if name not in replaced}
-    for name, value in given.items():
-        kept = _with(kept, name, value)
-    base = current.get("version", current.get("number"))
-    _save(admin, "/versions/role", body | {"role": role, "settings": kept, "base": base})
+        base = current["number"]
+    layer = _layer(current["policy"], body["agent"], body["stage"])
+    existing = layer.get("roles", {}).get(role.lower(), {})
+    _save(admin, "/versions/role", body | {"role": role, "settings": _merged(existing, given), "base": base})
 
 
 @command.command("clear")
@@ -174,43 +165,108 @@ def audit(admin: AdminClient, **query: Any) -> None:
     _list(admin, "/audit", query, "time", "author", "tenant", "action", "subject", "reason", "diff")
 
 
-def _with(section: Any, name: str, value: Any) -> dict[str, Any]:
-    """`name` may reach into a setting, as `timeouts.reply` does. None removes it."""
+def _parse_settings(arguments: tuple[str, ...]) -> dict[str, Any]:
+    """Reads each NAME=VALUE as YAML, and takes the other arguments for the chain."""
+    import yaml
+
+    given: dict[str, Any] = {}
+    chain = []
+    for argument in arguments:
+        name, equals, value = argument.partition("=")
+        if not equals:
+            chain.append(argument)
+            continue
+        try:
+            given[name.strip().lower()] = yaml.load(value, yaml.BaseLoader)
+        except (yaml.YAMLError, RecursionError):
+            raise click.UsageError("A value is not valid YAML. Write it like regions='[eu, us]'.") from None
+    if chain:
+        given["chain"] = chain
+    return given
+
+
+def _layer(policy: dict[str, Any], agent: str | None, stage: str | None) -> dict[str, Any]:
+    """The part of a policy that holds the roles of an agent or a stage. With neither, it is the policy itself."""
+    layer = policy
+    if agent:
+        layer = layer.get("agents", {}).get(agent, {})
+    if stage:
+        layer = layer.get("stages", {}).get(stage.lower(), {})
+    return layer
+
+
+def _merged(existing: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    """A role's settings with the given ones applied."""
+    settings = existing
+    if any(given.get(name) for name in _CHOICES):
+        settings = {name: value for name, value in existing.items() if name not in _CHOICES}
+    for name, value in given.items():
+        settings = _with_setting(settings, name, value)
+    return settings
+
+
+def _with_setting(section: Any, name: str, value: Any) -> dict[str, Any]:
+    """A copy of a section with one setting changed, or removed if `value` is None.
+
+    `name` may reach into a setting, as `timeouts.reply` does.
+    """
+    if not isinstance(section, dict):
+        section = {}
     first, dot, rest = name.partition(".")
-    section = section if isinstance(section, dict) else {}
-    changed = section | {first: (_with(section.get(first), rest, value) or None) if dot else value}
+    if dot:
+        value = _with_setting(section.get(first), rest, value) or None
+    changed = section | {first: value}
     return {key: each for key, each in changed.items() if each is not None}
 
 
 def _tenant_of(admin: AdminClient, layer: dict[str, Any]) -> Any:
-    """The platform has no agents or stages, so naming one means the admin's own tenant, or `default`."""
+    """The tenant whose policy holds the layer that the options name, or None for the platform.
+
+    The platform has no agents or stages, so naming one means the admin's own tenant, or `default`.
+    """
     if layer["tenant"] or not (layer["agent"] or layer["stage"]):
         return layer["tenant"]
-    return admin.call("GET", "/me")["tenant"] or "default"
+    return admin.default_tenant()
 
 
 def _save(admin: AdminClient, path: str, body: dict[str, Any]) -> None:
-    def render(saved: dict[str, Any]) -> None:
-        remarks = ["Merged with what others saved meanwhile."] * saved["merged"]
-        remarks += [f"Not exact: {note}" for note in saved["notes"]]
-        lines = (_lines(saved["diff"]), *remarks, _STATUSES[saved["status"]].format(**saved))
-        click.echo(printable("\n".join(filter(None, lines))))
+    admin.show(admin.call("POST", path, body), _print_saved)
 
-    admin.show(admin.call("POST", path, body), render)
+
+def _print_saved(saved: dict[str, Any]) -> None:
+    lines = []
+    if saved["diff"]:
+        lines.append(_diff_text(saved["diff"]))
+    if saved["merged"]:
+        lines.append("Merged with what others saved meanwhile.")
+    lines += [f"Not exact: {note}" for note in saved["notes"]]
+    lines.append(_STATUSES[saved["status"]].format(**saved))
+    click.echo(printable("\n".join(lines)))
 
 
 def _list(admin: AdminClient, path: str, query: dict[str, Any], *columns: str) -> None:
-    forms: dict[str, Any] = {"diff": _lines, "needs_eval": ", ".join, "time": lambda time: time[:19]}
+    """Fetches a page and prints it as a table. Each column is named after a field of its rows."""
     names = [column.removeprefix(">") for column in columns]
 
     def render(page: dict[str, Any]) -> None:
-        rows = ([forms[name](row[name]) if name in forms else row[name] for name in names] for row in page["data"])
+        rows = ([_cell(name, row[name]) for name in names] for row in page["data"])
         print_table(columns, rows, empty="None.")
 
     admin.show(admin.call("GET", path, **query), render)
 
 
-def _lines(diff: list[dict[str, Any]]) -> str:
+def _cell(name: str, value: Any) -> Any:
+    match name:
+        case "diff":
+            return _diff_text(value)
+        case "needs_eval":
+            return ", ".join(value)
+        case "time":
+            return to_the_second(value)
+    return value
+
+
+def _diff_text(diff: list[dict[str, Any]]) -> str:
     def text(value: Any) -> str:
         return "(unset)" if value is None else json.dumps(value)
 

@@ -1,3 +1,5 @@
+"""`gateway probe`: tests what models are declared to do."""
+
 from typing import Any
 
 import click
@@ -26,15 +28,20 @@ def command(
     if not models:
         admin.show(admin.call("GET", "/probes"), _print_findings)
         return
-    request = {"capabilities": only, "tenant": tenant} | ({"window_tokens": window_tokens} if window_tokens else {})
-    found, sound = [], True
+    request: dict[str, Any] = {"capabilities": only, "tenant": tenant}
+    if window_tokens:
+        request["window_tokens"] = window_tokens
+    findings = []
+    all_passed = True
     for model in models:
         click.echo(f"Probing {model}...", err=True)
         own = admin.call("POST", "/probes", {"model": model, **request})["data"]
-        sound &= {finding["status"] for finding in own} - {"inconclusive"} == {"passed"}
-        found += own
-    admin.show({"data": found}, _print_findings)
-    if not sound:
+        verdicts = {finding["status"] for finding in own} - {"inconclusive"}
+        if verdicts != {"passed"}:
+            all_passed = False
+        findings += own
+    admin.show({"data": findings}, _print_findings)
+    if not all_passed:
         raise SystemExit(1)
 
 
@@ -42,7 +49,7 @@ def _print_findings(report: dict[str, Any]) -> None:
     print_table(
         ("model", "capability", "result", "withdrawn", "detail"),
         (
-            (each["model"], each["capability"], each["status"], "yes" * each["withdrawn"], each["detail"])
+            (each["model"], each["capability"], each["status"], "yes" if each["withdrawn"] else "", each["detail"])
             for each in report["data"]
         ),
         empty="No model has been probed. Start with: gateway probe MODEL",

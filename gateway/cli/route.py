@@ -1,8 +1,10 @@
+"""`gateway route`: explains where each role's calls would go."""
+
 from typing import Any
 
 import click
 
-from gateway.cli._admin import AdminClient, admin_options, print_table, printable, segment
+from gateway.cli._admin import AdminClient, admin_options, print_table, printable, segment, skip_text
 from gateway.cli.health import print_health
 
 
@@ -15,7 +17,8 @@ from gateway.cli.health import print_health
 def command(admin: AdminClient, role: str | None, **caller: str | None) -> None:
     """Show where each role's calls would go now, and why."""
     policy = admin.call("GET", "/policy", **caller)
-    if stage := policy["stage"]:
+    stage = policy["stage"]
+    if stage:
         stages = admin.call("GET", f"/tenants/{segment(policy['tenant'])}")["policy"].get("stages", {})
         if stage not in stages:
             note = f"Note: no stage {stage!r} is set for this tenant. Its stages: {', '.join(stages) or 'none'}."
@@ -30,18 +33,24 @@ def command(admin: AdminClient, role: str | None, **caller: str | None) -> None:
 def _print_policy(policy: dict[str, Any]) -> None:
     print_table(
         ("role", "source", "chain", "canary", "skipped"),
-        (
-            (
-                each["role"],
-                each["source"] + " (fixed)" * each["fixed"],
-                " -> ".join(each["chain"]) or "nothing eligible",
-                (canary := each["canary"])
-                and f"{canary['model']} {canary['percent']:g}%{' (stopped)' * (not canary['running'])}",
-                "\n".join(f"{skip['model']}: {skip['reason']} ({skip['detail']})" for skip in each["skipped"]),
-            )
-            for each in policy["roles"].values()
-        ),
+        map(_row, policy["roles"].values()),
         empty="No roles. Set the first with: gateway policy set chat MODEL",
     )
     click.echo()
     print_health(policy["health"])
+
+
+def _row(route: dict[str, Any]) -> list[str]:
+    source = route["source"]
+    if route["fixed"]:
+        source += " (fixed)"
+    chain = " -> ".join(route["chain"]) or "nothing eligible"
+    skipped = "\n".join(map(skip_text, route["skipped"]))
+    return [route["role"], source, chain, _canary_text(route["canary"]), skipped]
+
+
+def _canary_text(canary: dict[str, Any] | None) -> str:
+    if canary is None:
+        return ""
+    text = f"{canary['model']} {canary['percent']:g}%"
+    return text if canary["running"] else f"{text} (stopped)"

@@ -1,3 +1,5 @@
+"""`gateway schema`: prints the settings' JSON Schema."""
+
 import click
 
 

@@ -1,3 +1,5 @@
+"""`gateway serve`: runs the gateway."""
+
 from pathlib import Path
 
 import click
@@ -17,4 +19,5 @@ def command(config: Path, host: str | None, port: int | None, data_dir: Path | N
     from gateway.app.workers import serve
 
     with reported():
-        raise SystemExit(serve(Launch(config, host, port, data_dir, workers)))
+        launch = Launch(config, host=host, port=port, data_dir=data_dir, workers=workers)
+        raise SystemExit(serve(launch))

@@ -1,3 +1,5 @@
+"""`gateway spend`: reports what was spent."""
+
 from datetime import datetime
 from typing import Any
 
@@ -31,7 +33,9 @@ def command(
     """Report what was spent, and how much of it on attempts that failed."""
     if as_csv and admin.as_json:
         raise click.UsageError("Choose one of --csv and --json.")
-    query = {"by": ",".join(by), "since": since and since.date(), "until": until and until.date(), **only}
+    first_day = since.date() if since else None
+    last_day = until.date() if until else None
+    query = {"by": ",".join(by), "since": first_day, "until": last_day, **only}
     if as_csv:
         text = admin.send("GET", "/spend", format="csv", **query).decode()
         click.echo(printable(text.replace("\r\n", "\n")), nl=False)
@@ -40,8 +44,11 @@ def command(
 
 
 def _print_report(report: dict[str, Any]) -> None:
-    by, total = report["by"], report["total"]
-    rows = [*report["data"], total | {by[0]: "total"}] if report["data"] else []
+    by = report["by"]
+    total = report["total"]
+    rows = list(report["data"])
+    if rows:
+        rows.append(total | {by[0]: "total"})
     cells = (
         [
             *(row.get(name) for name in by),
@@ -51,7 +58,8 @@ def _print_report(report: dict[str, Any]) -> None:
         for row in rows
     )
     print_table([*by, *(f">{name}" for name in _COUNTS | _COSTS)], cells, empty="No attempt was found.")
-    if unpriced := total["unpriced_attempts"]:
+    unpriced = total["unpriced_attempts"]
+    if unpriced:
         click.echo(f"Attempts on models with no price, whose cost is not in these sums: {unpriced:,}.")
     if report["truncated"]:
         click.echo(f"Only {len(report['data']):,} rows are shown. The total covers the rest too.")

@@ -1,8 +1,10 @@
+"""`gateway trace`: shows what happened to a request."""
+
 from typing import Any
 
 import click
 
-from gateway.cli._admin import AdminClient, admin_options, dollars, print_table, printable, segment
+from gateway.cli._admin import AdminClient, admin_options, dollars, print_table, printable, segment, skip_text
 
 
 @click.command("trace")
@@ -39,35 +41,52 @@ def _print_list(page: dict[str, Any]) -> None:
 
 
 def _print_trace(trace: dict[str, Any]) -> None:
-    contract = trace["contract"]
-    lines = {
-        "request": f"{trace['id']}  {trace['started']}  {trace['api']}{', streamed' * trace['streamed']}",
+    for label, text in _summary(trace).items():
+        if text:
+            click.echo(f"{label:<9} {printable(text)}")
+    click.echo()
+    columns = ("model", "key", "why", "outcome", ">status", ">ms", ">in", ">out", ">cost", "basis")
+    print_table(columns, map(_attempt_row, trace["attempts"]), empty="No provider was called.")
+
+
+def _summary(trace: dict[str, Any]) -> dict[str, str]:
+    """The lines above the table of attempts, by label. One with nothing to say is empty."""
+    streamed = ", streamed" if trace["streamed"] else ""
+    answered_by = f" from {trace['model']}" if trace["model"] else ""
+    cost = dollars(trace["cost_nano_usd"])
+    return {
+        "request": f"{trace['id']}  {trace['started']}  {trace['api']}{streamed}",
         "caller": "/".join(filter(None, (trace["tenant"], trace["agent"]))),
-        "role": trace["role"] and f"{trace['role']} (source: {trace['source']})",
+        "role": f"{trace['role']} (source: {trace['source']})" if trace["role"] else "",
         "switches": ", ".join(f"{each['from']} -> {each['to']} ({each['reason']})" for each in trace["switches"]),
         "required": ", ".join(trace["required"]),
         "chain": ", ".join(trace["chain"]),
-        "skipped": "; ".join(f"{each['model']}: {each['reason']} ({each['detail']})" for each in trace["skipped"]),
+        "skipped": "; ".join(map(skip_text, trace["skipped"])),
         "adjusted": ", ".join(trace["adjusted"]),
         "degraded": ", ".join(trace["degraded"]),
-        "contract": contract and ("passed" if contract["passed"] else f"{contract['check']}: {contract['detail']}"),
-        "result": f"{trace['status']} {trace['outcome']}{trace['model'] and ' from '}{trace['model']}, "
-        f"{trace['duration_ms']:.0f} ms, {dollars(trace['cost_nano_usd'])}",
+        "contract": _contract_text(trace["contract"]),
+        "result": f"{trace['status']} {trace['outcome']}{answered_by}, {trace['duration_ms']:.0f} ms, {cost}",
     }
-    for name, text in lines.items():
-        if text:
-            click.echo(f"{name:<9} {printable(text)}")
-    click.echo()
-    print_table(
-        ("model", "key", "why", "outcome", ">status", ">ms", ">in", ">out", ">cost", "basis"),
-        (
-            (
-                *(each["model"], each["key"], each["reason"]),
-                *(f"{each['outcome']} {each['detail']}", each["status"] or "-"),
-                *(f"{each['duration_ms']:.0f}", each["input_tokens"], each["output_tokens"]),
-                *(dollars(each["cost_nano_usd"]), each["basis"]),
-            )
-            for each in trace["attempts"]
-        ),
-        empty="No provider was called.",
-    )
+
+
+def _contract_text(contract: dict[str, Any] | None) -> str:
+    if contract is None:
+        return ""
+    if contract["passed"]:
+        return "passed"
+    return f"{contract['check']}: {contract['detail']}"
+
+
+def _attempt_row(attempt: dict[str, Any]) -> list[Any]:
+    return [
+        attempt["model"],
+        attempt["key"],
+        attempt["reason"],
+        f"{attempt['outcome']} {attempt['detail']}",
+        attempt["status"] or "-",
+        f"{attempt['duration_ms']:.0f}",
+        attempt["input_tokens"],
+        attempt["output_tokens"],
+        dollars(attempt["cost_nano_usd"]),
+        attempt["basis"],
+    ]
