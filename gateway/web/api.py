@@ -1,4 +1,7 @@
-"""The admin API's plumbing. A handler's annotations parse its input and describe it in OpenAPI."""
+"""How the admin API's endpoints are registered, authenticated and given their input.
+
+A handler's annotations parse its input and describe it in OpenAPI.
+"""
 
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar, get_type_hints
@@ -19,12 +22,15 @@ from gateway.settings.problems import SettingsError, unknown
 from gateway.web.calls import Handler, error_response, json_response
 from gateway.web.uploads import read_upload
 
-F = TypeVar("F", bound=Callable[..., Awaitable[Any]])
+EndpointHandler = TypeVar("EndpointHandler", bound=Callable[..., Awaitable[Any]])
 
 POLICIES = web.AppKey("policies", Policies)
+ADMIN_HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 
 
 class Context(Struct):
+    """What every endpoint is given: the services, the request, and the admin who sent it."""
+
     services: Services
     admin: Admin
     request: web.Request
@@ -35,7 +41,9 @@ class Context(Struct):
 
     @property
     def author(self) -> Author:
-        return Author(self.admin.name, self.admin.tenant, key_digest(f"author {bearer(self.request.headers)}")[:8])
+        """The admin, as the author of a change."""
+        key_fingerprint = key_digest(f"author {bearer(self.request.headers)}")[:8]
+        return Author(self.admin.name, self.admin.tenant, key_fingerprint)
 
     def tenant(self, asked: str | None) -> str | None:
         """The tenant to show, or None for all. An admin confined to one gets no other."""
@@ -49,7 +57,10 @@ class Context(Struct):
 
 
 class Endpoint(Struct):
-    """`query` and `body` are the handler's parameters of those names; its others come from the path."""
+    """One operation of the admin API.
+
+    The handler's parameters `query` and `body` are read from those parts of the request, and its others from the path.
+    """
 
     method: str
     path: str
@@ -60,8 +71,10 @@ class Endpoint(Struct):
 ENDPOINTS: list[Endpoint] = []
 
 
-def endpoint(method: str, path: str) -> Callable[[F], F]:
-    def register(handler: F) -> F:
+def endpoint(method: str, path: str) -> Callable[[EndpointHandler], EndpointHandler]:
+    """Registers a handler in ENDPOINTS. Its docstring is the operation's description in OpenAPI."""
+
+    def register(handler: EndpointHandler) -> EndpointHandler:
         ENDPOINTS.append(Endpoint(method, path, handler, get_type_hints(handler, include_extras=True)))
         return handler
 
@@ -69,6 +82,7 @@ def endpoint(method: str, path: str) -> Callable[[F], F]:
 
 
 def authenticate_admin(services: Services, request: web.Request) -> Admin:
+    """The admin whose key the request carries. Raises a 401 if there is none."""
     admin = services.snapshot.admins.get(key_digest(bearer(request.headers)))
     if admin is None:
         message = "Send an admin's key as `Authorization: Bearer KEY`. With no `admins`, it is in the data directory."
@@ -77,6 +91,8 @@ def authenticate_admin(services: Services, request: web.Request) -> Admin:
 
 
 def admin_handler(services: Services, spec: Endpoint) -> Handler:
+    """An aiohttp handler that authenticates, parses the input, calls the endpoint and encodes its result."""
+
     async def serve(request: web.Request) -> web.StreamResponse:
         try:
             context = Context(services, authenticate_admin(services, request), request)
@@ -86,21 +102,24 @@ def admin_handler(services: Services, spec: Endpoint) -> Handler:
             if "body" in spec.types:
                 arguments["body"] = await read_body(services, request, spec.types["body"])
             result = await spec.handler(context, **arguments)
-        except GatewayError as refusal:
-            return error_response(request, refusal)
+        except GatewayError as error:
+            return error_response(request, error)
         except SettingsError as error:
             return error_response(request, GatewayError(400, "invalid_settings", str(error)))
         if isinstance(result, web.StreamResponse):
             return result
-        return json_response(result, headers={"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"})
+        return json_response(result, headers=ADMIN_HEADERS)
 
     return serve
 
 
 def read_query(request: web.Request, shape: type[Struct]) -> Any:
+    """Parses the query string into `shape`. An empty parameter counts as absent, and an unknown one is a 400."""
     given = {name: value for name, value in request.query.items() if value}
-    for name in given.keys() - set(shape.__struct_encode_fields__):
-        raise GatewayError(400, "invalid_request", unknown("parameter", name, shape.__struct_encode_fields__))
+    known = shape.__struct_encode_fields__
+    unexpected = given.keys() - set(known)
+    if unexpected:
+        raise GatewayError(400, "invalid_request", unknown("parameter", next(iter(unexpected)), known))
     try:
         return msgspec.convert(given, shape, strict=False)
     except msgspec.ValidationError as error:
@@ -108,6 +127,7 @@ def read_query(request: web.Request, shape: type[Struct]) -> Any:
 
 
 async def read_body(services: Services, request: web.Request, shape: Any, limit: int = MAX_BYTES) -> Any:
+    """Parses a JSON body of at most `limit` bytes into `shape`. An empty one counts as `{}`."""
     body = await read_upload(request, limit, services.snapshot.settings.server.caller_timeout)
     if sum(map(body.count, b",[{")) > MAX_VALUES:  # decoding cannot be interrupted, so it must be short
         raise GatewayError(413, "request_too_large", f"The body has over {MAX_VALUES:,} values.")

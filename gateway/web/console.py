@@ -21,15 +21,16 @@ _HEADERS = {
 
 
 def add_console(router: web.UrlDispatcher) -> None:
-    """Each file gets a route of its own, so no part of a request is ever read as a path."""
+    """Adds the console's routes. Each file gets its own, so no part of a request is ever read as a path."""
     for path in FILES.rglob("*"):
         if path.suffix in _TYPES:
-            router.add_get(f"/ui/{path.relative_to(FILES).as_posix().removesuffix('index.html')}", _file(path))
+            name = path.relative_to(FILES).as_posix().removesuffix("index.html")
+            router.add_get(f"/ui/{name}", _file_handler(path))
     router.add_get("/", _to_console)
     router.add_get("/ui", _to_console)
 
 
-def _file(path: Path) -> Handler:
+def _file_handler(path: Path) -> Handler:
     async def serve(request: web.Request) -> web.StreamResponse:
         return web.FileResponse(path, headers=_HEADERS | {"Content-Type": f"{_TYPES[path.suffix]}; charset=utf-8"})
 
@@ -37,5 +38,5 @@ def _file(path: Path) -> Handler:
 
 
 async def _to_console(request: web.Request) -> web.Response:
-    """Relative, so that it also works behind a proxy that adds a prefix."""
+    """Redirects to the console. The address is relative, so it also works behind a proxy that adds a prefix."""
     return web.Response(status=302, headers={"Location": "ui/"})

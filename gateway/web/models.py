@@ -1,4 +1,4 @@
-"""GET /v1/models."""
+"""GET /v1/models: the caller's roles, listed as if they were models."""
 
 from datetime import UTC, datetime
 from time import time
@@ -6,7 +6,8 @@ from time import time
 from aiohttp import web
 
 from gateway.core.errors import GatewayError
-from gateway.policy.plan import plan_for, role_names
+from gateway.core.jsontext import Json
+from gateway.policy.plan import Plan, plan_for, role_names
 from gateway.proxy.admission import authenticate
 from gateway.proxy.services import Services
 from gateway.routing.eligibility import unmet
@@ -16,31 +17,21 @@ _STARTED = int(time())
 
 
 def models_handler(services: Services) -> Handler:
-    """The caller's roles, in a shape that both OpenAI's and Anthropic's SDKs read."""
+    """The handler that lists the caller's roles, or shows the one that the path names."""
 
     async def serve(request: web.Request) -> web.StreamResponse:
         snapshot = services.snapshot
         try:
             agent = authenticate(request.headers, snapshot, is_open=services.is_open)
-        except GatewayError as refusal:
-            return error_response(request, refusal)
+        except GatewayError as error:
+            return error_response(request, error)
         roles = {}
         for role in role_names(snapshot, agent.tenant, agent.name):
             plan = plan_for(snapshot, agent.tenant, agent.name, "", role)
             assert plan is not None
-            first = next((model for model in plan.choices[0].models() if not unmet(plan, model)), None)
-            roles[role] = {
-                "id": role,
-                "object": "model",
-                "created": _STARTED,
-                "owned_by": "gateway",
-                "type": "model",
-                "display_name": role,
-                "created_at": datetime.fromtimestamp(_STARTED, UTC),
-                **dict.fromkeys(("context_length", "max_input_tokens"), first and first.context),
-                "max_output_tokens": first and first.max_output,
-            }
-        if (wanted := request.match_info.get("role", "").lower()) in roles:
+            roles[role] = _as_model(role, plan)
+        wanted = request.match_info.get("role", "").lower()
+        if wanted in roles:
             return json_response(roles[wanted])
         if wanted:
             return error_response(request, GatewayError(404, "unknown_role", f"The roles are: {', '.join(roles)}."))
@@ -48,3 +39,21 @@ def models_handler(services: Services) -> Handler:
         return json_response({"object": "list", "data": list(roles.values()), "has_more": False, **ends})
 
     return serve
+
+
+def _as_model(role: str, plan: Plan) -> Json:
+    """A role in a shape that both OpenAI's and Anthropic's SDKs read, with the limits of its first eligible model."""
+    first = next((model for model in plan.choices[0].models() if not unmet(plan, model)), None)
+    context = first.context if first else None
+    return {
+        "id": role,
+        "object": "model",
+        "created": _STARTED,
+        "owned_by": "gateway",
+        "type": "model",
+        "display_name": role,
+        "created_at": datetime.fromtimestamp(_STARTED, UTC),
+        "context_length": context,
+        "max_input_tokens": context,
+        "max_output_tokens": first.max_output if first else None,
+    }

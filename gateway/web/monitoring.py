@@ -16,6 +16,8 @@ from gateway.web.calls import error_response, json_response
 
 
 class Monitoring:
+    """The handlers for liveness, readiness and metrics."""
+
     def __init__(self, services: Services) -> None:
         self.services = services
 
@@ -23,23 +25,29 @@ class Monitoring:
         return json_response({"status": "ok"})
 
     async def ready(self, request: web.Request) -> web.Response:
-        """A store that all nodes share being away is no reason to take one of them out of service."""
-        services = self.services
-        problem = "shutting_down" if services.draining else None if services.ledger.writable else "ledger_unavailable"
-        return json_response({"status": problem or "ok"}, 503 if problem else 200)
+        """Says whether this process should be sent calls.
+
+        A store that all nodes share being away is no reason to take one of them out of service.
+        """
+        if self.services.draining:
+            return json_response({"status": "shutting_down"}, 503)
+        if not self.services.ledger.writable:
+            return json_response({"status": "ledger_unavailable"}, 503)
+        return json_response({"status": "ok"})
 
     async def metrics(self, request: web.Request) -> web.Response:
         services = self.services
         try:
             self._authorise(request)
-        except GatewayError as refusal:
-            return error_response(request, refusal)
+        except GatewayError as error:
+            return error_response(request, error)
         await asyncio.sleep(2 * GATHER)  # until every worker has counted the calls that have ended
         await refresh_gauges(services)
         text = await asyncio.to_thread(services.telemetry.metrics.render)
         return web.Response(body=text, headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
 
     def _authorise(self, request: web.Request) -> None:
+        """Lets in the metrics key or a platform admin's. An open gateway needs no key. Raises GatewayError."""
         services = self.services
         metrics_key = services.snapshot.settings.server.metrics_key
         if metrics_key and key_digest(bearer(request.headers)) == key_digest(metrics_key):

@@ -15,12 +15,14 @@ MAX_BYTES = 64 * 1024
 
 
 def outcomes_handler(services: Services) -> Handler:
+    """The handler that records an outcome for the agent whose key the request carries."""
+
     async def serve(request: web.Request) -> web.StreamResponse:
         try:
             agent = authenticate(request.headers, services.snapshot, is_open=services.is_open)
             outcome = await read_body(services, request, Outcome, MAX_BYTES)
             return json_response(await services.quality.report(agent.tenant, agent.name, outcome, time()))
-        except GatewayError as refusal:
-            return error_response(request, refusal)
+        except GatewayError as error:
+            return error_response(request, error)
 
     return serve

@@ -11,6 +11,8 @@ from gateway.web.api import Context, endpoint
 
 
 class ChangeFilters(Paged, kw_only=True):
+    """Which change requests to list."""
+
     status: Status | None = None
 
 
@@ -21,7 +23,8 @@ class ChangeView(ChangeHead, kw_only=True):
 
 
 async def _view(context: Context, change: Change) -> ChangeView:
-    view, policies = convert(change, ChangeView, from_attributes=True), context.policies
+    view = convert(change, ChangeView, from_attributes=True)
+    policies = context.policies
     if change.status == "pending":
         view.needs_eval = await lacking_evals(policies, policies.stored, change.tenant or "", change.policy)
     return view

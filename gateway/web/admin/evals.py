@@ -1,22 +1,23 @@
 """Evals of candidate models."""
 
-from typing import Annotated
-
-from msgspec import Meta, Struct
+from msgspec import Struct
 from msgspec.structs import replace
 
 from gateway.control import evals
 from gateway.control.evals import EvalRequest, EvalRun
 from gateway.core.errors import GatewayError
-from gateway.records.queries import MOST_ROWS, Page
+from gateway.records.queries import Page
+from gateway.web.admin.common import Limit, first_page
 from gateway.web.api import Context, endpoint
 
 
 class EvalFilters(Struct):
+    """Which runs to list."""
+
     tenant: str | None = None
     model: str | None = None
     after: str | None = None
-    limit: Annotated[int, Meta(ge=1, le=MOST_ROWS)] = 100
+    limit: Limit = 100
 
 
 @endpoint("POST", "/admin/evals")
@@ -28,19 +29,21 @@ async def start_eval(context: Context, body: EvalRequest) -> EvalRun:
 @endpoint("GET", "/admin/evals")
 async def list_evals(context: Context, query: EvalFilters) -> Page[EvalRun]:
     """Runs, newest first. Pass a page's `next` as `after`."""
-    scopes, limit = _scopes(context, query.tenant), query.limit
-    runs = await evals.find(context.services, scopes, limit + 1, model=query.model, before=query.after)
-    return Page(runs[:limit], runs[limit - 1].id if len(runs) > limit else None)
+    scopes = _scopes(context, query.tenant)
+    runs = await evals.find(context.services, scopes, query.limit + 1, model=query.model, before=query.after)
+    return first_page(runs, query.limit, key="id")
 
 
 @endpoint("GET", "/admin/evals/{id}")
 async def get_eval(context: Context, id: str) -> EvalRun:
     """One run, with the tasks that have ended."""
-    for run in await evals.find(context.services, _scopes(context, None), 1, id=id):
-        return run
-    raise GatewayError(404, "unknown_eval", "No eval has this id. GET /admin/evals lists them.")
+    runs = await evals.find(context.services, _scopes(context, None), 1, id=id)
+    if not runs:
+        raise GatewayError(404, "unknown_eval", "No eval has this id. GET /admin/evals lists them.")
+    return runs[0]
 
 
 def _scopes(context: Context, asked: str | None) -> list[str] | None:
+    """The tenants whose runs to show, or None for all."""
     tenant = context.tenant(asked)
     return None if tenant is None else [tenant]

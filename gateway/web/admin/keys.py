@@ -28,16 +28,20 @@ class KeyView(Struct, kw_only=True):
 
 
 class NewKey(KeyView, kw_only=True):
-    """The only time that `key` is shown."""
+    """A key that has just been issued. This is the only time that `key` is shown."""
 
     key: str
 
 
 class KeyList(Struct):
+    """Agents' keys."""
+
     data: list[KeyView]
 
 
 class KeyRequest(Scoped, kw_only=True):
+    """The agent to issue a key for, and what the key is for."""
+
     agent: Label
     label: Annotated[str, Meta(max_length=200)] = ""
 
@@ -68,4 +72,5 @@ async def issue_key(context: Context, body: KeyRequest) -> NewKey:
 @endpoint("DELETE", "/admin/keys/{id}")
 async def revoke_key(context: Context, id: str) -> KeyView:
     """Revokes a key for good. Calls in flight finish."""
-    return convert(asdict(await keys.revoke(context.policies, context.admin.name, context.admin.tenant, id)), KeyView)
+    key = await keys.revoke(context.policies, context.admin.name, context.admin.tenant, id)
+    return convert(asdict(key), KeyView)

@@ -17,12 +17,14 @@ _PATH_PARAMETER = re.compile(r"\{(\w+)[^}]*\}")  # aiohttp allows a pattern afte
 
 
 class ErrorDetail(Struct):
+    """What went wrong."""
+
     code: str
     message: str
 
 
 class ErrorReply(Struct):
-    """`code` is stable, and `message` says what to do."""
+    """The body of an error. `code` is stable, and `message` says what to do."""
 
     error: ErrorDetail
 
@@ -34,9 +36,11 @@ async def get_openapi(context: Context) -> Json:
 
 
 def describe(endpoints: list[Endpoint]) -> Json:
+    """The OpenAPI document for these endpoints."""
     types = [ErrorReply]
     for spec in endpoints:
-        types += [*_replies(spec), *(spec.types[name] for name in ("query", "body") if name in spec.types)]
+        types += _replies(spec)
+        types += [spec.types[name] for name in ("query", "body") if name in spec.types]
     types = [each for each in types if not _is_raw(each)]
     listed, components = msgspec.json.schema_components(types, ref_template="#/components/schemas/{name}")
     schemas = dict(zip(types, listed, strict=True))
@@ -55,28 +59,15 @@ def describe(endpoints: list[Endpoint]) -> Json:
 
 def _operation(spec: Endpoint, path: str, schemas: dict[Any, Json], components: dict[str, Json]) -> Json:
     words = re.findall(r"\w+", path)[1:]
-    parameters = [
-        {"name": name, "in": "path", "required": True, "schema": {"type": "string"}}
-        for name in _PATH_PARAMETER.findall(path)
-    ]
-    if "query" in spec.types:
-        query = components[schemas[spec.types["query"]]["$ref"].rpartition("/")[2]]
-        parameters += [
-            {"name": name, "in": "query", "required": name in query["required"], "schema": schema}
-            for name, schema in query["properties"].items()
-        ]
-    content: Json = {"*/*": {}} if any(map(_is_raw, _replies(spec))) else {}
-    if typed := [schemas[each] for each in _replies(spec) if not _is_raw(each)]:
-        content |= _json(typed[0] if len(typed) == 1 else {"anyOf": typed})
     description = getdoc(spec.handler) or ""
     operation = {
         "operationId": "_".join([spec.method.lower(), *words]),
         "tags": words[:1],
         "summary": re.split(r"\.\s", description)[0].removesuffix("."),
         "description": description,
-        "parameters": parameters,
+        "parameters": _parameters(spec, path, schemas, components),
         "responses": {
-            "200": {"description": "Done.", "content": content},
+            "200": {"description": "Done.", "content": _reply_content(spec, schemas)},
             "default": {"description": "Refused.", "content": _json(schemas[ErrorReply])},
         },
     }
@@ -85,13 +76,43 @@ def _operation(spec: Endpoint, path: str, schemas: dict[Any, Json], components: 
     return operation
 
 
+def _parameters(spec: Endpoint, path: str, schemas: dict[Any, Json], components: dict[str, Json]) -> list[Json]:
+    parameters = [
+        {"name": name, "in": "path", "required": True, "schema": {"type": "string"}}
+        for name in _PATH_PARAMETER.findall(path)
+    ]
+    if "query" in spec.types:
+        reference = schemas[spec.types["query"]]["$ref"]
+        query = components[reference.rpartition("/")[2]]
+        parameters += [
+            {"name": name, "in": "query", "required": name in query["required"], "schema": schema}
+            for name, schema in query["properties"].items()
+        ]
+    return parameters
+
+
+def _reply_content(spec: Endpoint, schemas: dict[Any, Json]) -> Json:
+    """What a successful reply may hold, by media type."""
+    replies = _replies(spec)
+    content: Json = {}
+    if any(map(_is_raw, replies)):
+        content["*/*"] = {}
+    typed = [schemas[reply] for reply in replies if not _is_raw(reply)]
+    if typed:
+        content |= _json(typed[0] if len(typed) == 1 else {"anyOf": typed})
+    return content
+
+
 def _replies(spec: Endpoint) -> tuple[Any, ...]:
+    """The types that an endpoint may return."""
     returned = spec.types["return"]
-    return get_args(returned) if get_origin(returned) in (Union, UnionType) else (returned,)
+    if get_origin(returned) in (Union, UnionType):
+        return get_args(returned)
+    return (returned,)
 
 
 def _is_raw(shape: Any) -> bool:
-    """A reply that the handler writes itself, such as CSV."""
+    """Whether a type is of a reply that the handler writes itself, such as CSV."""
     return isinstance(shape, type) and issubclass(shape, web.StreamResponse)
 
 

@@ -12,7 +12,7 @@ from gateway.core.records import Trace
 from gateway.policy.plan import plan_for
 from gateway.policy.snapshot import Snapshot
 from gateway.records.recent import Recent, recent
-from gateway.records.spend import series
+from gateway.records.spend import Minute, series
 from gateway.web.api import Context, endpoint
 
 Window = Literal["2m", "15m", "1h", "24h", "7d"]
@@ -20,12 +20,15 @@ Window = Literal["2m", "15m", "1h", "24h", "7d"]
 POINTS = 60
 STEP_SECONDS: dict[Window, int] = {"2m": 2, "15m": 15, "1h": 60, "24h": 24 * 60, "7d": 7 * 24 * 60}
 TROUBLE_SECONDS = 15 * 60
+ROLL_UP_SECONDS = 60  # the roll-ups' finest step; a finer one is counted from traces
 
 _NO_ERROR = ("ok", "cancelled")
 _NOT_THE_MODELS_FAULT = (*_NO_ERROR, "interrupted", "bad_request", "context_overflow", "content_refusal")
 
 
 class OverviewQuery(Struct):
+    """The window and the tenant to give an overview of."""
+
     window: Window = "2m"
     tenant: str | None = None
 
@@ -40,12 +43,21 @@ class Point(Struct):
     duration_ms: float = 0  # summed
     cost_usd: float = 0
 
-    def add(self, requests: int, errors: int, fallbacks: int, duration_ms: float, cost_usd: float) -> None:
-        self.requests += requests
-        self.errors += errors
-        self.fallbacks += fallbacks
-        self.duration_ms += duration_ms
-        self.cost_usd += cost_usd
+    def add_trace(self, trace: Trace) -> None:
+        self.requests += 1
+        if trace.outcome not in _NO_ERROR:
+            self.errors += 1
+        if trace.fallbacks:
+            self.fallbacks += 1
+        self.duration_ms += trace.duration_ms
+        self.cost_usd += trace.cost / NANO
+
+    def add_minute(self, minute: Minute) -> None:
+        self.requests += minute.requests
+        self.errors += minute.errors
+        self.fallbacks += minute.fallbacks
+        self.duration_ms += (minute.mean_duration_ms or 0) * minute.requests
+        self.cost_usd += minute.cost_usd
 
 
 class Trouble(Struct):
@@ -62,8 +74,19 @@ class Trouble(Struct):
     failed_cost_usd: float = 0  # of its failed attempts
     rerouted_cost_usd: float = 0  # of the requests that other models answered
 
+    def add_request(self, trace: Trace) -> None:
+        """Counts what became of a request that met this model's failure, or was routed around it."""
+        if trace.outcome == "ok":
+            self.answered_by[trace.model] = self.answered_by.get(trace.model, 0) + 1
+            rerouted_cost = 0 if trace.model == self.model else trace.cost
+            self.rerouted_cost_usd += rerouted_cost / NANO
+        elif trace.outcome != "cancelled":
+            self.unanswered += 1
+
 
 class Overview(Struct):
+    """Traffic over a window, and the models that have failed lately."""
+
     step_seconds: int
     points: list[Point]  # oldest first; the last is still filling
     trouble_since: datetime  # 15 minutes ago, or less under heavy traffic
@@ -73,63 +96,82 @@ class Overview(Struct):
 @endpoint("GET", "/admin/overview")
 async def get_overview(context: Context, query: OverviewQuery) -> Overview:
     """Traffic, errors, fallbacks, time and cost over a window, and the models that have failed lately."""
-    db, tenant, now = context.services.db, context.tenant(query.tenant), time()
+    db = context.services.db
+    tenant = context.tenant(query.tenant)
+    now = time()
     records = await recent(db, now - TROUBLE_SECONDS, tenant)
     step = STEP_SECONDS[query.window]
     count = POINTS
-    if step < 60 and records.since > now - step * POINTS:  # too busy to count request by request
-        step, count = 60, step + 1
+    if step < ROLL_UP_SECONDS and records.since > now - step * POINTS:  # too busy to count request by request
+        count = step * POINTS // ROLL_UP_SECONDS + 1
+        step = ROLL_UP_SECONDS
     first = int(now // step) - count + 1
     points = {index: Point(_moment(index * step)) for index in range(first, first + count)}
-    if step < 60:
+    if step < ROLL_UP_SECONDS:
         for trace in records.traces:
-            if point := points.get(int(trace.started // step)):
-                point.add(1, trace.outcome not in _NO_ERROR, trace.fallbacks > 0, trace.duration_ms, trace.cost / NANO)
+            point = points.get(int(trace.started // step))
+            if point is not None:
+                point.add_trace(trace)
     else:
-        for each in await series(db, points[first].time, _moment(now), tenant):
-            duration_ms = (each.mean_duration_ms or 0) * each.requests
-            point = points[int(each.time.timestamp() // step)]
-            point.add(each.requests, each.errors, each.fallbacks, duration_ms, each.cost_usd)
-    return Overview(step, list(points.values()), _moment(records.since), _trouble(records, context.services.snapshot))
+        for minute in await series(db, points[first].time, _moment(now), tenant):
+            points[int(minute.time.timestamp() // step)].add_minute(minute)
+    return Overview(
+        step_seconds=step,
+        points=list(points.values()),
+        trouble_since=_moment(records.since),
+        trouble=_trouble(records, context.services.snapshot),
+    )
 
 
 def _trouble(records: Recent, snapshot: Snapshot) -> list[Trouble]:
-    found: dict[str, Trouble] = {}
-    failed_in: dict[str, set[str]] = {}  # by request
-    ended = {trace.id for trace in records.traces}  # a request still in flight has no trace to link to
-    for attempt in records.attempts:
+    """Each model that has failed lately, most failures first."""
+    by_model: dict[str, Trouble] = {}
+    failed_in: dict[str, set[str]] = {}  # the models that failed, by request
+    ended = {trace.id for trace in records.traces}  # a request still in flight has no trace to point to
+    attempts = Counter(attempt.model for attempt in records.attempts)
+    for attempt in records.attempts:  # newest first
         if attempt.outcome in _NOT_THE_MODELS_FAULT or attempt.request_id not in ended:
             continue
-        newest = Trouble(attempt.model, attempt.provider, _moment(attempt.started), attempt.request_id)
-        trouble = found.setdefault(attempt.model, newest)
+        if attempt.model not in by_model:
+            by_model[attempt.model] = Trouble(
+                model=attempt.model,
+                provider=attempt.provider,
+                last_failure=_moment(attempt.started),
+                last_request_id=attempt.request_id,
+                attempts=attempts[attempt.model],
+            )
+        trouble = by_model[attempt.model]
         trouble.failures[attempt.outcome] = trouble.failures.get(attempt.outcome, 0) + 1
         trouble.failed_cost_usd += attempt.cost / NANO
         failed_in.setdefault(attempt.request_id, set()).add(attempt.model)
-    for model, attempts in Counter(attempt.model for attempt in records.attempts).items():
-        if model in found:
-            found[model].attempts = attempts
     for trace in records.traces:
-        for model in (_avoided(trace, snapshot) | failed_in.get(trace.id, set())) & found.keys():
-            trouble = found[model]
-            if trace.outcome == "ok":
-                trouble.answered_by[trace.model] = trouble.answered_by.get(trace.model, 0) + 1
-                trouble.rerouted_cost_usd += trace.cost / NANO * (trace.model != model)
-            else:
-                trouble.unanswered += trace.outcome != "cancelled"
-    return sorted(found.values(), key=lambda trouble: -sum(trouble.failures.values()))
+        met_or_avoided = _avoided(trace, snapshot) | failed_in.get(trace.id, set())
+        for model in met_or_avoided & by_model.keys():
+            by_model[model].add_request(trace)
+    return sorted(by_model.values(), key=lambda trouble: -sum(trouble.failures.values()))
 
 
 def _avoided(trace: Trace, snapshot: Snapshot) -> set[str]:
     """The models skipped for their health that the policy puts ahead of the one that answered."""
     skipped = {skip.model for skip in trace.skipped if skip.reason in ("unhealthy", "cooling")}
-    tenant = snapshot.tenants.get(trace.tenant)
-    if not skipped or tenant is None or (trace.agent and trace.agent not in tenant.agents):
+    if not skipped:
         return skipped
-    plan = plan_for(
-        snapshot, trace.tenant, trace.agent, trace.stage if trace.stage in tenant.stages else "", trace.role
-    )
-    written = [model.name for choice in plan.choices for model in choice.models()] if plan else []
-    return skipped.intersection(written[: written.index(trace.model)]) if trace.model in written else skipped
+    order = _policy_order(trace, snapshot)
+    if trace.model not in order:
+        return skipped
+    return skipped.intersection(order[: order.index(trace.model)])
+
+
+def _policy_order(trace: Trace, snapshot: Snapshot) -> list[str]:
+    """The models that today's policy gives a request's role, in order. Empty if its caller or role is gone."""
+    tenant = snapshot.tenants.get(trace.tenant)
+    if tenant is None or (trace.agent and trace.agent not in tenant.agents):
+        return []
+    stage = trace.stage if trace.stage in tenant.stages else ""
+    plan = plan_for(snapshot, trace.tenant, trace.agent, stage, trace.role)
+    if plan is None:
+        return []
+    return [model.name for choice in plan.choices for model in choice.models()]
 
 
 def _moment(seconds: float) -> datetime:

@@ -7,25 +7,33 @@ from gateway.web.api import Context, endpoint
 
 
 class PerformanceQuery(Struct):
+    """Which measurements to give."""
+
     tenant: str | None = None
     role: str | None = None
     category: str | None = None
 
 
 class PerformanceReport(Struct):
+    """What has been measured of each model."""
+
     data: list[ModelPerformance]
 
 
 class CanaryQuery(Struct):
+    """Whose canaries to list."""
+
     tenant: str | None = None
 
 
 class CanaryReport(Struct):
+    """The canaries that have had traffic."""
+
     data: list[CanaryStatus]
 
 
 class Reinstatement(Struct, forbid_unknown_fields=True):
-    """`scope` is the tenant whose policy has the canary, or empty for the platform's."""
+    """The canary to reinstate. `scope` is the tenant whose policy has it, or empty for the platform's."""
 
     role: str
     model: str
@@ -48,5 +56,6 @@ async def list_canaries(context: Context, query: CanaryQuery) -> CanaryReport:
 @endpoint("POST", "/admin/canaries/reinstate")
 async def reinstate_canary(context: Context, body: Reinstatement) -> CanaryReport:
     """Gives a withdrawn canary its share again, with fresh counts."""
-    await context.services.quality.reinstate(context.tenant(body.scope or None) or "", body.role, body.model)
+    tenant = context.tenant(body.scope or None)
+    await context.services.quality.reinstate(tenant or "", body.role, body.model)
     return await list_canaries(context, CanaryQuery())

@@ -8,6 +8,8 @@ from gateway.web.api import Context, endpoint
 
 
 class ProbeReport(Struct):
+    """What probes have found."""
+
     data: list[Finding]
 
 

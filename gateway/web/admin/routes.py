@@ -12,16 +12,22 @@ from gateway.web.api import Context, endpoint
 
 
 class CallerQuery(Struct):
+    """The caller whose routes to explain."""
+
     tenant: str | None = None
     agent: str = ""
     stage: str = ""
 
 
 class HealthReport(Struct):
+    """Each model's health."""
+
     data: list[ModelStatus]
 
 
 class HealthReset(Struct, forbid_unknown_fields=True):
+    """The model and the tenant whose health to reset. One that is left out means all."""
+
     model: str | None = None
     tenant: str | None = None
 
@@ -42,7 +48,8 @@ async def get_health(context: Context) -> HealthReport:
 @endpoint("POST", "/admin/health/reset")
 async def reset_health(context: Context, body: HealthReset) -> HealthReport:
     """Forgets the failures and cooldowns of one model or of all. With a tenant, only those of its own keys."""
-    services, tenant = context.services, context.tenant(body.tenant)
+    services = context.services
+    tenant = context.tenant(body.tenant)
     snapshot = services.snapshot
     known = context.policies.models_known_to(context.admin.tenant)
     if body.model is not None and body.model not in known:
@@ -52,10 +59,12 @@ async def reset_health(context: Context, body: HealthReset) -> HealthReport:
         own = snapshot.tenants[tenant].keys if tenant in snapshot.tenants else {}
         if not own or (body.model and snapshot.models[body.model].provider.name not in own):
             raise GatewayError(403, "forbidden", "Other tenants share this health, so only a platform admin resets it.")
-    await services.resets.announce(snapshot.models[body.model] if body.model else None, tenant)
+    model = snapshot.models[body.model] if body.model else None
+    await services.resets.announce(model, tenant)
     return await get_health(context)
 
 
 def _visible(context: Context, statuses: list[ModelStatus]) -> list[ModelStatus]:
+    """The statuses of the models that this admin may know of."""
     known = context.policies.models_known_to(context.admin.tenant)
     return [status for status in statuses if status.model in known]

@@ -23,10 +23,12 @@ from gateway.records import spend
 from gateway.records.spend import Dimension, SpendFilters, SpendReport, SpendRow
 from gateway.settings.problems import unknown
 from gateway.web.admin.common import Label, Reason, Scoped
-from gateway.web.api import Context, endpoint
+from gateway.web.api import ADMIN_HEADERS, Context, endpoint
 
 _DIMENSIONS = get_args(Dimension)
 _FIGURES = [name for name in SpendRow.__struct_fields__ if name not in _DIMENSIONS]
+# CSV writes each cost in dollars from its whole number of nano-dollars, so that no float rounds it.
+_EXACT_COSTS = {name: name.replace("cost_usd", "cost_nano_usd") for name in _FIGURES if name.endswith("cost_usd")}
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 _ROWS_AT_ONCE = 100
 _HEADERS = {
@@ -36,6 +38,8 @@ _HEADERS = {
 
 
 class SpendQuery(Struct, kw_only=True):
+    """Which attempts to report on, how to group them, and in what format."""
+
     by: Annotated[str, Meta(description=f"Any of {', '.join(_DIMENSIONS)}, with commas between.")] = "tenant"
     since: Annotated[date | None, Meta(description="The first UTC day.")] = None
     until: Annotated[date | None, Meta(description="The last UTC day.")] = None
@@ -47,11 +51,16 @@ class SpendQuery(Struct, kw_only=True):
 
 
 class BudgetList(Struct):
+    """The state of each budget."""
+
     data: list[BudgetStatus]
 
 
 class TopUp(Scoped, kw_only=True):
-    """With no `agent`, the credit is the whole tenant's. Sent again with the same `id`, it counts once."""
+    """Prepaid credit to add.
+
+    With no `agent`, the credit is the whole tenant's. Sent again with the same `id`, it counts once.
+    """
 
     agent: str = ""
     amount_usd: Annotated[float, Meta(gt=0, le=LARGEST_TOP_UP // NANO)]
@@ -62,59 +71,73 @@ class TopUp(Scoped, kw_only=True):
 @endpoint("GET", "/admin/spend")
 async def get_spend(context: Context, query: SpendQuery) -> SpendReport | web.StreamResponse:
     """What attempts cost, failed ones too, as JSON or CSV. With no `since` or `until` it covers all time."""
-    by: list[Any] = [name.strip() for name in query.by.split(",")]
-    for name in by:
-        if name not in _DIMENSIONS:
-            raise GatewayError(400, "invalid_request", unknown("`by` value", name[:80], _DIMENSIONS))
+    by = _dimensions(query.by)
     if query.since and query.until and query.since > query.until:
         raise GatewayError(400, "invalid_request", f"`since` ({query.since}) is after `until` ({query.until}).")
     filters = SpendFilters(tenant=context.tenant(query.tenant), agent=query.agent, role=query.role, model=query.model)
     await context.services.ledger.try_flush()
-    report = await spend.report(context.services.db, tuple(by), query.since, query.until, filters)
+    report = await spend.report(context.services.db, by, query.since, query.until, filters)
     if query.format == "csv" and report.truncated:  # it has nowhere to say so, and its sum would pass for the whole
         message = f"The report has over {spend.MOST_GROUPS:,} rows. Ask for fewer days, or group it by less."
         raise GatewayError(400, "report_too_large", message)
-    response = web.StreamResponse(
-        headers=_HEADERS[query.format] | {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
-    )
+    response = web.StreamResponse(headers=_HEADERS[query.format] | ADMIN_HEADERS)
+    pieces = _json(report) if query.format == "json" else _csv(report)
     with suppress(ConnectionError):  # the admin has gone
         await response.prepare(context.request)
-        for piece in _json(report) if query.format == "json" else _csv(report):
+        for piece in pieces:
             await response.write(piece)
             await asyncio.sleep(0)
     return response
 
 
+def _dimensions(text: str) -> tuple[Any, ...]:
+    """Parses the `by` parameter."""
+    names = tuple(name.strip() for name in text.split(","))
+    for name in names:
+        if name not in _DIMENSIONS:
+            raise GatewayError(400, "invalid_request", unknown("`by` value", name[:80], _DIMENSIONS))
+    return names
+
+
 def _batches(report: SpendReport) -> Iterator[list[SpendRow]]:
-    """Written in one piece, a long report would hold up every call."""
-    return (report.data[at : at + _ROWS_AT_ONCE] for at in range(0, len(report.data), _ROWS_AT_ONCE))
+    """A report's rows, a few at a time. Written in one piece, a long report would hold up every call."""
+    for start in range(0, len(report.data), _ROWS_AT_ONCE):
+        yield report.data[start : start + _ROWS_AT_ONCE]
 
 
 def _json(report: SpendReport) -> Iterator[bytes]:
     head, opening, tail = dumps(replace(report, data=[])).partition(b'"data":[')
     yield head + opening
     for number, rows in enumerate(_batches(report)):
-        yield b"," * (number > 0) + dumps(rows)[1:-1]
+        separator = b"," if number else b""
+        yield separator + dumps(rows)[1:-1]
     yield tail
 
 
 def _csv(report: SpendReport) -> Iterator[bytes]:
     yield _csv_lines([[*report.by, *_FIGURES]])
-    exact = [(name.endswith("cost_usd"), name.replace("cost_usd", "cost_nano_usd")) for name in _FIGURES]
     for rows in _batches(report):
-        yield _csv_lines(
-            [_as_text(getattr(row, name)) for name in report.by]
-            + [usd_text(getattr(row, name)) if usd else getattr(row, name) for usd, name in exact]
-            for row in rows
-        )
+        yield _csv_lines(_csv_row(row, report.by) for row in rows)
+
+
+def _csv_row(row: SpendRow, by: Iterable[str]) -> list[Any]:
+    cells: list[Any] = [_as_text(getattr(row, name)) for name in by]
+    for name in _FIGURES:
+        if name in _EXACT_COSTS:
+            cells.append(usd_text(getattr(row, _EXACT_COSTS[name])))
+        else:
+            cells.append(getattr(row, name))
+    return cells
 
 
 def _csv_lines(rows: Iterable[list[Any]]) -> bytes:
-    csv.writer(text := io.StringIO(), quoting=csv.QUOTE_ALL).writerows(rows)  # some spreadsheets split at a bare `;`
+    text = io.StringIO()
+    csv.writer(text, quoting=csv.QUOTE_ALL).writerows(rows)  # some spreadsheets split at a bare `;`
     return text.getvalue().encode()
 
 
 def _as_text(name: str) -> str:
+    """Escapes a name that a spreadsheet would otherwise run as a formula."""
     return f"'{name}" if name.lstrip(" ").startswith(_FORMULA_STARTS) else name
 
 
@@ -129,12 +152,13 @@ async def list_budgets(context: Context, query: Scoped) -> BudgetList:
 async def top_up(context: Context, body: TopUp) -> BudgetStatus:
     """Adds prepaid credit. Not for an admin who is confined to a tenant."""
     context.require_platform_admin()
-    tenants, name = context.services.snapshot.tenants, body.tenant or DEFAULT_TENANT
+    tenants = context.services.snapshot.tenants
+    name = body.tenant or DEFAULT_TENANT
     if name not in tenants:
         raise GatewayError(404, "unknown_tenant", unknown("tenant", name, tenants))
     tenant = tenants[name]
     agent = tenant.agents.get(body.agent) if body.agent else tenant.anyone
     if agent is None:
         raise GatewayError(404, "unknown_agent", unknown("agent", body.agent[:200], tenant.agents))
-    amount, author = nano(body.amount_usd), context.admin.name
-    return await context.services.budgets.top_up(agent.accounts[-1], amount, author, body.reason, body.id)
+    amount = nano(body.amount_usd)
+    return await context.services.budgets.top_up(agent.accounts[-1], amount, context.admin.name, body.reason, body.id)

@@ -14,13 +14,12 @@ from gateway.core.money import NANO
 from gateway.policy.compile import DEFAULT_TENANT
 from gateway.policy.providers import check_name
 from gateway.records.policies import Kind, Policy, Stored
-from gateway.settings.problems import unknown
-from gateway.web.admin.common import Label, Number, Why
+from gateway.web.admin.common import Label, Number, Why, require_agent
 from gateway.web.api import Context, endpoint
 
 
 class Me(Struct):
-    """`review` and `require_eval` are those of the admin's own scope."""
+    """The admin whose key was sent. `review` and `require_eval` are those of the admin's own scope."""
 
     name: str
     tenant: str | None
@@ -29,13 +28,15 @@ class Me(Struct):
 
 
 class ModelPrice(Struct):
-    """USD per million tokens."""
+    """A model's price, in USD per million tokens."""
 
     input: float
     output: float
 
 
 class ModelView(Struct):
+    """A model that a policy can name."""
+
     name: str
     provider: str
     capabilities: list[str] | None
@@ -46,10 +47,14 @@ class ModelView(Struct):
 
 
 class ModelList(Struct):
+    """The models that a policy can name."""
+
     data: list[ModelView]
 
 
 class TenantView(Struct):
+    """A tenant, with its policy in force."""
+
     name: str
     version: int
     review: bool  # its own, or the platform's
@@ -57,16 +62,23 @@ class TenantView(Struct):
 
 
 class TenantList(Struct):
+    """The tenants that this admin may see."""
+
     data: list[TenantView]
 
 
 class NewTenant(Why, kw_only=True):
+    """A tenant to create."""
+
     name: Label
     policy: Policy = field(default_factory=dict)
 
 
 class Patch(Why, kw_only=True):
-    """Each of `settings` replaces the one of its name, and null removes it. The others stay."""
+    """A change to some settings. Each of `settings` replaces the one of its name, and null removes it.
+
+    The others stay.
+    """
 
     settings: Policy = field(default_factory=dict)
     base: Number | None = None
@@ -75,41 +87,60 @@ class Patch(Why, kw_only=True):
 @endpoint("GET", "/admin/me")
 async def get_me(context: Context) -> Me:
     """Who this admin key is."""
-    admin, stored = context.admin, context.policies.stored
-    return Me(admin.name, admin.tenant, *(demands(stored, admin.tenant or "", g) for g in ("review", "require_eval")))
+    stored = context.policies.stored
+    scope = context.admin.tenant or documents.PLATFORM
+    return Me(
+        name=context.admin.name,
+        tenant=context.admin.tenant,
+        review=demands(stored, scope, "review"),
+        require_eval=demands(stored, scope, "require_eval"),
+    )
 
 
 @endpoint("GET", "/admin/models")
 async def list_models(context: Context) -> ModelList:
     """The models that a policy can name."""
-    known, models = context.policies.models_known_to(context.admin.tenant), context.services.snapshot.models.values()
+    known = context.policies.models_known_to(context.admin.tenant)
+    models = context.services.snapshot.models.values()
     return ModelList([_model(model) for model in models if model.name in known and model.provider.name != REMOVED])
 
 
 def _model(model: Model) -> ModelView:
-    capabilities = None if model.capabilities is None else sorted(model.capabilities)
-    price = ModelPrice(model.price.base.input / NANO, model.price.base.output / NANO) if model.price else None
-    provider = model.provider
-    return ModelView(model.name, provider.name, capabilities, model.context, price, provider.region, model.enabled)
+    price = None
+    if model.price:
+        price = ModelPrice(input=model.price.base.input / NANO, output=model.price.base.output / NANO)
+    return ModelView(
+        name=model.name,
+        provider=model.provider.name,
+        capabilities=None if model.capabilities is None else sorted(model.capabilities),
+        context=model.context,
+        price=price,
+        region=model.provider.region,
+        enabled=model.enabled,
+    )
 
 
 def _tenant(stored: Stored, name: str) -> TenantView:
-    return TenantView(name, stored.number(name), demands(stored, name, "review"), existing(stored, name))
+    return TenantView(
+        name=name, version=stored.number(name), review=demands(stored, name, "review"), policy=existing(stored, name)
+    )
 
 
 @endpoint("GET", "/admin/tenants")
 async def list_tenants(context: Context) -> TenantList:
     """Each tenant with its policy, agents included."""
     await context.policies.refresh()
-    stored, own = context.policies.stored, context.admin.tenant
-    names = [own] if own else sorted({DEFAULT_TENANT, *in_force(stored)} - {documents.PLATFORM})
+    stored = context.policies.stored
+    if context.admin.tenant:
+        return TenantList([_tenant(stored, context.admin.tenant)])
+    names = sorted({DEFAULT_TENANT, *in_force(stored)} - {documents.PLATFORM})
     return TenantList([_tenant(stored, name) for name in names])
 
 
 @endpoint("GET", "/admin/tenants/{name}")
 async def show_tenant(context: Context, name: str) -> TenantView:
     """One tenant with its policy."""
-    context.tenant(name)
+    context.tenant(name)  # refuses an admin who is confined to another
     await context.policies.refresh()
     return _tenant(context.policies.stored, name)
 
@@ -158,8 +189,7 @@ async def delete_agent(context: Context, name: str, agent: str, query: Why) -> S
     """Deletes an agent and revokes its issued keys."""
 
     def edit(policy: Policy) -> Policy:
-        if agent not in policy.get("agents", {}):
-            raise GatewayError(404, "unknown_agent", unknown("agent", agent, policy.get("agents", {})))
+        require_agent(policy, agent)
         return documents.put(policy, ("agents", agent), None)
 
     return await _change(context, name, query, edit)
@@ -177,7 +207,8 @@ async def _change(
     base: int | None = None,
     kind: Kind = "save",
 ) -> Saved:
-    context.tenant(name)
+    """Saves what `change` makes of a tenant's policy. If that is None, the tenant is deleted."""
+    context.tenant(name)  # refuses an admin who is confined to another
 
     def edit(stored: Stored) -> Policy | None:
         policy = change(existing(stored, name))

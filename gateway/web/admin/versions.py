@@ -15,41 +15,52 @@ from gateway.core.errors import GatewayError
 from gateway.records import policies as records
 from gateway.records.policies import Difference, Kind, Policy, Stored, Version, VersionHead
 from gateway.records.queries import Page
-from gateway.settings.problems import unknown
-from gateway.web.admin.common import Label, Number, Paged, Reason, Scoped, number, page
-from gateway.web.api import Context, endpoint
+from gateway.web.admin.common import Label, Number, Paged, Reason, Scoped, number, page, require_agent
+from gateway.web.api import ADMIN_HEADERS, Context, endpoint
 
 
 class Comparing(Scoped, kw_only=True):
-    """By default, the newest version with the one before it."""
+    """The two versions to compare. By default, the newest version with the one before it."""
 
     old: Number | None = field(name="from", default=None)
     new: Number | None = field(name="to", default=None)
 
 
 class Comparison(Struct):
+    """The settings that differ between two versions."""
+
     old: int = field(name="from")
     new: int = field(name="to")
     diff: list[Difference]
 
 
 class Exporting(Scoped, kw_only=True):
+    """The version to export. By default, the newest."""
+
     version: Number | None = None
 
 
 class Edit(Scoped, kw_only=True):
+    """A change to a scope's policy, with its reason."""
+
     reason: Reason = ""
 
 
 class PolicySave(Edit, kw_only=True):
-    """`policy` is an object or YAML text, spelled as in the settings file. `base` is the version it was made from."""
+    """A whole policy to save.
+
+    `policy` is an object or YAML text, spelled as in the settings file. `base` is the version it was made from.
+    """
 
     policy: Policy | str
     base: Number
 
 
 class RoleSave(Edit, kw_only=True):
-    """`settings` replace the role's. Null clears it but keeps its constraints, and `{}` removes those too."""
+    """One role to save.
+
+    `settings` replace the role's. Null clears it but keeps its constraints, and `{}` removes those too.
+    """
 
     role: Label
     settings: Policy | None
@@ -59,17 +70,21 @@ class RoleSave(Edit, kw_only=True):
 
 
 class Import(Edit, kw_only=True):
+    """A policy to import. `confirm` accepts that a role will reach a new provider."""
+
     policy: Policy | str
     confirm: bool = False
 
 
 class Rollback(Edit, kw_only=True):
+    """The version to go back to. `confirm` accepts that a role will reach a new provider."""
+
     version: Number
     confirm: bool = False
 
 
 async def _scope(context: Context, asked: Scoped) -> str:
-    """A deleted tenant still has its versions."""
+    """The scope that was asked for, with its policies refreshed. A deleted tenant still has its versions."""
     scope = context.tenant(asked.tenant) or documents.PLATFORM
     await context.policies.refresh()
     if scope not in context.policies.stored.versions:
@@ -81,8 +96,17 @@ def _proposal(context: Context, body: Edit, kind: Kind) -> Proposal:
     return Proposal(context.tenant(body.tenant) or documents.PLATFORM, context.author, kind, body.reason)
 
 
+def _or_newest(context: Context, scope: str, version: int | None) -> int:
+    """The version that was asked for, or else the number of the scope's newest."""
+    if version is None:
+        return context.policies.stored.number(scope)
+    return version
+
+
 async def _policy(context: Context, scope: str, version: int) -> Policy | None:
-    return (await as_of(context.policies, context.policies.stored, scope, version)).policy(scope)
+    """A scope's policy as it was at a version."""
+    stored = await as_of(context.policies, context.policies.stored, scope, version)
+    return stored.policy(scope)
 
 
 @endpoint("GET", "/admin/versions")
@@ -95,31 +119,30 @@ async def list_versions(context: Context, query: Paged) -> Page[VersionHead]:
 async def compare_versions(context: Context, query: Comparing) -> Comparison:
     """The settings that differ between two versions."""
     scope = await _scope(context, query)
-    new = context.policies.stored.number(scope) if query.new is None else query.new
+    new = _or_newest(context, scope, query.new)
     old = max(new - 1, 0) if query.old is None else query.old
     after = await _policy(context, scope, new)  # first, so that an error names the version that was asked for
-    return Comparison(old, new, await asyncio.to_thread(documents.diff, await _policy(context, scope, old), after))
+    before = await _policy(context, scope, old)
+    return Comparison(old, new, await asyncio.to_thread(documents.diff, before, after))
 
 
 @endpoint("GET", "/admin/versions/export")
 async def export_version(context: Context, query: Exporting) -> web.Response:
     """A version, by default the newest, as YAML that can be imported."""
     scope = await _scope(context, query)
-    version = context.policies.stored.number(scope) if query.version is None else query.version
+    version = _or_newest(context, scope, query.version)
     policy = await _policy(context, scope, version) or {}
     text = await asyncio.to_thread(lambda: yaml.dump(policy, Dumper=yaml.CSafeDumper, sort_keys=False))
-    headers = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
     heading = f"# Version {version} of the policy of {documents.title(scope)}\n"
-    return web.Response(text=heading + text, content_type="application/yaml", headers=headers)
+    return web.Response(text=heading + text, content_type="application/yaml", headers=ADMIN_HEADERS)
 
 
 @endpoint("GET", "/admin/versions/{version}")
 async def show_version(context: Context, version: str, query: Scoped) -> Version:
     """One version with its policy: a number, or `current`."""
-    scope, policies = await _scope(context, query), context.policies
-    return await get_version(
-        policies, scope, policies.stored.number(scope) if version == "current" else number(version)
-    )
+    scope = await _scope(context, query)
+    wanted = None if version == "current" else number(version)
+    return await get_version(context.policies, scope, _or_newest(context, scope, wanted))
 
 
 @endpoint("POST", "/admin/versions")
@@ -138,19 +161,32 @@ async def save_policy(context: Context, body: PolicySave) -> Saved:
 async def save_role(context: Context, body: RoleSave) -> Saved:
     """Sets or clears one role in one layer: the platform's, a tenant's, or that of its `stage` or `agent`."""
     proposal = _proposal(context, body, "save" if body.settings else "inherits")
-    layer = ("agents", body.agent) if body.agent else ("stages", body.stage.strip().lower()) if body.stage else ()
+    layer = _layer_path(body)
     if (body.agent and body.stage) or (layer and proposal.scope == documents.PLATFORM):
         raise GatewayError(400, "invalid_request", "Name the `tenant`, and at most one of `agent` and `stage`.")
     path = (*layer, "roles", body.role.strip().lower())
 
     def edit(stored: Stored) -> Policy:
         policy = existing(stored, proposal.scope)
-        if body.agent and body.agent not in policy.get("agents", {}):
-            raise GatewayError(404, "unknown_agent", unknown("agent", body.agent, policy.get("agents", {})))
-        role = cleared(documents.at(policy, path)) if body.settings is None else body.settings or None
+        if body.agent:
+            require_agent(policy, body.agent)
+        role = body.settings
+        if role is None:
+            role = cleared(documents.at(policy, path))
+        elif not role:
+            role = None  # `{}` removes the role with its constraints
         return documents.read(proposal.scope, documents.put(policy, path, role))
 
     return await save(context.policies, proposal, edit, body.base)
+
+
+def _layer_path(body: RoleSave) -> tuple[str, ...]:
+    """Where the agent's or the stage's layer is within a policy. Empty for the policy's own."""
+    if body.agent:
+        return ("agents", body.agent)
+    if body.stage:
+        return ("stages", body.stage.strip().lower())
+    return ()
 
 
 @endpoint("POST", "/admin/versions/clear")
@@ -183,13 +219,20 @@ async def roll_back(context: Context, body: Rollback) -> Saved:
 async def _restore(
     context: Context, proposal: Proposal, written: Policy | str, providers: dict[str, str], confirm: bool
 ) -> Saved:
-    scope, restored = proposal.scope, Restored({})
+    """Saves a policy from the past or from a file, without the models that are gone.
+
+    `providers` says where those models once ran. A role that would now reach another provider needs `confirm`.
+    """
+    scope = proposal.scope
+    restored = Restored({})
 
     def edit(stored: Stored) -> Policy:
         nonlocal restored
-        known = (stored.versions[scope].providers if scope in stored.versions else {}) | providers
-        file, platform = context.policies.file.settings, existing(stored, documents.PLATFORM)
-        restored = restore(file, platform, scope, documents.read(scope, written), known)
+        known = providers
+        if scope in stored.versions:
+            known = stored.versions[scope].providers | providers
+        platform = existing(stored, documents.PLATFORM)
+        restored = restore(context.policies.file.settings, platform, scope, documents.read(scope, written), known)
         if restored.to_confirm and not confirm:
             message = f"{'; '.join(restored.to_confirm)}. Confirm this to go ahead."
             raise GatewayError(409, "confirmation_required", message, details={"notes": restored.notes})
