@@ -15,6 +15,7 @@ class Held:
         self._issuers: OrderedDict[str, tuple[str, str]] = OrderedDict()
 
     def keep(self, seen: Seen, reply: Json) -> None:
+        """Remembers the ids in a reply that the provider would store."""
         if reply.get("store") or seen.body.get("thread"):
             for item in (reply, *reply.get("output", ())):
                 self._issuers[item["id"]] = (seen.model, seen.key)
@@ -28,9 +29,9 @@ class Held:
             (dig(seen.body, "thread", "previous_message_id"), 404, "Thread", "thread_not_found"),
             *((item.get("id"), 404, "Item", "item_not_found") for item in prompt.turns if _is_reference(item)),
         ]
-        for found, status, noun, code in references:
-            if found and self._issuers.get(found) != (seen.model, seen.key):
-                return Error(status, f"{noun} with id '{found}' not found.", code)
+        for reference, status, noun, code in references:
+            if reference and self._issuers.get(reference) != (seen.model, seen.key):
+                return Error(status, f"{noun} with id '{reference}' not found.", code)
         return None
 
 

@@ -8,6 +8,8 @@ from gateway.sim.steps import Json, Seen
 
 @dataclass(frozen=True)
 class Prompt:
+    """What a request says and asks for, in no API's shape."""
+
     turns: list[Json]  # Messages, or the Responses API's input items.
     tools: dict[str, Json]  # Each function's parameters, by name.
     tool_choice: str  # "auto", "none", "required" or a tool's name.
@@ -20,35 +22,59 @@ class Prompt:
 
 
 def blocks(turn: Json) -> list[Json]:
+    """A turn's content as a list of blocks, even if it was written as a string."""
     content = turn.get("content") or []
-    return [{"type": "text", "text": content}] if isinstance(content, str) else content
+    if isinstance(content, str):
+        return [{"type": "text", "text": content}]
+    return content
 
 
 def dig(value: Any, *path: str) -> Any:
+    """The value at a path through nested objects, or None if there is none."""
     for name in path:
         value = value.get(name) if isinstance(value, dict) else None
     return value
 
 
 def read(seen: Seen) -> Prompt:
+    """Reads a request's prompt. A malformed one raises AttributeError, LookupError or TypeError."""
     body = seen.body
-    turns = body.get("input" if seen.api == "responses" else "messages") or []
-    if isinstance(turns, str):
-        turns = [{"role": "user", "content": turns}]
+    turns = _turns(seen)
     functions = [tool.get("function", tool) for tool in body.get("tools") or []]
     spoken = [turn for turn in turns if turn.get("role") not in ("system", "developer")]
     return Prompt(
         turns=turns,
-        tools={f["name"]: f.get("parameters") or f.get("input_schema") or {} for f in functions if "name" in f},
+        tools=_parameters_by_name(functions),
         tool_choice=_tool_choice(body.get("tool_choice") or "auto"),
         schema=_schema(body),
         limit=body.get("max_completion_tokens") or body.get("max_output_tokens") or body.get("max_tokens"),
-        wants_reasoning=dig(body, "thinking", "type") in ("enabled", "adaptive")
-        or dig(body, "reasoning", "effort") not in (None, "none")
-        or "reasoning.encrypted_content" in (body.get("include") or ()),
-        call_ids=[found for turn in turns for found in _call_ids(turn)],
-        result_ids=[found for turn in turns for found in _result_ids(turn)],
+        wants_reasoning=_wants_reasoning(body),
+        call_ids=[call_id for turn in turns for call_id in _call_ids(turn)],
+        result_ids=[call_id for turn in turns for call_id in _result_ids(turn)],
         after_tool_result=bool(spoken and _result_ids(spoken[-1])),
+    )
+
+
+def _turns(seen: Seen) -> list[Json]:
+    turns = seen.body.get("input" if seen.api == "responses" else "messages") or []
+    if isinstance(turns, str):
+        return [{"role": "user", "content": turns}]
+    return turns
+
+
+def _parameters_by_name(functions: list[Json]) -> dict[str, Json]:
+    return {
+        function["name"]: function.get("parameters") or function.get("input_schema") or {}
+        for function in functions
+        if "name" in function
+    }
+
+
+def _wants_reasoning(body: Json) -> bool:
+    return (
+        dig(body, "thinking", "type") in ("enabled", "adaptive")
+        or dig(body, "reasoning", "effort") not in (None, "none")
+        or "reasoning.encrypted_content" in (body.get("include") or ())
     )
 
 

@@ -29,10 +29,12 @@ class Simulator:
         self._strictness: dict[str, str] = {}
         self._seen: deque[Seen] = deque(maxlen=keep)
         self._held = Held()
+        self._runner: web.AppRunner | None = None
 
     @property
     def url(self) -> str:
-        return f"{'https' if self._tls else 'http'}://127.0.0.1:{self.port}/v1"
+        scheme = "https" if self._tls else "http"
+        return f"{scheme}://127.0.0.1:{self.port}/v1"
 
     def script(self, model: str, *steps: Step) -> None:
         """Replaces the model's script. Each request takes the next step, and the last one repeats."""
@@ -65,6 +67,7 @@ class Simulator:
         return self
 
     async def __aexit__(self, *_: object) -> None:
+        assert self._runner is not None
         await self._runner.cleanup()
 
     @contextmanager
@@ -94,6 +97,7 @@ class Simulator:
             return web.Response()
 
     def _plan(self, seen: Seen) -> delivery.Delivery:
+        """Takes the next step of the model's script, and makes its delivery."""
         script = self._scripts.get(seen.model) or deque([Answer()])
         step = script.popleft() if len(script) > 1 else script[0]
         while callable(step):
@@ -112,9 +116,11 @@ class Simulator:
         like = self._strictness.get(seen.model)
         if not seen.model:
             return delivery.of_error(Error(400, "The body must be a JSON object that names a model."), seen)
-        if like and (complaint := strict.complaint(like, seen, prompt)):
+        complaint = strict.complaint(like, seen, prompt) if like else None
+        if complaint:
             return delivery.of_error(Error(400, complaint), seen)
-        if error := self._held.missing(seen, prompt):
+        error = self._held.missing(seen, prompt)
+        if error:
             return delivery.of_error(error, seen)
         turn = answers.compose(answer, seen, prompt, like)
         reply = shapes.APIS[seen.api].reply(turn, seen)
@@ -138,4 +144,6 @@ async def _read(request: web.Request) -> Seen:
     headers = request.headers
     key = headers.get("x-api-key") or headers.get("api-key") or headers.get("Authorization", "").removeprefix("Bearer ")
     model = model_in_path or str(body.get("model", ""))
-    return Seen(api, request.path_qs, headers, raw, body, model, key, time.monotonic())
+    return Seen(
+        api=api, path=request.path_qs, headers=headers, raw=raw, body=body, model=model, key=key, at=time.monotonic()
+    )

@@ -1,4 +1,4 @@
-"""Each API's shapes: a whole reply, the same reply as events, and errors."""
+"""Each API's shapes: a whole reply, and the same reply as events."""
 
 import base64
 import json
@@ -7,10 +7,10 @@ import struct
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from http import HTTPStatus
 from typing import Any, NamedTuple
 
 from gateway.sim.answers import Turn, new_id, signature
+from gateway.sim.errors import error_body
 from gateway.sim.prompts import dig
 from gateway.sim.steps import Error, Json, Seen, Usage
 
@@ -19,6 +19,8 @@ _STOP_REASONS = {"stop": "end_turn", "tools": "tool_use", "length": "max_tokens"
 
 
 class Event(NamedTuple):
+    """One event of a stream. Scripts wait before content, and break off around it."""
+
     data: Json
     is_content: bool = False
 
@@ -29,24 +31,27 @@ def encode(value: Any) -> bytes:
 
 
 def frame(data: Json) -> bytes:
+    """An event as server-sent bytes, named after its `type` if it has one."""
     name = f"event: {data['type']}\n".encode() if "type" in data else b""
     return name + b"data: " + encode(data) + b"\n\n"
 
 
-def _openai_usage(usage: Usage, given: str = "input", made: str = "output") -> Json:
+def _openai_usage(usage: Usage, input_name: str = "input", output_name: str = "output") -> Json:
     return {
-        f"{given}_tokens": usage.input,
-        f"{made}_tokens": usage.output,
+        f"{input_name}_tokens": usage.input,
+        f"{output_name}_tokens": usage.output,
         "total_tokens": usage.input + usage.output,
-        f"{given}_tokens_details": {"cached_tokens": usage.cached, "cache_write_tokens": usage.cache_write},
-        f"{made}_tokens_details": {"reasoning_tokens": usage.reasoning},
+        f"{input_name}_tokens_details": {"cached_tokens": usage.cached, "cache_write_tokens": usage.cache_write},
+        f"{output_name}_tokens_details": {"reasoning_tokens": usage.reasoning},
     }
 
 
 def chat(turn: Turn, seen: Seen) -> Json:
-    refused = turn.finish == "refused"
+    """A Chat Completions reply."""
     message: Json = {"role": "assistant", "content": None, "refusal": None}
-    message["refusal" if refused else "content"] = turn.text if turn.text or not turn.calls else None
+    if turn.text or not turn.calls:
+        field = "refusal" if turn.finish == "refused" else "content"
+        message[field] = turn.text
     if turn.reasoning:
         message["reasoning_content"] = turn.reasoning
     if turn.calls:
@@ -69,9 +74,11 @@ def chat(turn: Turn, seen: Seen) -> Json:
 
 
 def chat_events(reply: Json, turn: Turn, seen: Seen) -> Iterator[Event]:
+    """A Chat Completions reply as chunks."""
     choice = reply["choices"][0]
     head: Json = {**reply, "object": "chat.completion.chunk", "choices": [], "usage": None}
-    if not (with_usage := dig(seen.body, "stream_options", "include_usage")):
+    with_usage = dig(seen.body, "stream_options", "include_usage")
+    if not with_usage:
         del head["usage"]
 
     def chunk(delta: Json, finish: str | None = None) -> Json:
@@ -80,18 +87,19 @@ def chat_events(reply: Json, turn: Turn, seen: Seen) -> Iterator[Event]:
     yield Event(chunk({"role": "assistant", "content": ""}))
     for name in ("reasoning_content", "content", "refusal"):
         for piece in turn.pieces(choice["message"].get(name) or ""):
-            yield Event(chunk({name: piece}), True)
+            yield Event(chunk({name: piece}), is_content=True)
     for index, call in enumerate(choice["message"].get("tool_calls", ())):
         opening = {"index": index, **call, "function": {**call["function"], "arguments": ""}}
-        yield Event(chunk({"tool_calls": [opening]}), True)
+        yield Event(chunk({"tool_calls": [opening]}), is_content=True)
         for piece in turn.pieces(call["function"]["arguments"]):
-            yield Event(chunk({"tool_calls": [{"index": index, "function": {"arguments": piece}}]}), True)
+            yield Event(chunk({"tool_calls": [{"index": index, "function": {"arguments": piece}}]}), is_content=True)
     yield Event(chunk({}, choice["finish_reason"]))
     if with_usage:
         yield Event({**head, "usage": reply["usage"]})
 
 
 def responses(turn: Turn, seen: Seen) -> Json:
+    """A Responses API reply."""
     output: list[Json] = []
     if turn.reasoning:
         summary = [{"type": "summary_text", "text": turn.reasoning}]
@@ -128,6 +136,7 @@ def responses(turn: Turn, seen: Seen) -> Json:
 
 
 def responses_events(reply: Json, turn: Turn, seen: Seen) -> Iterator[Event]:
+    """A Responses API reply as numbered events."""
     started: Json = {**reply, "status": "in_progress", "incomplete_details": None, "output": [], "usage": None}
     events = [
         Event({"type": "created", "response": started}),
@@ -144,7 +153,7 @@ def _item_events(item: Json, index: int, turn: Turn) -> Iterator[Event]:
 
     def deltas(kind: str, field: str, whole: str, **more: Any) -> Iterator[Event]:
         for piece in turn.pieces(whole):
-            yield Event({"type": f"{kind}.delta", **where, "delta": piece, **more}, True)
+            yield Event({"type": f"{kind}.delta", **where, "delta": piece, **more}, is_content=True)
         yield Event({"type": f"{kind}.done", **where, field: whole, **more})
 
     def part_events(kind: str, part: Json, inner: str, field: str, **more: Any) -> Iterator[Event]:
@@ -156,7 +165,7 @@ def _item_events(item: Json, index: int, turn: Turn) -> Iterator[Event]:
         return {"type": "output_item.added", "output_index": index, "item": {**item, **empty}}
 
     if item["type"] == "function_call":
-        yield Event(added(arguments="", status="in_progress"), True)
+        yield Event(added(arguments="", status="in_progress"), is_content=True)
         yield from deltas("function_call_arguments", "arguments", item["arguments"], name=item["name"])
     elif item["type"] == "reasoning":
         where["summary_index"] = 0
@@ -166,17 +175,20 @@ def _item_events(item: Json, index: int, turn: Turn) -> Iterator[Event]:
         where["content_index"] = 0
         part = item["content"][0]
         yield Event(added(content=[], status="in_progress"))
-        yield from part_events("content_part", part, part["type"], "text" if "text" in part else "refusal", logprobs=[])
+        text_field = "text" if "text" in part else "refusal"
+        yield from part_events("content_part", part, part["type"], text_field, logprobs=[])
     yield Event({"type": "output_item.done", "output_index": index, "item": item})
 
 
 def messages(turn: Turn, seen: Seen) -> Json:
+    """An Anthropic Messages reply."""
     content: list[Json] = []
     if turn.reasoning:
         content.append({"type": "thinking", "thinking": turn.reasoning, "signature": signature(turn.model)})
     if turn.text:
         content.append({"type": "text", "text": turn.text})
-    content += [{"type": "tool_use", "id": c.id, "name": c.name, "input": _parsed(c.arguments)} for c in turn.calls]
+    for call in turn.calls:
+        content.append({"type": "tool_use", "id": call.id, "name": call.name, "input": _parsed(call.arguments)})
     usage = turn.usage
     return {
         "id": new_id("msg_"),
@@ -204,6 +216,7 @@ def _parsed(arguments: str) -> Any:
 
 
 def messages_events(reply: Json, turn: Turn, seen: Seen) -> Iterator[Event]:
+    """An Anthropic Messages reply as events."""
     opening_usage = {**reply["usage"], "output_tokens": 1, "output_tokens_details": None}
     opening: Json = {**reply, "content": [], "stop_reason": None, "usage": opening_usage}
     yield Event({"type": "message_start", "message": opening})
@@ -219,9 +232,10 @@ def messages_events(reply: Json, turn: Turn, seen: Seen) -> Iterator[Event]:
             deltas = [{"type": f"{kind}_delta", kind: piece} for piece in turn.pieces(block[kind])]
         if "signature" in block:
             deltas.append({"type": "signature_delta", "signature": block["signature"]})
-        yield Event({"type": "content_block_start", "index": index, "content_block": empty}, kind == "tool_use")
+        start = {"type": "content_block_start", "index": index, "content_block": empty}
+        yield Event(start, is_content=kind == "tool_use")
         for delta in deltas:
-            yield Event({"type": "content_block_delta", "index": index, "delta": delta}, True)
+            yield Event({"type": "content_block_delta", "index": index, "delta": delta}, is_content=True)
         yield Event({"type": "content_block_stop", "index": index})
     stop = {"stop_reason": reply["stop_reason"], "stop_sequence": None}
     yield Event({"type": "message_delta", "delta": stop, "usage": reply["usage"]})
@@ -233,9 +247,12 @@ def count_tokens(turn: Turn, seen: Seen) -> Json:
 
 
 def embeddings(turn: Turn, seen: Seen) -> Json:
-    given = seen.body["input"]
+    """An embeddings reply. The same model and input always give the same vector."""
+    inputs = seen.body["input"]
+    if not isinstance(inputs, list) or isinstance(inputs[0], int):  # one text, or one list of tokens
+        inputs = [inputs]
     data = []
-    for index, text in enumerate(given if isinstance(given, list) and not isinstance(given[0], int) else [given]):
+    for index, text in enumerate(inputs):
         dice = random.Random(encode([turn.model, text]))
         vector = [round(dice.uniform(-1, 1), 8) for _ in range(seen.body.get("dimensions") or 8)]
         packed = base64.b64encode(struct.pack(f"<{len(vector)}f", *vector)).decode()
@@ -246,66 +263,51 @@ def embeddings(turn: Turn, seen: Seen) -> Json:
 
 
 def decisions(turn: Turn, seen: Seen) -> Json:
-    """Always the first option. OpenAI lists its questions; Cloudflare and others name them in a map."""
+    """A decision model's reply, which always takes the first option.
+
+    OpenAI lists its questions; Cloudflare and others name them in a map.
+    """
     questions = seen.body["questions"]
     if isinstance(questions, list):
-        return {"model": turn.model, "answers": [_listed(q) for q in questions], "usage": _openai_usage(turn.usage)}
+        listed = [_listed_answer(question) for question in questions]
+        return {"model": turn.model, "answers": listed, "usage": _openai_usage(turn.usage)}
+    named = {name: _named_answer(question) for name, question in questions.items()}
     usage = {"input_tokens": turn.usage.input, "output_tokens": turn.usage.output}
-    reply = {"model": turn.model, "answers": {name: _named(q) for name, q in questions.items()}, "usage": usage}
-    return {"result": reply, "success": True, "errors": [], "messages": []} if "/ai/run/" in seen.path else reply
+    reply = {"model": turn.model, "answers": named, "usage": usage}
+    if "/ai/run/" in seen.path:
+        return {"result": reply, "success": True, "errors": [], "messages": []}
+    return reply
 
 
-def _listed(question: Json) -> Json:
+def _listed_answer(question: Json) -> Json:
     answer = {"type": question["type"], "name": question.get("name")}
     if question["type"] == "predicate":
         return {**answer, "probability": 0.9}
-    options = question.get("choices") or [{**level, "value": i} for i, level in enumerate(question["levels"])]
-    odds = [{**option, "probability": float(i == 0)} for i, option in enumerate(options)]
+    options = question.get("choices")
+    if not options:
+        options = [{**level, "value": index} for index, level in enumerate(question["levels"])]
+    odds = [{**option, "probability": _probability(index)} for index, option in enumerate(options)]
     return {**answer, question["type"]: options[0]["value"], "confidence": 1.0, "probabilities": odds}
 
 
-def _named(question: Json) -> Json:
+def _named_answer(question: Json) -> Json:
     kind = question["type"]
     if kind == "noul":
         return {"type": kind, kind: 0.9}
-    legend = question["criteria"] if kind == "choice" else {str(i): c for i, c in enumerate(question["criteria"])}
-    odds = {name: float(i == 0) for i, name in enumerate(legend)}
+    legend = question["criteria"]
+    if kind != "choice":
+        legend = {str(index): criterion for index, criterion in enumerate(legend)}
+    odds = {name: _probability(index) for index, name in enumerate(legend)}
     first = next(iter(legend)) if kind == "choice" else 0.0
     return {"type": kind, kind: first, "confidence": 1.0, "probabilities": odds, "legend": legend}
 
 
-# Status: (OpenAI's code, Anthropic's type, message).
-_USUAL_ERRORS = {
-    401: ("invalid_api_key", "authentication_error", "Incorrect API key provided."),
-    402: ("insufficient_quota", "billing_error", "Your credit balance is too low."),
-    403: (None, "permission_error", "Your API key does not have permission to use this resource."),
-    404: ("model_not_found", "not_found_error", "The model does not exist or you do not have access to it."),
-    413: (None, "request_too_large", "Request exceeds the maximum allowed number of bytes."),
-    429: ("rate_limit_exceeded", "rate_limit_error", "Rate limit reached for requests."),
-    500: ("server_error", "api_error", "The server had an error while processing your request."),
-    503: ("server_is_overloaded", "overloaded_error", "The model is overloaded."),
-    504: (None, "timeout_error", "Request timed out."),
-    529: ("server_is_overloaded", "overloaded_error", "Overloaded"),
-}
-
-
-def error_body(api: str, error: Error) -> Json:
-    phrase = next((status.phrase for status in HTTPStatus if status == error.status), "Error")
-    theirs = error.status >= 500
-    code, kind, message = _USUAL_ERRORS.get(
-        error.status, (None, "api_error" if theirs else "invalid_request_error", phrase)
-    )
-    message = error.message or message
-    if api in ("messages", "count_tokens"):
-        # Anthropic's error types all end in "_error"; anything more specific goes in the details.
-        if error.code and not error.code.endswith("_error"):
-            return {"type": "error", "error": {"type": kind, "message": message, "details": {"error_code": error.code}}}
-        return {"type": "error", "error": {"type": error.code or kind, "message": message}}
-    kind = "server_error" if theirs else "invalid_request_error"
-    return {"error": {"message": message, "type": kind, "param": None, "code": error.code or code}}
+def _probability(index: int) -> float:
+    return 1.0 if index == 0 else 0.0
 
 
 def error_event(api: str, error: Error, number: int) -> bytes:
+    """An error within a stream. `number` is its place there, which the Responses API states."""
     body = error_body(api, error)
     if api == "responses":
         body = {**body["error"], "type": "error", "sequence_number": number, **body}
@@ -314,6 +316,8 @@ def error_event(api: str, error: Error, number: int) -> bytes:
 
 @dataclass(frozen=True)
 class Api:
+    """One API that the simulator serves: how its path ends, and how its replies are made and streamed."""
+
     path: str
     reply: Callable[[Turn, Seen], Json]
     events: Callable[[Json, Turn, Seen], Iterator[Event]] | None = None

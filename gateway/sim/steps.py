@@ -48,7 +48,10 @@ class Seen:
 
 @dataclass(frozen=True)
 class ToolCall:
-    """What is left out comes from the request: its first tool, with arguments that fit. Text is sent as it is."""
+    """A tool call for an answer to make.
+
+    What is left out comes from the request: its first tool, with arguments that fit. Text is sent as it is.
+    """
 
     name: str | None = None
     arguments: Json | str | None = None
@@ -128,11 +131,17 @@ def huge(megabytes: int) -> Answer:
 
 
 def by_key(steps: Mapping[str, Step], otherwise: Step | None = None) -> Step:
-    """Chooses by the provider key. Other keys get `otherwise`, or an answer."""
+    """A step that chooses by the provider key. Other keys get `otherwise`, or an answer."""
     return lambda seen: steps.get(seen.key, otherwise or Answer())
 
 
 def flaky(rate: float, *faults: Step, otherwise: Step | None = None, seed: int = 0) -> Step:
     """One of `faults` for this share of requests, in the same order on every run."""
     dice = random.Random(seed)
-    return lambda _: dice.choice(faults) if dice.random() < rate else otherwise or Answer()
+
+    def step(_: Seen) -> Step:
+        if dice.random() < rate:
+            return dice.choice(faults)
+        return otherwise or Answer()
+
+    return step

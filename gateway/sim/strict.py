@@ -32,6 +32,8 @@ FIELDS = {
 
 
 def known_fields(name: str) -> Rule:
+    """A rule that rejects any field of the request that is not in `FIELDS[name]`."""
+
     def rule(seen: Seen, prompt: Prompt) -> Iterator[str]:
         for field in sorted(seen.body.keys() - FIELDS[name].split()):
             yield f"Unknown parameter: '{field}'. Extra inputs are not permitted."
@@ -40,21 +42,28 @@ def known_fields(name: str) -> Rule:
 
 
 def call_ids(pattern: str) -> Rule:
+    """A rule that tool calls' ids match `pattern`, and that calls and results come in pairs."""
+
     def rule(seen: Seen, prompt: Prompt) -> Iterator[str]:
-        for found in prompt.call_ids + prompt.result_ids:
-            if not re.fullmatch(pattern, found):
-                yield f"Tool call id was {found} but must match '^{pattern}$'."
-        # A history that the provider holds may have the call.
-        if not any(seen.body.get(name) for name in ("previous_response_id", "thread")) and not any(
-            turn.get("type") == "item_reference" for turn in prompt.turns
-        ):
-            for found in sorted(set(prompt.result_ids) ^ set(prompt.call_ids)):
-                yield f"Tool call {found} must have both a call and a result."
+        for call_id in prompt.call_ids + prompt.result_ids:
+            if not re.fullmatch(pattern, call_id):
+                yield f"Tool call id was {call_id} but must match '^{pattern}$'."
+        if not _continues_held_history(seen, prompt):  # which may have the call
+            for call_id in sorted(set(prompt.result_ids) ^ set(prompt.call_ids)):
+                yield f"Tool call {call_id} must have both a call and a result."
 
     return rule
 
 
+def _continues_held_history(seen: Seen, prompt: Prompt) -> bool:
+    if seen.body.get("previous_response_id") or seen.body.get("thread"):
+        return True
+    return any(turn.get("type") == "item_reference" for turn in prompt.turns)
+
+
 def roles(*allowed: str) -> Rule:
+    """A rule that every message has one of these roles."""
+
     def rule(seen: Seen, prompt: Prompt) -> Iterator[str]:
         for turn in prompt.turns:
             if turn.get("role") not in allowed:
@@ -64,6 +73,8 @@ def roles(*allowed: str) -> Rule:
 
 
 def without(field: str, instead: str) -> Rule:
+    """A rule that rejects one field, and names the one to use in its place."""
+
     def rule(seen: Seen, prompt: Prompt) -> Iterator[str]:
         if field in seen.body:
             yield f"Unsupported parameter: '{field}' is not supported with this model. Use '{instead}' instead."
@@ -72,6 +83,7 @@ def without(field: str, instead: str) -> Rule:
 
 
 def plain_messages(seen: Seen, prompt: Prompt) -> Iterator[str]:
+    """Rejects what other providers add to their messages."""
     for index, turn in enumerate(prompt.turns):
         for field in sorted(turn.keys() & {"reasoning_content", "thinking_blocks"}):
             yield f"messages.{index}.{field}: Extra inputs are not permitted."
@@ -86,6 +98,7 @@ def no_empty_text(seen: Seen, prompt: Prompt) -> Iterator[str]:
 
 
 def own_items(seen: Seen, prompt: Prompt) -> Iterator[str]:
+    """Rejects Responses items that were encrypted, or given their ids, by another model."""
     for item in prompt.turns:
         if item.get("encrypted_content") not in (None, signature(seen.model)):
             yield f"The encrypted content for item {item.get('id')} could not be verified."
@@ -95,6 +108,7 @@ def own_items(seen: Seen, prompt: Prompt) -> Iterator[str]:
 
 
 def own_thinking(seen: Seen, prompt: Prompt) -> Iterator[str]:
+    """Rejects thinking that another model signed, a budget that is too large, and a tool turn with none."""
     for block in (block for turn in prompt.turns for block in blocks(turn)):
         signed = block.get("signature", block.get("data"))
         if block.get("type") in ("thinking", "redacted_thinking") and signed != signature(seen.model):
@@ -108,6 +122,7 @@ def own_thinking(seen: Seen, prompt: Prompt) -> Iterator[str]:
 
 
 def complete_messages(seen: Seen, prompt: Prompt) -> Iterator[str]:
+    """Requires `max_tokens`, and content in every message but the last."""
     if "max_tokens" not in seen.body:
         yield "max_tokens: Field required"
     if not all(turn.get("content") for turn in prompt.turns[:-1]):
@@ -115,6 +130,7 @@ def complete_messages(seen: Seen, prompt: Prompt) -> Iterator[str]:
 
 
 def signed_calls(seen: Seen, prompt: Prompt) -> Iterator[str]:
+    """Requires Gemini's thought signature on the first call of each open tool turn."""
     for turn in _open_tool_turns(prompt):
         for call in (turn.get("tool_calls") or [])[:1]:
             signed = dig(call, "extra_content", "google", "thought_signature")
@@ -123,6 +139,7 @@ def signed_calls(seen: Seen, prompt: Prompt) -> Iterator[str]:
 
 
 def reasoning_returned(seen: Seen, prompt: Prompt) -> Iterator[str]:
+    """Requires DeepSeek's reasoning to be sent back with each open tool turn."""
     for turn in _open_tool_turns(prompt):
         if turn.get("reasoning_content") is None and dig(seen.body, "thinking", "type") != "disabled":
             yield "The `reasoning_content` in the thinking mode must be passed back to the API."
@@ -130,8 +147,10 @@ def reasoning_returned(seen: Seen, prompt: Prompt) -> Iterator[str]:
 
 def _open_tool_turns(prompt: Prompt) -> list[Json]:
     """The assistant's turns since the user last spoke, when they are waiting on a tool."""
+    if not prompt.after_tool_result:
+        return []
     turns: list[Json] = []
-    for turn in prompt.turns if prompt.after_tool_result else ():
+    for turn in prompt.turns:
         if turn.get("role") == "assistant":
             turns.append(turn)
         elif turn.get("role") == "user" and not any(block.get("type") == "tool_result" for block in blocks(turn)):
@@ -171,4 +190,6 @@ RULES: dict[str, dict[str, list[Rule]]] = {
 
 def complaint(provider: str, seen: Seen, prompt: Prompt) -> str | None:
     """The first thing that this provider would reject in the request."""
-    return next((found for rule in RULES[provider].get(seen.api, ()) for found in rule(seen, prompt)), None)
+    rules = RULES[provider].get(seen.api, ())
+    complaints = (message for rule in rules for message in rule(seen, prompt))
+    return next(complaints, None)
