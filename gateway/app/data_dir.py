@@ -30,7 +30,9 @@ class DataDir:
             mode = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
             fcntl.flock(lock, mode | fcntl.LOCK_NB)
         except OSError as error:
-            cause = "another gateway is using it" if isinstance(error, BlockingIOError) else error.strerror
+            cause = error.strerror
+            if isinstance(error, BlockingIOError):
+                cause = "another gateway is using it"
             raise SettingsError(("server", "data_dir"), f"cannot use {self.path}: {cause}") from None
 
     def admin_key(self) -> str:
@@ -49,7 +51,9 @@ class DataDir:
 
     def applied(self) -> list[str]:
         """The digests of the settings file that this node last ran with."""
-        return self._applied_file.read_text().split() if self._applied_file.exists() else []
+        if not self._applied_file.exists():
+            return []
+        return self._applied_file.read_text().split()
 
     def remember_applied(self, digests: list[str]) -> None:
         if digests != self.applied():

@@ -36,7 +36,7 @@ class Checker:
             if answer.refused:
                 continue
             try:
-                violation = await self._violation(expectation, answer, tenant) if expectation else None
+                violation = await self._violation(expectation, answer, tenant)
             except Uncheckable as error:
                 return Violation(UNCHECKED, str(error))
             if violation and (answer.calls or not refuses(answer.text)):
@@ -49,8 +49,10 @@ class Checker:
     async def close(self) -> None:
         await self._schemas.close()
 
-    async def _violation(self, expected: Expectation, answer: Answer, tenant: str) -> Violation | None:
+    async def _violation(self, expected: Expectation | None, answer: Answer, tenant: str) -> Violation | None:
         """Checks each tool call, then the tool choice, then the text."""
+        if expected is None:
+            return None
         own_calls = [call for call in answer.calls if not call.hosted]
         for number, call in enumerate(own_calls, 1):
             schema = expected.schema_of(call)
