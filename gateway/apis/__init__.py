@@ -1,15 +1,34 @@
-"""One module per API: read a request, patch it, observe a reply, render an error. No I/O.
+"""Everything that differs between APIs. No I/O.
 
-`Api` is what an API must tell; `Body` is a request; `scanner` reads replies.
+`base.Api` is what an API must tell, `body.Body` is a request, and `scanner` reads replies. Chat, Responses and
+Messages carry conversations, and share `conversation.ConversationApi`.
 """
 
-from gateway.apis.base import Api
-from gateway.apis.chat import Chat
-from gateway.apis.decisions import Decisions
-from gateway.apis.embeddings import Embeddings
-from gateway.apis.messages import CountTokens, Messages
-from gateway.apis.responses import Responses
+from collections.abc import Mapping
+from pkgutil import resolve_name
 
-APIS: dict[str, Api] = {
-    wire.name: wire for wire in (Chat(), Responses(), Messages(), CountTokens(), Embeddings(), Decisions())
-}
+from gateway.apis.base import Api
+from gateway.apis.conversation import ConversationApi
+
+_SERVED = (
+    "gateway.apis.chat.api:Chat",
+    "gateway.apis.responses.api:Responses",
+    "gateway.apis.messages.api:Messages",
+    "gateway.apis.messages.api:CountTokens",
+    "gateway.apis.embeddings:Embeddings",
+    "gateway.apis.decisions:Decisions",
+)
+
+APIS: dict[str, Api] = {api.name: api() for api in map(resolve_name, _SERVED)}
+
+# The names that a provider's or a model's `apis` may list, and those of them that translate to each other.
+PROVIDER_APIS = tuple(name for name, api in APIS.items() if api.listed_as == name)
+CONVERSATION_APIS = tuple(name for name in PROVIDER_APIS if isinstance(APIS[name], ConversationApi))
+
+
+def likely_api(path: str, headers: Mapping[str, str]) -> Api:
+    """The API whose shape of error a caller expects, at a path that is no API's own."""
+    for api in APIS.values():
+        if api.recognises(path, headers):
+            return api
+    return APIS[PROVIDER_APIS[0]]

@@ -1,32 +1,37 @@
-"""What the walk needs to know of an API. Each API's module fills this in, and nothing else tells them apart."""
+"""`Api`: all that the rest of the gateway knows of an API.
+
+The defaults describe an API in OpenAI's manner that takes JSON and answers with JSON, all at once. One like that needs
+only its names, `read_features` and `observe_reply`.
+"""
 
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
-from msgspec import UNSET, Struct
+from msgspec import Struct
 
-from gateway.apis.body import Body
-from gateway.apis.sse import data_event
+from gateway.apis import openrouter
+from gateway.apis.body import Body, parse_body
+from gateway.apis.draft import Destination, Draft
+from gateway.apis.fields import check_field_names
+from gateway.apis.sse import KEEPALIVE_COMMENT, data_event
+from gateway.core.answer import Answer, Expectation
 from gateway.core.errors import GatewayError
-from gateway.core.jsontext import loads
-from gateway.core.model import Model, Provider
+from gateway.core.jsontext import Json, Pieces, dumps, loads
+from gateway.core.model import Model, Provider, ProviderKey
 from gateway.core.money import Usage
+from gateway.core.offload import LARGE
 from gateway.core.request import RequestFeatures
 
-Changes = dict[str, Any]  # top-level fields to replace, or to remove by UNSET
+EventKind = Literal["content", "usage", "error", ""]  # "usage" is for an event that has nothing else
 
 ERROR_MARKER = re.compile(rb'rror(?:s?"|\r?\n|: ?\{)')
+BYTES_PER_TOKEN = 4
 
-_ROUTING_FIELDS = frozenset({"models", "route", "fallbacks", "fallback", "preset", "context_window_fallbacks"})
-# Go servers match field names in any letter case, and would read `Model` where we read `model`.
-_READ_FIELDS = _ROUTING_FIELDS | {
-    *("model", "stream", "stream_options", "messages", "input", "tools", "functions", "n", "provider", "thread"),
-    *("max_tokens", "max_completion_tokens", "max_output_tokens", "previous_response_id", "conversation"),
-    "background",
-}
-_READ_WITHIN = frozenset({"stream_options", "thread", "provider"})
+_MEDIA_MARGIN = 10  # some models count an image at many times the usual
+_REQUEST_HEADERS = {"user-agent": "role-gateway", "accept-encoding": "gzip"}
+_DECIDE_MONEY_OR_ACCESS = frozenset({"stream_options", "thread", "provider"})
 _ERROR_TYPES = {
     401: "authentication_error",
     402: "billing_error",
@@ -40,162 +45,216 @@ _ERROR_TYPES = {
 
 
 class ReplyState(Struct):
-    """What a reply has shown so far."""
+    """What a provider's reply has shown so far. An API's `observe_` methods fill it in."""
 
     content: bool = False
-    finishes: int = 0
+    finishes: int = 0  # choices that have given their finish reason
     ended: bool = False  # by the API's terminator
     refused: bool = False
     error: bytes | None = None  # the provider's
     usage: Usage | None = None
     usage_final: bool = False
-    version: str = ""
+    version: str = ""  # the model that the provider says answered
     id: str = ""
 
 
+class HttpRequest(Struct, frozen=True, gc=False):
+    """A request as it goes to a provider."""
+
+    url: str
+    headers: dict[str, str]
+    body: Pieces
+
+
 class Api(ABC):
-    name: ClassVar[str]
-    api: ClassVar[str]
-    suffix: ClassVar[str] = ""  # after the API's path
-    limit_fields: ClassVar[tuple[str, ...]] = ()
+    """One API that callers use and providers speak."""
+
+    name: ClassVar[str]  # in settings, traces and metrics
+    path: ClassVar[str]  # after the gateway's `/v1`, and after a provider's `base_url`
+    part_of: ClassVar[str] = ""  # another API, if providers speak this one by speaking that
+    operation: ClassVar[str] = ""  # in OpenTelemetry's conventions, if that is not its name
+
+    input_field: ClassVar[str] = "input"  # the long one
+    text_fields: ClassVar[tuple[str, ...]] = ("input",)  # the top-level fields that hold texts
     passed_headers: ClassVar[tuple[str, ...]] = ()  # the caller's, to a provider of the same API
     default_headers: ClassVar[Mapping[str, str]] = {}
+    request_content_type: ClassVar[str] = "application/json"
+    reply_content_type: ClassVar[str] = "application/json"
+    error_content_type: ClassVar[str] = "application/json"
     max_reply: ClassVar[int] = 64 * 1024 * 1024
-    generates: ClassVar[bool] = True
+
+    generates: ClassVar[bool] = False  # writes an answer, which can be streamed and is billed as output
     billed: ClassVar[bool] = True
     issues_items: ClassVar[bool] = False  # later calls send a reply's items back with their ids, stored or not
     resends_history: ClassVar[bool] = False  # its SDKs recover from `history_lost` by sending all of it
-    storing_fields: ClassVar[tuple[str, ...]] = ()  # must not reach a provider that would ignore them
+
     # Once content flows, only events that match are parsed. Inside a JSON string a quote is escaped, so the model's
     # own words cannot match; a false match would cost only a parse.
     markers: ClassVar[tuple[re.Pattern[bytes], ...]] = ()
     terminator: ClassVar[bytes | None] = None  # event data that is not JSON
-    keepalive: ClassVar[bytes] = b": keep-alive\n\n"
+    keepalive: ClassVar[bytes] = KEEPALIVE_COMMENT
 
-    def read(self, body: Body) -> RequestFeatures:
-        """Refuses a body that cannot be routed or metered. What else is wrong, the provider will say."""
-        data = body.excerpt
-        if not data.keys() <= _PLAIN_FIELDS:
-            _check_fields(data)
-        model, streamed = data.get("model"), data.get("stream")
-        if streamed is not None and type(streamed) is not bool:
-            raise invalid("`stream` must be true or false")
-        features = RequestFeatures(
-            model if type(model) is str else "", bool(streamed) and self.generates, text_bytes=body.size
-        )
-        for field in self.limit_fields:
-            if (limit := whole_number(data, field)) is not None:
-                features.max_output = max(limit, features.max_output or 0)
-        if type(tier := data.get("service_tier")) is str:
-            features.service_tier = tier
-        if not _READ_WITHIN.isdisjoint(data):
-            for field in _READ_WITHIN:
-                body.send_as_read(field)
-        self.read_rest(body, features)
-        return features
+    def __init__(self) -> None:
+        self.listed_as = self.part_of or self.name  # in a provider's `apis`
+
+    # The caller's request.
+
+    def read(self, headers: Mapping[str, str], content: bytes) -> Body:
+        """A request's body, checked."""
+        body = parse_body(self, content)
+        self.check(body)
+        return body
+
+    def check(self, body: Body) -> RequestFeatures:
+        """Raises a GatewayError for a body that cannot be routed or metered. What else is wrong, the provider says."""
+        check_field_names(body)
+        return body.features
 
     @abstractmethod
-    def read_rest(self, body: Body, features: RequestFeatures) -> None: ...
+    def read_features(self, body: Body) -> RequestFeatures:
+        """What a body asks for. Start from `fields.common_features`."""
 
-    def with_effort(self, data: dict[str, Any], effort: str | None) -> Changes:
-        """Sets the reasoning effort, or with None takes it out."""
-        return {}
+    def recognises(self, path: str, headers: Mapping[str, str]) -> bool:
+        """Whether a request to some other path comes from one of this API's SDKs."""
+        return False
 
-    def with_limit(self, model: Model, limit: int) -> Changes:
-        return {self.limit_fields[0]: limit}
+    def lost_in(self, body: Body, target: str) -> str | None:
+        """The first thing that translation would lose, in words that are safe in a header or a trace."""
+        return None
 
-    def with_usage(self, data: dict[str, Any]) -> Changes:
-        """What a stream needs in order to report its usage."""
-        return {}
+    def has_media_url(self, body: Body) -> bool:
+        """Whether the body names an image or a file that the provider would have to fetch."""
+        return False
 
-    def only_tools(self, data: dict[str, Any], allowed: frozenset[str]) -> Changes:
-        changes: Changes = {}
-        for field, choice_field in (("tools", "tool_choice"), ("functions", "function_call")):
-            kept = [tool for tool in data.get(field) or () if tool_name(tool) in allowed]
-            choice = data.get(choice_field)
-            changes[field] = kept or UNSET
-            if not kept or (type(choice) is dict and tool_name(choice) not in (*allowed, "auto", "any", "none")):
-                changes[choice_field] = UNSET
-        changes["mcp_servers"] = UNSET
-        return changes | ({} if changes["tools"] is not UNSET else {"parallel_tool_calls": UNSET})
+    # The request to a provider: adapted, translated if need be, fitted, and encoded.
 
-    def is_stored_by(self, provider: Provider) -> bool:
-        return provider.profile.stores_state
+    def adapt(self, draft: Draft, destination: Destination) -> None:
+        """Applies what the role and the budget say, in the caller's own API."""
+        names = draft.original.names()
+        if not names.isdisjoint(_DECIDE_MONEY_OR_ACCESS):
+            for name in names & _DECIDE_MONEY_OR_ACCESS:
+                draft.set(name, draft.get(name))  # as the gateway read it, so that a repeated key cannot hide inside
+
+    def keep_only_tools(self, draft: Draft, allowed: frozenset[str]) -> None:
+        """Withholds every other tool, and whatever would force one of them."""
+
+    def drop_foreign(self, draft: Draft, own_from: int) -> None:
+        """Takes out what other models signed or encrypted, ahead of translation."""
+
+    def fit(self, draft: Draft, destination: Destination) -> None:
+        """Addresses the request to the model, and changes what its provider would refuse."""
+        if destination.model.provider.type == "openrouter":
+            openrouter.add_preferences(draft, destination)
+        draft.set("model", destination.model.id)
+
+    def ask_for_usage(self, draft: Draft) -> bool:
+        """Makes a stream report its usage. Returns whether that adds an event which the caller did not ask for."""
+        return False
+
+    def encode(self, body: Body, model: Model, key: ProviderKey, passed: Mapping[str, str], size: int) -> HttpRequest:
+        """The URL, headers and bytes to send. `passed` are headers to add, and `size` is about how long it will be."""
+        provider = model.provider
+        headers = {
+            "content-type": self.request_content_type,
+            **_REQUEST_HEADERS,
+            **self.default_headers,
+            **provider.headers,
+            **passed,
+        }
+        if key.secret:
+            name, prefix = provider.auth[self.listed_as]
+            headers[name] = prefix + key.secret
+        return HttpRequest(provider.urls.get(self.name, ""), headers, body.encode(large=size > LARGE))
+
+    # The reply.
 
     def parse_reply(self, reply: bytes) -> Any:
+        """What `observe_reply` is given for these bytes."""
         return loads(reply)
 
     @abstractmethod
-    def observe_reply(self, reply: dict[str, Any], seen: ReplyState) -> bool:
-        """Whether a whole reply is an answer. May raise on one of the wrong shape, which is none."""
+    def observe_reply(self, reply: Any, state: ReplyState) -> bool:
+        """Notes a whole reply's usage and model, and returns whether it is an answer. One that raises is none."""
 
-    def observe_event(self, event: dict[str, Any], seen: ReplyState) -> str:
-        """Says what the event is: "content", "usage" (and nothing else), "error", or "" for the rest."""
+    def observe_event(self, event: Json, state: ReplyState) -> EventKind:
+        """Notes what one event of a stream shows, and returns what kind it is."""
         return ""
 
+    def expectation(self, body: Body, *, always: bool = False) -> Expectation | None:
+        """What a request asks of its reply. None if it offers no tools and names no format, unless `always`."""
+        return None
+
+    def turn_called_tool(self, body: Body) -> bool:
+        """Whether a tool was called earlier in the turn that the reply will continue."""
+        return False
+
+    def read_answers(self, reply: bytes, *, streamed: bool, with_text: bool = True) -> list[Answer]:
+        """A whole reply's choices, and never none. Without `with_text`, only their tool calls are sure to be there."""
+        return [Answer()]
+
+    def needed_for_reply(self, body: Body) -> Json:
+        """Copies of the fields, other than `tools`, that `expectation` reads."""
+        return {}
+
+    # Usage, in the unit that this API's models are priced in.
+
+    def most_input(self, features: RequestFeatures, model: Model) -> int:
+        """The most input that a request could be billed for. No tokenizer makes more than a token of a byte."""
+        most = features.text_bytes + _MEDIA_MARGIN * features.media_tokens + features.held_tokens
+        if features.batched or not model.context:
+            return most
+        return min(most, model.context)
+
+    def output_in(self, size: int) -> int:
+        """A guess at the output that this many bytes of reply are billed as, for a reply that does not say."""
+        return size // BYTES_PER_TOKEN if self.generates else 0
+
+    def own_reply(self, input_tokens: int) -> bytes:
+        """For an API that is not billed: the gateway's own answer, where the provider has none."""
+        return b""
+
+    # State at a provider.
+
+    def is_stored_by(self, provider: Provider) -> bool:
+        """Whether this provider keeps a reply for a later call to continue from."""
+        return provider.profile.stores_state
+
+    def with_items(self, body: Body, copies: dict[int, Json]) -> tuple[Body, RequestFeatures]:
+        """For an API that issues items: a request as it is with these copies in place of its references to them."""
+        return body, body.features
+
+    def output_items(self, reply: bytes, *, streamed: bool) -> list[Json]:
+        """For an API that issues items: those of a whole reply."""
+        return []
+
     def history_lost(self, cause: str) -> GatewayError:
+        """The error for a call that refers to history which cannot be had."""
         return GatewayError(400, "history_unavailable", f"{cause}. Send the whole history instead.")
 
-    def overflow_words(self, said: str) -> str:
-        """A provider's message, made into one that this API's agents compact on."""
-        return said
+    # Errors.
+
+    def error_document(self, error: GatewayError) -> Json:
+        """An error in this API's shape."""
+        fields = {"message": error.message, "type": error_type(error), "param": None, "code": error.code}
+        return {"error": fields | error.details}
+
+    def error_reply(self, error: GatewayError) -> bytes:
+        """An error as the body of a reply."""
+        return dumps(self.error_document(error))
+
+    def error_events(self, error: GatewayError, *, begun: bool, clean: bool) -> bytes:
+        """An error in a stream. `begun` says that an event has gone out, and `clean` that a proper end follows."""
+        return data_event(self.error_document(error))
 
     def fails_cleanly(self, headers: Mapping[str, str]) -> bool:
         """Whether this caller needs a failed stream to end properly, and not to be aborted."""
         return False
 
-    def error_body(self, refusal: GatewayError) -> dict[str, Any]:
-        error = {"message": refusal.message, "type": error_type(refusal), "param": None, "code": refusal.code}
-        return {"error": error | refusal.details}
-
-    def error_events(self, refusal: GatewayError, *, opened: bool, clean: bool) -> bytes:
-        """`opened` says whether the stream's first event has gone out, and `clean` whether a proper end follows."""
-        return data_event(self.error_body(refusal))
+    def overflow_words(self, said: str) -> str:
+        """A provider's message about the context window, made into one that this API's agents compact on."""
+        return said
 
 
-_PLAIN_FIELDS = (_READ_FIELDS - _ROUTING_FIELDS) | {"temperature", "tool_choice", "system", "instructions", "store"}
-
-
-def _check_fields(data: dict[str, Any]) -> None:
-    for name, value in data.items():
-        if name in _ROUTING_FIELDS and value:
-            raise invalid(f"`{name}` lets the provider choose other models. Put them in the role's chain instead")
-        if name not in _READ_FIELDS and (folded := name.casefold()) in _READ_FIELDS:
-            raise invalid(f"Some providers would read a field of this body as `{folded}`. Write it in lower case")
-
-
-def invalid(problem: str) -> GatewayError:
-    return GatewayError(400, "invalid_request", f"{problem}.")
-
-
-def whole_number(data: dict[str, Any], field: str) -> int | None:
-    value = data.get(field)
-    if value is None or value == -1:  # local servers take -1 for no limit
-        return None
-    if type(value) not in (int, float) or not 0 <= value < 1 << 31 or value % 1:
-        raise invalid(f"`{field}` must be a whole number")
-    return int(value) or None
-
-
-def member(data: Any, *path: str) -> Any:
-    for name in path:
-        data = data.get(name) if type(data) is dict else None
-    return data
-
-
-def text_at(data: Any, *path: str) -> str | None:
-    value = member(data, *path)
-    return value if type(value) is str else None
-
-
-def tool_name(tool: Any) -> str:
-    """A hosted tool goes by its type."""
-    try:
-        name = (tool.get("function") or tool.get("custom") or tool).get("name") or tool.get("type")
-    except AttributeError:
-        return ""
-    return name if type(name) is str else ""
-
-
-def error_type(refusal: GatewayError) -> str:
-    return _ERROR_TYPES.get(refusal.status, "api_error" if refusal.status >= 500 else "invalid_request_error")
+def error_type(error: GatewayError) -> str:
+    """The `type` that OpenAI and Anthropic give an error of this status."""
+    return _ERROR_TYPES.get(error.status, "api_error" if error.status >= 500 else "invalid_request_error")

@@ -1,238 +1,269 @@
-"""A request's JSON: parsed for reading, and kept as bytes for sending on."""
+"""A request's body: the caller's bytes, with ways to read them and to make an edited copy.
+
+    body.features                      what routing and billing need to know
+    body.get("temperature")            one field, as plain values that are yours to change
+    body.texts()                       every text that the model would read
+    body.edited({"temperature": 0})    a copy with fields replaced, or removed by UNSET
+    body.with_texts(str.upper)         a copy with every text edited
+
+Most of an agent's request is long texts that the gateway has no need to read, and passing over JSON is several times
+quicker than parsing it. So one pass splits the body down to the members of its turns, and leaves each of those as the
+caller's bytes (`msgspec.Raw`). They are what goes on to the provider. The two levels above them are written anew, so
+a key that is repeated there cannot mean one thing to the gateway and another to the provider.
+"""
 
 from codecs import BOM_UTF8
-from collections.abc import Iterator, Mapping
-from functools import lru_cache
+from collections.abc import Iterator, KeysView, Mapping
+from functools import partial
 from hashlib import sha256
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 from msgspec import UNSET, Raw
 
-from gateway.apis.outline import (
-    LARGE,
-    MAX_DEPTH,
-    check_depth,
-    in_full,
-    is_list,
-    is_unread_text,
-    opened,
-    outline,
-    top_level,
-)
+from gateway.apis import limits, values
+from gateway.apis.texts import Edit, edit_texts
+from gateway.apis.tools import Tools, read_tools
+from gateway.core import surrogates
 from gateway.core.errors import GatewayError
-from gateway.core.jsontext import (
-    AT_ONCE,
-    MALFORMED,
-    Pieces,
-    decode,
-    dumps,
-    dumps_in_pieces,
-    mask_surrogates,
-    unmask_surrogates,
-    windows,
-)
+from gateway.core.jsontext import MALFORMED, Json, Pieces, decode, dumps
+from gateway.core.request import RequestFeatures
+from gateway.core.slices import slices
 
-T = TypeVar("T")
+if TYPE_CHECKING:
+    from gateway.apis.base import Api
 
-MAX_BYTES = 64 * 1024 * 1024
-MAX_VALUES = 4_000_000  # counted by commas and brackets; each takes far more memory parsed than written
-OUTLINED = 16 * 1024  # past this, the long texts of a history are not parsed
-SYSTEM_ROLES = ("system", "developer")
-_TOO_SHORT_TO_NEST = 2 * (MAX_DEPTH - 3)  # bytes, for a member of a turn
-_LONGEST_ESCAPE = len(r"\ud83d\ude42")
-_KEPT_TOOLS = 128 * 1024
-_WRITTEN_AT_ONCE = 1000  # elements of a list
-_HISTORIES = ("messages", "input")
-_TEXTS = frozenset({"content", "output", "text"})
+LONG_TEXT = 200  # bytes
+_TEXT_MEMBERS = frozenset({"content", "output", "text"})
+_PART_LEVELS = 3  # a turn, its parts, and the parts of a tool's result. Each is another pass over the same bytes
+_STRING, _LIST = b'"['
+_FINGERPRINTED_AT_ONCE = 16  # elements of a list
 
-_members = msgspec.json.Decoder(dict[str, Raw]).decode
+_Scalar = str | int | float | bool | None
+_Parts = list[dict[str, Raw] | list[Any] | _Scalar]
+_split_fields = msgspec.json.Decoder(dict[str, _Parts | dict[str, Raw] | _Scalar]).decode
+_split_parts = msgspec.json.Decoder(_Parts).decode
+_split_members = msgspec.json.Decoder(dict[str, Raw]).decode
+_canonical = msgspec.json.Encoder(order="sorted").encode
 
 
 class Body:
-    """The top level is always written anew, so a repeated or escaped key cannot mean one thing to each reader.
+    """The body of one request, in one API."""
 
-    Parsing is most of what a long history costs, so little of it is done:
+    __slots__ = ("_features", "_fields", "_losses", "_padding", "_size", "_tools", "api", "masked", "turns")
 
-    - `raw` is what goes on, with the caller's own bytes inside.
-    - `excerpt` is what routing reads. It may lack `omitted` later turns that hold nothing but text.
-    - `data` has every turn. In both, a long text may stand as `Raw` until `in_full`. Neither is ever mutated.
-    """
+    def __init__(
+        self,
+        api: "Api",
+        fields: Json,
+        *,
+        turns: Any = UNSET,
+        tools: Tools | None = None,
+        size: int | None = None,
+        masked: bool = False,
+    ) -> None:
+        """`fields` are the top level's, in which any part may be `Raw`. The rest is worked out unless it is given."""
+        self.api = api
+        # The API's input, for `apis/` to read and never to change. A long text in it is `Raw`.
+        self.turns: Any = fields.get(api.input_field) if turns is UNSET else turns
+        self._fields = fields
+        self._tools = tools
+        self._size = size
+        self.masked = masked  # it has half an emoji; see `core/surrogates.py`
+        self._features: RequestFeatures | None = None
+        self._losses: dict[str, str | None] | None = None
+        self._padding: int | None = None
 
-    omitted = 0
-    masked = False
-    tools_digest = ""  # if that came with parsing them
-    _data: dict[str, Any] | None = None
+    def __contains__(self, name: str) -> bool:
+        return name in self._fields
 
-    def __init__(self, raw: dict[str, Any], excerpt: dict[str, Any], size: int) -> None:
-        self.raw = raw
-        self.excerpt = excerpt
-        self.size = size
+    def names(self) -> KeysView[str]:
+        """The names of its fields."""
+        return self._fields.keys()
+
+    def get(self, name: str) -> Any:
+        """One field as plain values, or None. It is a copy: to send a change, pass it to `edited`."""
+        value = self._fields.get(name)
+        return None if value is None else values.parsed(value)
+
+    def document(self) -> Json:
+        """A copy of every field, as plain values."""
+        return {name: values.parsed(value) for name, value in self._fields.items()}
 
     @property
-    def data(self) -> dict[str, Any]:
-        if not self.omitted:
-            return self.excerpt
-        if self._data is None:
-            try:
-                self._data = self.excerpt | {"messages": outline(opened(self.raw["messages"]), 2, _TEXTS)}
-            except MALFORMED as error:
-                raise _malformed(error) from None
-        return self._data
+    def features(self) -> RequestFeatures:
+        """What it asks for. Raises a GatewayError if it cannot be routed or metered."""
+        if self._features is None:
+            self._features = self.api.read_features(self)
+        return self._features
 
-    def send_as_read(self, name: str) -> None:
-        """For a field whose insides decide money or access, so that a repeated key cannot hide there either."""
-        if name in self.raw:
-            self.raw[name] = self.excerpt[name]
+    @property
+    def size(self) -> int:
+        """Its length in bytes."""
+        if self._size is None:
+            self._size = sum(map(len, self._pieces()))
+        return self._size
 
-    def encode(self, changes: Mapping[str, Any]) -> Pieces:
-        """With top-level fields replaced, or removed by UNSET."""
-        return self.encode_other(patched(self.raw, changes))
+    @property
+    def tools(self) -> Tools | None:
+        """A summary of the list of `tools`, if it has one."""
+        if self._tools is None and type(self._fields.get("tools")) is list:
+            self._tools = read_tools(self._fields["tools"])
+        return self._tools
 
-    def encode_other(self, document: Mapping[str, Any], *, masked: bool = False) -> Pieces:
-        """Encodes something made from parts of this body."""
-        pieces: Pieces = list(_written(document, self.size)) if self.size > LARGE else [dumps(document)]
-        return [unmask_surrogates(b"".join(pieces))] if self.masked or masked else pieces
+    def texts(self) -> list[str]:
+        """Every text that the model would read: prompts, turns, tools' descriptions, arguments and results."""
+        found: list[str] = []
 
-    def in_full(self, part: T) -> T:
-        """Some part of `data`, with every text parsed, and nothing that another call shares."""
-        return cast(T, in_full(part)) if self.size > OUTLINED or self.tools_digest else part
+        def collect(text: str) -> str:
+            found.append(text)
+            return text
+
+        self.with_texts(collect)
+        return found
+
+    def with_texts(self, edit: Edit) -> "Body":
+        """A copy in which each text is what `edit` returns for it, or this same body if that changes none."""
+        if self.masked:
+            edit = surrogates.beneath_masks(edit)
+        changes = {}
+        for name in self.api.text_fields:
+            before = self.get(name)
+            after = edit_texts(before, edit)
+            if after != before:
+                changes[name] = after
+        return self.edited(changes) if changes else self
+
+    def edited(self, changes: Mapping[str, Any], *, size: int | None = None) -> "Body":
+        """A copy with top-level fields replaced, or removed by UNSET. Its `size` is worked out unless it is given."""
+        fields = {**self._fields, **changes}
+        for name, value in changes.items():
+            if value is UNSET:
+                del fields[name]
+        turns = UNSET if self.api.input_field in changes else self.turns
+        tools = None if "tools" in changes else self._tools
+        return Body(self.api, fields, turns=turns, tools=tools, size=size, masked=self.masked)
+
+    def rewritten(self, api: "Api", document: Json, *, masked: bool) -> "Body":
+        """The body that a translation made of this one's `document`. `masked` says that it added masks of its own."""
+        return Body(api, document, size=self._size, masked=masked or self.masked)
+
+    def encode(self, *, large: bool = False) -> Pieces:
+        """The JSON to send. A `large` body is written in pieces, so that other threads get the GIL."""
+        pieces: Pieces = list(self._pieces()) if large else [dumps(self._fields)]
+        if self.masked:
+            return [surrogates.unmask_surrogates(b"".join(pieces))]
+        return pieces
+
+    def fingerprint(self, labels: list[str | None]) -> str:
+        """A digest of its meaning and of the labels, in which spacing, escapes and the order of keys do not count."""
+        digest = sha256(ascii([self.api.name, self.masked, *labels]).encode())
+        for name in sorted(self._fields):
+            value = self.get(name)
+            if type(value) is list and value:
+                for start in range(0, len(value), _FINGERPRINTED_AT_ONCE):
+                    digest.update(_canonical((name, value[start : start + _FINGERPRINTED_AT_ONCE])))
+            else:
+                digest.update(_canonical((name, value)))
+        return digest.hexdigest()[:32]
+
+    def lost_in(self, api: str) -> str | None:
+        """What translation to another API would lose."""
+        if self._losses is None:
+            self._losses = {}
+        if api not in self._losses:
+            self._losses[api] = self.api.lost_in(self, api)
+        return self._losses[api]
+
+    def has_media_url(self) -> bool:
+        """Whether it names an image or a file that the provider would have to fetch."""
+        return self.api.has_media_url(self)
+
+    def padding(self) -> int:
+        """The bytes that escapes and spacing add."""
+        if self._padding is None:
+            fields = {name: self.get(name) for name in self._fields if name != self.api.input_field}
+            compact = Body(self.api, fields if self.turns is None else fields | {self.api.input_field: self.turns})
+            parts = (part for piece in compact._pieces() for part in slices(bytes(piece)))
+            # Each `\u` escape is six bytes for a character of two or so.
+            self._padding = self.size - sum(len(part) - 4 * part.count(b"\\u") for part in parts)
+        return self._padding
+
+    def release_prompt(self) -> None:
+        """Frees all but what a reply is checked against. This is the one change that a body allows.
+
+        A stream that is under way cannot be sent again, and thousands of them may run for minutes.
+        """
+        kept = self.api.needed_for_reply(self)
+        if self._tools is not None:
+            kept["tools"] = self._tools.written
+        self._fields = kept
+        self.turns = kept.get(self.api.input_field)
+
+    def _pieces(self) -> Iterator[bytes | memoryview]:
+        yield b"{"
+        separator = b""
+        for name, value in self._fields.items():
+            yield b"%b%b:" % (separator, dumps(name))
+            yield from values.written(value)
+            separator = b","
+        yield b"}"
 
 
-def patched(fields: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    merged = {**fields, **changes}
-    for name, value in changes.items():
-        if value is UNSET:
-            del merged[name]
-    return merged
-
-
-def digest(part: Any, body_size: int = 0) -> str:
-    hashed = sha256()
-    for piece in _written_value(part, body_size):
-        hashed.update(piece)
-    return hashed.hexdigest()[:16]
-
-
-def parse_body(text: bytes) -> Body:
+def parse_body(api: "Api", text: bytes) -> Body:
+    """Reads a JSON body. Raises a GatewayError for one that is malformed or past a limit."""
     text = text.removeprefix(BOM_UTF8)
     try:
-        try:
-            return _parse(text)
-        except msgspec.DecodeError:
-            if not any(b"\\ud" in window or b"\\uD" in window for window in windows(text)):
-                raise
-            body = _parse(mask_surrogates(text))
-            body.masked = True
-            return body
+        (fields, turns, tools), masked = surrogates.parse_leniently(partial(_split, api.input_field), text)
+    except RecursionError:
+        message = f"The body is nested more than {limits.MAX_DEPTH} levels deep. Flatten it."
+        raise GatewayError(400, "invalid_json", message) from None
     except MALFORMED as error:
-        raise _malformed(error) from None
+        cause = "it is not UTF-8" if isinstance(error, UnicodeDecodeError) else error
+        raise GatewayError(400, "invalid_json", f"The body must be a JSON object: {cause}.") from None
+    return Body(api, fields, turns=turns, tools=tools, size=len(text), masked=masked)
 
 
-def _parse(text: bytes) -> Body:
-    if len(text) <= OUTLINED:
-        data = decode(text)
-        body = Body(_members(text), check_depth(data, 1) if len(text) > 2 * MAX_DEPTH else data, len(text))
-        if "tools" in data:
-            data["tools"], body.tools_digest = _tools(bytes(body.raw["tools"]))
-        return body
-    _check_count(text)
-    if not text.isascii():
-        for window in windows(text):
-            window.decode()  # since nothing else reads the long texts
-    body = Body(top_level(text), {}, len(text))
-    for name, value in body.raw.items():
-        if name == "tools" and len(written := dumps(value)) <= _KEPT_TOOLS:
-            body.excerpt[name], body.tools_digest = _tools(written)
-        elif name == "input" and is_unread_text(value):
-            body.excerpt[name] = value
-        elif name == "input" and type(value) is str and len(value) > OUTLINED // _LONGEST_ESCAPE:
-            body.excerpt[name] = _members(text)[name]  # as it will stand in the history of the next call
-        elif name == "messages" and (abridged := _abridged(opened(value))):
-            body.excerpt[name], body.omitted = outline(abridged[0], 2, _TEXTS), abridged[1]
-        else:
-            body.excerpt[name] = outline(opened(value), 2, _TEXTS if name in _HISTORIES else ())
-    return body
+def _split(input_field: str, text: bytes) -> tuple[Json, Any, Tools | None]:
+    """A body's fields, its input and its tools, each checked against the limits."""
+    limits.check_text(text)
+    fields: Json = _split_fields(text)
+    limits.check_keys(fields)
+    turns = None
+    tools = None
+    for name, value in fields.items():
+        if name == input_field:
+            turns = _read_parts(value, _PART_LEVELS) if type(value) is list else values.parsed(value)
+            limits.check_field(turns)
+        elif name == "tools" and type(value) is list:
+            tools = read_tools(value)
+        elif type(value) in (list, dict):
+            limits.check_field(values.parsed(value))
+    if type(turns) is str and len(turns) > LONG_TEXT:
+        # As it will stand among the turns of the next call, so that the two are known for one conversation.
+        turns = _split_members(text)[input_field]
+        fields[input_field] = turns
+    return fields, turns, tools
 
 
-@lru_cache(maxsize=64)
-def _tools(written: bytes) -> tuple[Any, str]:
-    """An agent sends the same ones with every call, and its calls share them."""
-    tools = check_depth(decode(written), 2)
-    return tools, digest(tools)
-
-
-def _abridged(history: Any) -> tuple[list[Any], int] | None:
-    """Its opening and first answer, and how many turns that omits. None unless those are just text and calls."""
-    if not is_list(history):
-        return None
-    turns, kept, omitted, answered = iter(history), [], 0, False
-    for turn in turns:
-        kept.append(turn)
-        if _role(turn) not in SYSTEM_ROLES:
-            break
-    for turn in turns:
-        if type(turn) is not dict or "type" in turn or "tools" in turn:
-            return None
-        for name, value in turn.items():
-            if (name == "content" or len(value) > _TOO_SHORT_TO_NEST) and memoryview(value)[0] in b"[{":
-                return None
-        if answered or not (answered := _role(turn) == "assistant"):
-            omitted += 1
-        else:
-            kept.append(turn)
-    return kept, omitted
-
-
-def _role(turn: Any) -> Any:
-    return decode(turn.get("role", b'"assistant"')) if type(turn) is dict else None
-
-
-def _written(document: Mapping[str, Any], body_size: int) -> Iterator[bytes | memoryview]:
-    """With no copy of what the caller wrote, and no long call for the rest."""
-    yield b"{"
-    for number, (name, value) in enumerate(document.items()):
-        yield b"%b%b:" % (b"," if number else b"", dumps(name))
-        yield from _written_value(value, body_size)
-    yield b"}"
-
-
-def _written_value(value: Any, body_size: int) -> Iterator[bytes | memoryview]:
-    if type(value) is list and len(value) > _WRITTEN_AT_ONCE:
-        for start in range(0, len(value), _WRITTEN_AT_ONCE):
-            yield b"," if start else b"["
-            yield memoryview(dumps(value[start : start + _WRITTEN_AT_ONCE]))[1:-1]
-        yield b"]"
-    elif type(value) is Raw:
-        yield memoryview(value)
-    elif body_size > AT_ONCE:
-        yield from dumps_in_pieces(value)
-    else:
-        yield dumps(value)
-
-
-def _check_count(text: bytes) -> None:
-    if len(text) <= 2 * MAX_VALUES:  # a value and its comma take two bytes at least
-        return
-    if _count(windows(text)) > MAX_VALUES and _count(_outside_strings(text)) > MAX_VALUES:
-        msgspec.json.decode(text, type=Raw)  # builds nothing, and raises if the real fault is nesting
-        raise GatewayError(413, "request_too_large", f"The body has more than {MAX_VALUES:,} values. Send less.")
-
-
-def _count(parts: Iterator[bytes]) -> int:
-    return sum(len(part) - len(part.translate(None, b",[{")) for part in parts)
-
-
-def _outside_strings(text: bytes) -> Iterator[bytes]:
-    inside = 0
-    for window in windows(text):
-        parts = window.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"')
-        yield b"".join(parts[inside::2])
-        inside = (inside + len(parts) - 1) % 2
-
-
-def _malformed(error: Exception) -> GatewayError:
-    if isinstance(error, RecursionError):
-        return GatewayError(400, "invalid_json", f"The body is nested more than {MAX_DEPTH} levels deep. Flatten it.")
-    cause = "it is not UTF-8" if isinstance(error, UnicodeDecodeError) else error
-    return GatewayError(400, "invalid_json", f"The body must be a JSON object: {cause}.")
+def _read_parts(parts: list[Any], levels: int) -> list[Any]:
+    """Parses the members of each turn or part, but for the long texts."""
+    read = []
+    for part in parts:
+        if type(part) is not dict:
+            read.append(part)
+            continue
+        members = {}
+        for name, written in part.items():
+            if len(written) <= LONG_TEXT or name not in _TEXT_MEMBERS:
+                members[name] = decode(written)
+                continue
+            kind = memoryview(written)[0]
+            if kind == _STRING:
+                members[name] = written
+            elif kind == _LIST and levels > 1:
+                members[name] = _read_parts(_split_parts(written), levels - 1)
+            else:
+                members[name] = decode(written)
+        read.append(members)
+    return read

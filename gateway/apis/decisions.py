@@ -1,26 +1,33 @@
 """OpenAI's decisions: questions about an input, answered with probabilities."""
 
-from typing import Any
-
+from gateway.apis import portability
 from gateway.apis.base import Api, ReplyState
 from gateway.apis.body import Body
-from gateway.apis.history import read_parts
+from gateway.apis.fields import common_features
+from gateway.apis.history import Media
+from gateway.apis.shapes import as_list
 from gateway.apis.usage import openai_usage
+from gateway.core.jsontext import Json
 from gateway.core.request import RequestFeatures
 
 
 class Decisions(Api):
-    name = api = "decisions"
-    generates = False
+    name = "decisions"
+    path = "/decisions"
+    text_fields = ("input", "questions")
 
-    def read_rest(self, body: Body, features: RequestFeatures) -> None:
-        if type(turns := body.excerpt.get("input")) is list:
-            needs: set[str] = set()
-            read_parts(turns, features, needs)
-            features.needs = frozenset(needs)
+    def read_features(self, body: Body) -> RequestFeatures:
+        media = Media()
+        media.add(as_list(body.turns))
+        return common_features(
+            body, needs=frozenset(media.needs), text_bytes=body.size - media.other_bytes, media_tokens=media.tokens
+        )
 
-    def observe_reply(self, reply: dict[str, Any], seen: ReplyState) -> bool:
-        seen.version = reply.get("model") or ""
-        seen.usage = openai_usage(reply.get("usage"), "decisions")  # a chat model has rates of its own for these
-        seen.usage_final = seen.usage is not None
+    def has_media_url(self, body: Body) -> bool:
+        return portability.has_url(body.turns)
+
+    def observe_reply(self, reply: Json, state: ReplyState) -> bool:
+        state.version = reply.get("model") or ""
+        state.usage = openai_usage(reply.get("usage"), "decisions")  # a chat model has rates of its own for these
+        state.usage_final = state.usage is not None
         return bool(reply.get("answers")) and not reply.get("error")

@@ -5,32 +5,36 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
-from gateway.apis.base import Api, ReplyState, invalid
+from gateway.apis.base import Api, ReplyState
 from gateway.apis.body import Body
+from gateway.apis.fields import common_features
 from gateway.apis.usage import openai_usage
-from gateway.core.jsontext import loads
+from gateway.core.errors import invalid_request
+from gateway.core.jsontext import Json, loads
 from gateway.core.request import RequestFeatures
 
-_members = msgspec.json.Decoder(dict[str, Raw]).decode
-_elements = msgspec.json.Decoder(list[Raw]).decode
+_split_members = msgspec.json.Decoder(dict[str, Raw]).decode
+_split_elements = msgspec.json.Decoder(list[Raw]).decode
 
 
 class Embeddings(Api):
-    name = api = "embeddings"
-    generates = False
+    name = "embeddings"
+    path = "/embeddings"
     max_reply = 256 * 1024 * 1024
 
-    def read_rest(self, body: Body, features: RequestFeatures) -> None:
-        if type(body.excerpt.get("input")) not in (str, Raw, list):
-            raise invalid("`input` must be a string or a list")
-        features.batched = type(body.excerpt["input"]) is list
+    def read_features(self, body: Body) -> RequestFeatures:
+        if type(body.turns) not in (str, Raw, list):
+            raise invalid_request("`input` must be a string or a list")
+        # Vectors of two models do not mix.
+        return common_features(body, batched=type(body.turns) is list, same_model=True)
 
     def parse_reply(self, reply: bytes) -> Any:
-        """The vectors stay bytes."""
-        return {name: _elements(raw) if name == "data" else loads(bytes(raw)) for name, raw in _members(reply).items()}
+        """The reply with its vectors left as bytes."""
+        members = _split_members(reply)
+        return {name: _split_elements(raw) if name == "data" else loads(bytes(raw)) for name, raw in members.items()}
 
-    def observe_reply(self, reply: dict[str, Any], seen: ReplyState) -> bool:
-        seen.version = reply.get("model") or ""
-        seen.usage = openai_usage(reply.get("usage"))
-        seen.usage_final = seen.usage is not None
+    def observe_reply(self, reply: Json, state: ReplyState) -> bool:
+        state.version = reply.get("model") or ""
+        state.usage = openai_usage(reply.get("usage"))
+        state.usage_final = state.usage is not None
         return bool(reply.get("data")) and not reply.get("error")

@@ -1,59 +1,53 @@
-"""Reads from a request what its reply must be like. A part of an odd shape asks for nothing."""
+"""Reads from a conversation's request what its reply must be like. A part of an odd shape asks for nothing."""
 
 import re
 from collections.abc import Iterable, Iterator
-from functools import partial
 from typing import Any
 
+from gateway.apis import values
+from gateway.apis.body import Body
+from gateway.apis.shapes import as_list, as_object, as_objects, as_text
 from gateway.core.answer import FREE_TEXT, Expectation, ToolCall
 from gateway.core.jsontext import Json
 
+# The fields that are read here, besides `tools`, the input and each API's own output format.
+FIELDS_READ = (
+    *("functions", "tool_choice", "function_call", "parallel_tool_calls"),
+    *("prompt", "previous_response_id", "conversation"),
+)
+
 _ANY_OBJECT = {"type": "object"}
-# Where each API keeps its output format: a field, then the path within it.
-_FORMATS: dict[str, tuple[tuple[str, str], ...]] = {
-    "chat": (("response_format", ""),),
-    "responses": (("text", "format"),),
-    "messages": (("output_config", "format"), ("output_format", "")),
-}
 _HOSTED_VERSION = re.compile(r"_(?:preview|use|\d).*")  # `computer_use_preview` makes a `computer_call`
-_ByName = dict[str, list[Json]]  # toolsets and hosted tools have none
-_PROMPT = ("messages", "input", "system", "instructions")
 _DECLARE_NOTHING = ("text", "tool_use", "function_call", "function_call_output", "reasoning", "thinking")
 _NOT_DECLARATIONS = frozenset({"input", "arguments", "output"})
+_PLAIN_MEMBERS = frozenset({"role", "content", "name", "tool_call_id", "tool_calls"})
+
+_ByName = dict[str, list[Json]]  # toolsets and hosted tools have none
+_Allowed = frozenset[tuple[str, str]] | None
 
 
-def as_object(value: Any) -> Json:
-    return value if type(value) is dict else {}
+def read_expectation(body: Body, output: Any, *, always: bool) -> Expectation | None:
+    """What a request asks of its reply, given the schema of its output."""
+    offers_tools = (body.tools is not None and body.tools.names) or body.get("functions")
+    if not offers_tools:
+        if output is None and not always:
+            return None
+        return Expectation(schema_of=_Schemas(body).of, output=output)
+    choice = body.get("tool_choice") or body.get("function_call") or "auto"
+    if type(choice) is not dict:
+        choice = {"type": choice}
+    must_call, allowed = _read_choice(choice)
+    return Expectation(
+        schema_of=_Schemas(body).of,
+        output=output,
+        must_call=must_call,
+        allowed=allowed,
+        single_call=body.get("parallel_tool_calls") is False or choice.get("disable_parallel_tool_use") is True,
+    )
 
 
-def as_objects(value: Any) -> list[Json]:
-    return [item for item in value if type(item) is dict] if type(value) is list else []
-
-
-def as_text(value: Any) -> str:
-    return value if type(value) is str else ""
-
-
-def expectation(api: str, data: Json, *, always: bool = False) -> Expectation | None:
-    """None for a request with no tools and no output format, unless `always`."""
-    if api not in _FORMATS:
-        return None
-    output = None
-    for field, inner in _FORMATS[api]:
-        if output is None and field in data:
-            output = _output_schema(as_object(data[field]).get(inner) if inner else data[field])
-    offers_tools = data.get("tools") or data.get("functions")
-    if not (offers_tools or always or output is not None):
-        return None
-    expected = Expectation(_Schemas(data).of, partial(_turn_called_tool, data), output)
-    if offers_tools:
-        expected.single_call = data.get("parallel_tool_calls") is False
-        if choice := data.get("tool_choice") or data.get("function_call"):
-            _read_choice(choice if type(choice) is dict else {"type": choice}, expected)
-    return expected
-
-
-def _output_schema(output_format: Any) -> Any:
+def output_schema(output_format: Any) -> Any:
+    """The schema that an output format asks for, or None."""
     asked = as_object(output_format)
     if asked.get("type") not in ("json_schema", "json_object"):
         return None
@@ -61,25 +55,50 @@ def _output_schema(output_format: Any) -> Any:
     return _ANY_OBJECT if schema is None else schema
 
 
-def _read_choice(choice: Json, expected: Expectation) -> None:
+def declared_tools(turns: Any) -> list[Json]:
+    """Copies of the tools that a search or an update added along the way, oldest first."""
+    declared: list[Json] = values.parsed(list(_declared_in(turns)))
+    return declared[::-1]
+
+
+def turn_called_tool(turns: Any) -> bool:
+    """Whether a tool was called since the answer that closed the turn before."""
+    user_spoke = False
+    for item in reversed(as_objects(turns)):
+        role = item.get("role")
+        if role == "assistant" and user_spoke:
+            return False
+        if role in ("tool", "function") or as_text(item.get("type")).endswith(("_call", "_output")):
+            return True
+        if any(as_text(block.get("type")).endswith("tool_result") for block in as_objects(item.get("content"))):
+            return True
+        if role == "user":
+            user_spoke = True
+    return False
+
+
+def _read_choice(choice: Json) -> tuple[bool, _Allowed]:
+    """Whether a `tool_choice` demands a call, and which tools it allows."""
     kind = choice.get("type")
-    if choice.get("disable_parallel_tool_use") is True:
-        expected.single_call = True
+    if kind == "auto":
+        return False, None
     if kind == "none":
-        expected.allowed = frozenset()
-    elif kind in ("required", "any", "programmatic_tool_calling"):
-        expected.must_call = True
-    elif kind == "allowed_tools":
+        return False, frozenset()
+    if kind in ("required", "any", "programmatic_tool_calling"):
+        return True, None
+    if kind == "allowed_tools":
         subset = as_object(choice.get("allowed_tools")) or choice
-        expected.must_call = subset.get("mode") == "required"
-        expected.allowed = frozenset(map(_reference, as_objects(subset.get("tools"))))
-    elif kind != "auto" and any(reference := _reference(choice)):
-        expected.must_call = True
-        expected.allowed = frozenset({reference})
+        return subset.get("mode") == "required", frozenset(map(_reference, as_objects(subset.get("tools"))))
+    reference = _reference(choice)
+    if any(reference):
+        return True, frozenset({reference})
+    return False, None
 
 
 def _reference(tool: Json) -> tuple[str, str]:
-    kind, name = as_text(tool.get("type")), as_text(_definition(tool).get("name"))
+    """The namespace and the name that a `tool_choice` means."""
+    kind = as_text(tool.get("type"))
+    name = as_text(_definition(tool).get("name"))
     if kind == "namespace":
         return name, ""
     namespace = as_text(tool.get("namespace") or tool.get("server_label"))
@@ -93,31 +112,28 @@ def _definition(tool: Json) -> Json:
     return inner if type(inner) is dict else tool
 
 
-def without_history(data: Json) -> Json:
-    """A request that expects the same of its reply, but for the check on claims."""
-    kept = {name: value for name, value in data.items() if name not in _PROMPT}
-    return kept | {"messages": list(_declared_in(_history(data)))[::-1]}
-
-
 class _Schemas:
-    """Looks tools up by name, since a reply may call thousands."""
+    """Looks tools up by name, since a reply may call thousands. Nothing is read until a reply calls one."""
 
-    def __init__(self, data: Json) -> None:
-        self._data = data
+    def __init__(self, body: Body) -> None:
+        self._body = body
         self._offered: _ByName | None = None
         self._declared: _ByName | None = None
 
     def of(self, call: ToolCall) -> Any:
-        data = self._data
+        """The schema of a call's input, or None if the request offered no such tool."""
+        body = self._body
         if self._offered is None:
-            self._offered = _by_name(as_objects(data.get("tools") or data.get("functions")))
-        if (schema := _find_among(self._offered, call)) is not None:
+            self._offered = _by_name(as_objects(body.get("tools") or body.get("functions")))
+        schema = _find_among(self._offered, call)
+        if schema is not None:
             return schema
         if self._declared is None:
-            self._declared = _by_name(_declared_in(_history(data)))
-        if (schema := _find_among(self._declared, call)) is not None:
-            return schema
-        return _ANY_OBJECT if _tools_kept_by_provider(data, self._offered.get("", [])) else None
+            self._declared = _by_name(reversed(declared_tools(body.turns)))
+        schema = _find_among(self._declared, call)
+        if schema is None and _tools_kept_by_provider(body, self._offered.get("", [])):
+            return _ANY_OBJECT
+        return schema
 
 
 def _by_name(tools: Iterable[Json]) -> _ByName:
@@ -128,62 +144,51 @@ def _by_name(tools: Iterable[Json]) -> _ByName:
 
 
 def _find_among(tools: _ByName, call: ToolCall) -> Any:
-    named = tools.get(call.namespace or call.name, [])
-    return _find(named + tools.get("", []) if call.namespace else named, call.namespace, call.name)
-
-
-def _find(tools: list[Json], namespace: str, name: str) -> Any:
-    for tool in tools:
-        if not namespace:
-            definition = _definition(tool)
-            if definition.get("name") == name and tool.get("type") != "namespace":
-                schema = definition.get("parameters", definition.get("input_schema"))
-                if schema is not None:
-                    return schema
-                return FREE_TEXT if tool.get("type") == "custom" else _ANY_OBJECT
-        elif as_text(tool.get("type")).startswith(f"{namespace}_toolset"):
+    if not call.namespace:
+        return _find(tools.get(call.name, []), call.name)
+    for tool in tools.get(call.namespace, []) + tools.get("", []):
+        if as_text(tool.get("type")).startswith(f"{call.namespace}_toolset"):
             return _ANY_OBJECT
-        elif tool.get("type") == "namespace" and tool.get("name") == namespace:
-            if (schema := _find(as_objects(tool.get("tools")), "", name)) is not None:
+        if tool.get("type") == "namespace" and tool.get("name") == call.namespace:
+            schema = _find(as_objects(tool.get("tools")), call.name)
+            if schema is not None:
                 return schema
-        elif tool.get("name") == namespace == name:  # a deferred function is its own namespace
-            return _find([tool], "", name)
+        elif tool.get("name") == call.namespace == call.name:  # a deferred function is its own namespace
+            return _find([tool], call.name)
     return None
 
 
-def _declared_in(history: list[Json]) -> Iterator[Json]:
-    """Tools that a search or an update added along the way, newest first."""
-    pending = history.copy()
+def _find(tools: list[Json], name: str) -> Any:
+    for tool in tools:
+        definition = _definition(tool)
+        if definition.get("name") == name and tool.get("type") != "namespace":
+            schema = definition.get("parameters", definition.get("input_schema"))
+            if schema is not None:
+                return schema
+            return FREE_TEXT if tool.get("type") == "custom" else _ANY_OBJECT
+    return None
+
+
+def _declared_in(turns: Any) -> Iterator[Json]:
+    """The tools that some turns declare, newest first."""
+    pending = [turn for turn in as_list(turns) if type(turn) is dict and not _is_plain(turn)]
     while pending:
         item = pending.pop()
         if "parameters" in item or "input_schema" in item or item.get("type") in ("namespace", "custom"):
             yield item
         elif "tool_calls" not in item and item.get("type") not in _DECLARE_NOTHING:
-            for field, value in item.items():
-                if type(value) in (dict, list) and field not in _NOT_DECLARATIONS:
+            for name, value in item.items():
+                if type(value) in (dict, list) and name not in _NOT_DECLARATIONS:
                     pending += [value] if type(value) is dict else as_objects(value)
 
 
-def _tools_kept_by_provider(data: Json, tools: list[Json]) -> bool:
-    """A stored prompt, or a tool search in a stored conversation, can offer tools that the request does not show."""
-    continues = data.get("previous_response_id") or data.get("conversation")
-    return type(data.get("prompt")) is dict or (bool(continues) and any(t.get("type") == "tool_search" for t in tools))
+def _is_plain(turn: Json) -> bool:
+    return _PLAIN_MEMBERS.issuperset(turn) and type(turn.get("content")) not in (list, dict)
 
 
-def _history(data: Json) -> list[Json]:
-    return as_objects(data.get("messages") or data.get("input"))
-
-
-def _turn_called_tool(data: Json) -> bool:
-    """Looks back as far as the answer that closed the turn before."""
-    user_spoke = False
-    for item in reversed(_history(data)):
-        role = item.get("role")
-        if role == "assistant" and user_spoke:
-            return False
-        if role in ("tool", "function") or as_text(item.get("type")).endswith(("_call", "_output")):
-            return True
-        if any(as_text(block.get("type")).endswith("tool_result") for block in as_objects(item.get("content"))):
-            return True
-        user_spoke = user_spoke or role == "user"
-    return False
+def _tools_kept_by_provider(body: Body, unnamed_tools: list[Json]) -> bool:
+    """Whether a stored prompt, or a tool search in a stored conversation, can offer tools that the request lacks."""
+    if type(body.get("prompt")) is dict:
+        return True
+    continues = body.get("previous_response_id") or body.get("conversation")
+    return bool(continues) and any(tool.get("type") == "tool_search" for tool in unnamed_tools)

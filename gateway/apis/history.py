@@ -1,4 +1,4 @@
-"""Reads a conversation's turns and tools, whose shapes are close enough in the three chat APIs."""
+"""Reads a conversation's features from its turns and tools, whose shapes are close enough in the three APIs."""
 
 from collections.abc import Iterable
 from hashlib import blake2b
@@ -7,22 +7,27 @@ from zlib import crc32
 
 from msgspec import Raw
 
-from gateway.apis.base import invalid, member, text_at, tool_name
-from gateway.apis.body import OUTLINED, SYSTEM_ROLES, Body, digest
-from gateway.core.jsontext import dumps
+from gateway.apis import values
+from gateway.apis.body import Body
+from gateway.apis.fields import common_features
+from gateway.apis.shapes import member, text_at
+from gateway.apis.tools import read_tools
+from gateway.core.errors import invalid_request
+from gateway.core.jsontext import Json, decode, dumps
 from gateway.core.request import RequestFeatures
 
 IMAGE_TOKENS = 1000
+SYSTEM_ROLES = ("system", "developer")
 _GIST_PARTS = 100
+_LONGEST_GIST_TEXT = 16 * 1024  # bytes; a checksum stands for a longer one, which would be slow to parse
 # By the `type` of a content part: the capability that it needs.
 _MEDIA = {
-    **dict.fromkeys(("image_url", "input_image", "image", "computer_screenshot"), "vision"),
+    **dict.fromkeys(("image_url", "input_image", "image", "computer_screenshot", "video_url"), "vision"),
     **dict.fromkeys(("file", "input_file", "document"), "pdf"),
     **dict.fromkeys(("input_audio", "audio_url"), "audio"),
-    "video_url": "vision",
 }
-# By the `type` of a part: the field whose bytes are not text that the model reads.
-_SEALED = {
+# By the `type` of a part: the member whose bytes are not text that the model reads.
+_OPAQUE = {
     **dict.fromkeys(("reasoning", "compaction"), "encrypted_content"),
     **dict.fromkeys(("redacted_thinking", "reasoning.encrypted"), "data"),
     "thinking": "signature",
@@ -30,32 +35,119 @@ _SEALED = {
 }
 
 
-def read_history(
-    body: Body, features: RequestFeatures, turns: Any, *, system: Any = None, schema: bool = False
-) -> None:
+class Media:
+    """A tally of what some turns hold besides text: images, files, audio and encrypted reasoning."""
+
+    __slots__ = ("needs", "other_bytes", "tokens")
+
+    def __init__(self) -> None:
+        self.needs: set[str] = set()  # capabilities
+        self.other_bytes = 0
+        self.tokens = 0
+
+    def add(self, parts: Iterable[Any]) -> None:
+        """Counts turns or content parts, and the parts inside them."""
+        for part in parts:
+            if type(part) is not dict:
+                continue
+            kind = part.get("type")
+            if type(kind) is str and kind != "text":
+                if kind in _MEDIA and text_at(part, "source", "type") not in ("text", "content"):
+                    self._add_file(_MEDIA[kind], part)
+                    continue
+                self._add_item(kind, part)
+            elif "reasoning_details" in part and type(part["reasoning_details"]) is list:
+                self.add(part["reasoning_details"])
+            content = part.get("content")
+            if type(content) is list:
+                self.add(content)
+
+    def _add_file(self, capability: str, part: Json) -> None:
+        size = _string_bytes(part)
+        self.needs.add(capability)
+        self.other_bytes += size
+        self.tokens += IMAGE_TOKENS if capability == "vision" else max(IMAGE_TOKENS, size // 100)
+
+    def _add_item(self, kind: str, part: Json) -> None:
+        output = part.get("output")
+        if kind in _OPAQUE:
+            self.other_bytes += len(text_at(part, _OPAQUE[kind]) or "")
+        elif type(output) is list:
+            self.add(output)
+        elif type(output) is dict:
+            self.add([output])
+        elif kind == "document" and type(member(part, "source", "content")) is list:
+            self.add(part["source"]["content"])
+
+
+def conversation_features(
+    body: Body,
+    turns: Any,
+    *,
+    system: Any = None,
+    has_schema: bool = False,
+    more_tools: tuple[str, ...] = (),
+    refers_back: bool = False,
+    **particular: Any,
+) -> RequestFeatures:
+    """The features of a conversation, with those that are particular to its API.
+
+    `system` is a prompt that stands apart from the turns, `more_tools` are offered by the turns, and `refers_back`
+    says that the call continues from something held at a provider.
+    """
     if type(turns) is not list:
-        raise invalid("The conversation (`messages`, or `input` on Responses) must be a list")
-    needs = {"json_schema"} if schema else set()
-    for field in ("tools", "functions"):
-        if tools := body.excerpt.get(field):
-            if type(tools) is not list:
-                raise invalid(f"`{field}` must be a list")
-            needs.add("tools")
-            features.tools += tuple(map(tool_name, tools))
-            features.tools_digest = body.tools_digest or digest(tools, body.size)
-    first = 0
-    while first < len(turns) and type(turns[first]) is dict and turns[first].get("role") in SYSTEM_ROLES:
-        first += 1
-    # In full, or the digests would change as the history grows.
-    if system or first:
-        features.system_digest = digest([system, body.in_full(turns[:first])], body.size)
-    opening = dumps(body.in_full(_gist(turns[first]))) if first < len(turns) else b""
-    features.opening = f"{features.system_digest}{blake2b(opening, digest_size=12).hexdigest()}"
-    features.turns = len(turns) + body.omitted
-    features.continued = features.turns > first + 1 and any(map(_is_answer, turns))
-    read_parts(turns, features, needs)
-    if needs:
-        features.needs = frozenset(needs)
+        raise invalid_request("The conversation (`messages`, or `input` on Responses) must be a list")
+    tools, tools_digest = _offered_tools(body)
+    media = Media()
+    media.add(turns)
+    if has_schema:
+        media.needs.add("json_schema")
+    if tools or more_tools:
+        media.needs.add("tools")
+
+    first = _first_after_system(turns)
+    system_digest = values.digest([system, values.parsed(turns[:first])]) if system or first else None
+    gist = dumps(_gist(turns[first])) if first < len(turns) else b""
+    answered = len(turns) > first + 1 and any(map(_is_answer, turns))
+    return common_features(
+        body,
+        needs=frozenset(media.needs),
+        tools=tools + more_tools,
+        text_bytes=body.size - media.other_bytes,
+        media_tokens=media.tokens,
+        turns=len(turns),
+        continued=answered or refers_back,
+        opening=f"{system_digest}{blake2b(gist, digest_size=12).hexdigest()}",
+        system_digest=system_digest,
+        tools_digest=tools_digest,
+        **particular,
+    )
+
+
+def _offered_tools(body: Body) -> tuple[tuple[str, ...], str | None]:
+    """The names of the tools, and of the `functions` that came before them, and a digest."""
+    names: tuple[str, ...] = ()
+    digest = None
+    if "tools" in body:
+        if body.tools is None and body.get("tools"):
+            raise invalid_request("`tools` must be a list")
+        if body.tools is not None and body.tools.names:
+            names = body.tools.names
+            digest = body.tools.digest
+    if "functions" in body and (functions := body.get("functions")):
+        if type(functions) is not list:
+            raise invalid_request("`functions` must be a list")
+        summary = read_tools(functions)
+        names += summary.names
+        digest = digest or summary.digest
+    return names, digest
+
+
+def _first_after_system(turns: list[Any]) -> int:
+    for index, turn in enumerate(turns):
+        if type(turn) is not dict or turn.get("role") not in SYSTEM_ROLES:
+            return index
+    return len(turns)
 
 
 def _is_answer(turn: Any) -> bool:
@@ -65,40 +157,20 @@ def _is_answer(turn: Any) -> bool:
 def _gist(turn: Any) -> list[Any]:
     """Enough to tell one first turn from another, without its cache mark, which clients move to the newest turn."""
     content = turn.get("content") if type(turn) is dict else turn
-    parts = content[:_GIST_PARTS] if type(content) is list else [content]
-    return [_shortened(part.get("text") or _string_bytes(part) if type(part) is dict else part) for part in parts]
+    gist = []
+    for part in content[:_GIST_PARTS] if type(content) is list else [content]:
+        said = (part.get("text") or _string_bytes(part)) if type(part) is dict else part
+        if type(said) is Raw:
+            said = (len(said), crc32(said)) if len(said) > _LONGEST_GIST_TEXT else decode(said)
+        gist.append(said)
+    return gist
 
 
-def _shortened(said: Any) -> Any:
-    """A text this long is left unparsed in a body of any size, so a checksum stands for it."""
-    return (len(said), crc32(said)) if type(said) is Raw and len(said) > OUTLINED else said
-
-
-def read_parts(parts: Iterable[Any], features: RequestFeatures, needs: set[str]) -> None:
-    for part in parts:
-        if type(part) is not dict:
-            continue
-        kind = part.get("type")
-        if type(kind) is str and kind != "text":
-            if kind in _MEDIA and text_at(part, "source", "type") not in ("text", "content"):
-                needs.add(_MEDIA[kind])
-                size = _string_bytes(part)
-                features.text_bytes -= size
-                features.media_tokens += IMAGE_TOKENS if _MEDIA[kind] == "vision" else max(IMAGE_TOKENS, size // 100)
-                continue
-            if kind in _SEALED:
-                features.text_bytes -= len(text_at(part, _SEALED[kind]) or "")
-            elif type(output := part.get("output")) in (list, dict):
-                read_parts(output if type(output) is list else [output], features, needs)
-            elif kind == "document" and type(inner := member(part, "source", "content")) is list:
-                read_parts(inner, features, needs)
-        elif "reasoning_details" in part and type(details := part["reasoning_details"]) is list:
-            read_parts(details, features, needs)
-        if type(content := part.get("content")) is list:
-            read_parts(content, features, needs)
-
-
-def _string_bytes(part: dict[str, Any]) -> int:
-    return sum(
-        len(each) if type(each) is str else _string_bytes(each) if type(each) is dict else 0 for each in part.values()
-    )
+def _string_bytes(part: Json) -> int:
+    total = 0
+    for value in part.values():
+        if type(value) is str:
+            total += len(value)
+        elif type(value) is dict:
+            total += _string_bytes(value)
+    return total

@@ -1,68 +1,73 @@
 """Reads a provider's reply as it arrives, and says what may go on to the caller.
 
-A stream is handled by reads, not by events: once content flows, a read is searched for a few markers and passed on
-whole. An unstreamed reply is one piece that comes at the end.
+A stream is handled by socket reads, not by events. Until its first content, every event is parsed. After that a read
+is searched for the API's few markers, only the events that have one are parsed, and the read is passed on whole. An
+unstreamed reply is one piece that comes at the end.
 """
 
 import re
 
-from gateway.apis.base import Api, ReplyState
+from gateway.apis.base import Api, EventKind, ReplyState
 from gateway.apis.sse import data_of, last_boundary, lf_only
 from gateway.core.jsontext import MALFORMED, loads
+from gateway.core.slices import count_byte
 
 MAX_EVENT = 16 * 1024 * 1024
-BYTES_PER_TOKEN = 4
 
 # The first two start with fixed bytes, which are searched for many times faster.
 _BLANK_LINE = re.compile(rb"\n(?:\n|\r\n?)|\r\n?+(?:\n|\r\n?)")
 _NAMED_ERROR = re.compile(rb"event:(?<![^\n]event:) ?error\s*$", re.MULTILINE)
 _COMMENTS = re.compile(rb"(?:[\r\n]++|:[^\r\n]*+)*+")
-_SAYING = frozenset(
+_NOT_A_STREAM = (b"{", b"[", b"<", b"error:")  # how an error object or page begins
+_TEXT_MEMBERS = frozenset(
     {"content", "delta", "text", "thinking", "reasoning", "reasoning_content", "arguments", "partial_json"}
 )
 _WRONG_SHAPE = (*MALFORMED, AttributeError, TypeError, KeyError)
 
 
 class TooLarge(Exception):
-    pass
+    """A reply, or one event of it, is past its limit."""
 
 
 class Scanner:
-    """An unstreamed reply."""
+    """Reads an unstreamed reply."""
 
-    def __init__(self, wire: Api) -> None:
-        self.wire = wire
-        self.seen = ReplyState()
-        self.lively = False  # whether the last read that was inspected had real content
+    def __init__(self, api: Api) -> None:
+        self.api = api
+        self.state = ReplyState()
+        self.saw_content = False  # in the last read, if that was inspected
         self._answered = False
         self._pending: list[bytes] = []
         self._pending_size = 0
         self._passed = 0
 
     def feed(self, chunk: bytes, inspect: bool = False) -> bytes:
-        self._keep(chunk, self.wire.max_reply)
+        """Takes one read, and returns what may go on to the caller now."""
+        self._keep(chunk, self.api.max_reply)
         return b""
 
     def finish(self) -> bytes:
-        """The provider has ended cleanly."""
+        """Returns the rest of what may go on, once the provider has ended cleanly."""
         reply = self._take()
         self._passed = len(reply)
         try:
-            self._answered = bool(self.wire.observe_reply(self.wire.parse_reply(reply), self.seen))
+            self._answered = bool(self.api.observe_reply(self.api.parse_reply(reply), self.state))
         except _WRONG_SHAPE:
             if reply.lstrip().startswith(b"{") and not _is_json(reply):
                 return b""  # cut short, which is no error of the provider's wording
         if self._answered:
             return reply
-        self.seen.error = reply
+        self.state.error = reply
         return b""
 
     @property
     def complete(self) -> bool:
+        """Whether the reply is a whole answer."""
         return self._answered
 
     def output_estimate(self) -> int:
-        return self._passed // BYTES_PER_TOKEN if self._answered and self.wire.generates else 0
+        """A guess at the output so far, for a reply that does not report its usage."""
+        return self.api.output_in(self._passed) if self._answered else 0
 
     def _keep(self, chunk: bytes, limit: int) -> None:
         self._pending.append(chunk)
@@ -73,15 +78,16 @@ class Scanner:
 
     def _take(self) -> bytes:
         data = b"".join(self._pending)
-        self._pending, self._pending_size = [], 0
+        self._pending = []
+        self._pending_size = 0
         return data
 
 
 class StreamScanner(Scanner):
-    """Passes on whole events only, byte for byte, up to the first error."""
+    """Reads a stream, and passes on whole events only, byte for byte, up to the first error."""
 
-    def __init__(self, wire: Api, *, choices: int = 1, hide_usage: bool = False) -> None:
-        super().__init__(wire)
+    def __init__(self, api: Api, *, choices: int = 1, hide_usage: bool = False) -> None:
+        super().__init__(api)
         self._choices = choices
         self._hide_usage = hide_usage
         self._last_bytes = b""  # of what is pending, since a blank line can straddle two reads
@@ -89,46 +95,50 @@ class StreamScanner(Scanner):
         self._sample = b""  # an event with content
 
     def feed(self, chunk: bytes, inspect: bool = False) -> bytes:
-        """With `inspect`, also finds out whether the read has real content or only keep-alives."""
+        """Takes one read. With `inspect`, it also finds out whether that has real content or only keep-alives."""
         if self._pending or chunk[-2:] != b"\n\n":
             chunk = self._whole_events(chunk)
-        self.lively = False
-        if inspect or not self.seen.content:
+        self.saw_content = False
+        if inspect or not self.state.content:
             chunk = self._scan(chunk, None)
         elif marks := self._marks(chunk, 0):
             chunk = self._scan(chunk, marks)
-        if self.seen.content:
+        if self.state.content:
             self._passed += len(chunk)
-            self._lines += len(chunk) - len(chunk.replace(b"\n", b""))  # several times quicker than `count`
+            self._lines += count_byte(chunk, b"\n")
         return chunk
 
     def finish(self) -> bytes:
-        """A last event may lack its blank line. Half of one is dropped."""
+        """Returns a last event that lacks only its blank line. Half of one is dropped."""
         rest = self._take()
         data = _event_data(rest)
-        if not rest.strip() or rest.endswith(b"\r\r") or (data and (data == self.wire.terminator or _is_json(data))):
+        is_whole = data and (data == self.api.terminator or _is_json(data))
+        if is_whole or not rest.strip() or rest.endswith(b"\r\r"):
             return self._scan(rest, None)
-        if not (self.seen.content or self.complete):
-            self.seen.error = rest  # an error page or object, where a stream should be
+        if not (self.state.content or self.complete):
+            self.state.error = rest  # an error page or object, where a stream should be
         return b""
 
     @property
     def complete(self) -> bool:
-        seen = self.seen
-        finished = seen.finishes >= self._choices
+        state = self.state
+        if state.error is not None:
+            return False
+        if state.finishes >= self._choices:
+            return True
         # An opener and then the terminator is an empty reply, unless that terminator is itself a result.
-        ended = seen.ended and (seen.content or seen.refused or (self.wire.terminator is None and seen.usage_final))
-        return seen.error is None and (finished or ended)
+        return state.ended and (state.content or state.refused or (self.api.terminator is None and state.usage_final))
 
     def output_estimate(self) -> int:
-        """The bytes left when each event's wrapping is taken off, and at least a token an event."""
-        if not self.seen.content:
+        """A guess from the bytes that are left without each event's wrapping, and at least a token an event."""
+        if not self.state.content:
             return 0
         wrapping = len(self._sample) - len(_longest_text(loads(_event_data(self._sample) or b"null")))
         events = self._lines // max(self._sample.count(b"\n"), 2)
-        return max(events, (self._passed - events * wrapping) // BYTES_PER_TOKEN, 1)
+        return max(events, self.api.output_in(self._passed - events * wrapping), 1)
 
     def _whole_events(self, chunk: bytes) -> bytes:
+        """The events that this read completes. The start of the next one is kept."""
         window = self._last_bytes + chunk
         end = last_boundary(window) - len(self._last_bytes)
         if end <= 0:
@@ -136,7 +146,8 @@ class StreamScanner(Scanner):
             self._last_bytes = window[-3:]
             return b""
         self._pending.append(chunk[:end])
-        events, rest = self._take(), chunk[end:]
+        events = self._take()
+        rest = chunk[end:]
         if rest:
             self._keep(rest, MAX_EVENT)
         self._last_bytes = rest[-3:]
@@ -145,57 +156,64 @@ class StreamScanner(Scanner):
     def _marks(self, events: bytes, start: int) -> list[int]:
         """Where the events that need parsing are, last first."""
         marks: list[int] = []
-        for marker in self.wire.markers:
+        for marker in self.api.markers:
             if first := marker.search(events, start):
                 marks += (found.start() for found in marker.finditer(events, first.start()))
                 marks.sort(reverse=True)
         return marks
 
     def _scan(self, events: bytes, marks: list[int] | None) -> bytes:
-        """Parses the marked events; with no marks yet, every event up to the first that has content."""
+        """Parses the marked events, or with None every event up to the first content. Returns what may go on."""
         kept: list[bytes] = []
-        kept_to = position = 0
+        kept_to = 0
+        position = 0
         while position < len(events) and marks != []:
-            if marks:
-                position += last_boundary(events[position : marks[-1] + 1])
-            elif events[position] in b":\r\n" and (quiet := _COMMENTS.match(events, position)):
-                position += last_boundary(quiet[0])
-            boundary = _BLANK_LINE.search(events, position)
-            end = boundary.end() if boundary else len(events)
-            kind = self._observe(events[position:end])
+            start, position = _next_event(events, position, marks)
+            kind = self._observe(events[start:position])
             if kind == "error":
-                events = events[:position]
+                events = events[:start]
             elif kind == "content":
-                self.lively = True
-                marks = self._marks(events, end) if marks is None else marks
+                self.saw_content = True
+                if marks is None:
+                    marks = self._marks(events, position)
             elif kind == "usage" and self._hide_usage:
-                kept.append(events[kept_to:position])
-                kept_to = end
-            position = end
+                kept.append(events[kept_to:start])
+                kept_to = position
             while marks and marks[-1] < position:
                 marks.pop()
         return b"".join((*kept, events[kept_to:])) if kept else events
 
-    def _observe(self, event: bytes) -> str:
-        seen, data = self.seen, _event_data(event)
-        if data is None:
-            # Not an event: a comment, or an error page or object where a stream should be.
-            kind, data = "error" if event.lstrip().startswith((b"{", b"[", b"<", b"error:")) else "", event
-        elif data == self.wire.terminator or data == b"[DONE]":
-            seen.ended |= self.wire.terminator is not None
+    def _observe(self, event: bytes) -> EventKind:
+        data = _event_data(event)
+        if data is None:  # a comment, or an error page or object where a stream should be
+            if not event.lstrip().startswith(_NOT_A_STREAM):
+                return ""
+            self.state.error = event.removeprefix(b"error:")
+            return "error"
+        if data == self.api.terminator or data == b"[DONE]":
+            if self.api.terminator is not None:
+                self.state.ended = True
             return ""
-        else:
-            try:
-                kind = self.wire.observe_event(loads(data), seen)
-            except _WRONG_SHAPE:
-                kind = "error" if data else ""
-            if kind == "content":
-                self._sample = event
-            elif _NAMED_ERROR.search(event):
-                kind = "error"
-        if kind == "error":
-            seen.error = data.removeprefix(b"error:")
+        try:
+            kind = self.api.observe_event(loads(data), self.state)
+        except _WRONG_SHAPE:
+            kind = "error" if data else ""
+        if kind == "content":
+            self._sample = event
+        elif kind == "error" or _NAMED_ERROR.search(event):
+            self.state.error = data.removeprefix(b"error:")
+            return "error"
         return kind
+
+
+def _next_event(events: bytes, position: int, marks: list[int] | None) -> tuple[int, int]:
+    """Where the next event to parse starts and ends: the one with the next mark, or the next that is no comment."""
+    if marks:
+        position += last_boundary(events[position : marks[-1] + 1])
+    elif events[position] in b":\r\n" and (comments := _COMMENTS.match(events, position)):
+        position += last_boundary(comments[0])
+    boundary = _BLANK_LINE.search(events, position)
+    return position, boundary.end() if boundary else len(events)
 
 
 def _event_data(event: bytes) -> bytes | None:
@@ -213,7 +231,7 @@ def _is_json(data: bytes) -> bool:
 def _longest_text(document: object) -> str:
     """What an event says, as against its ids and names."""
     if isinstance(document, dict):
-        said = (value for name, value in document.items() if name in _SAYING or not isinstance(value, str))
+        said = (value for name, value in document.items() if name in _TEXT_MEMBERS or not isinstance(value, str))
         return max(map(_longest_text, said), key=len, default="")
     if isinstance(document, list):
         return max(map(_longest_text, document), key=len, default="")

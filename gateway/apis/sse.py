@@ -3,20 +3,49 @@
 import re
 from codecs import BOM_UTF8
 
-from gateway.core.jsontext import Json, dumps
+from gateway.apis.shapes import as_object
+from gateway.core.jsontext import MALFORMED, Json, dumps, loads
+
+STREAM_HEADERS = {
+    "Content-Type": "text/event-stream; charset=utf-8",
+    "Cache-Control": "no-cache",
+    "X-Accel-Buffering": "no",
+}
+KEEPALIVE_COMMENT = b": keep-alive\n\n"
+EVERY_EVENT = re.compile(b"")
 
 _DATA_ONWARD = re.compile(rb"\ndata:([^\n]*(?:\n[^\n]+)*)")  # to the end of its event
 _NOT_DATA = re.compile(rb"(?<=\n)(?:data:|.*)")
 
 
 def lf_only(events: bytes) -> bytes:
-    return events.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in events else events
+    """The events with every line ending in LF."""
+    if b"\r" not in events:
+        return events
+    return events.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
 
 
 def data_of(events: bytes) -> list[bytes]:
-    """For each event that has any. Lines end in LF."""
+    """The data of each event that has any. Lines must end in LF."""
     found = _DATA_ONWARD.findall(b"\n" + events.removeprefix(BOM_UTF8))
     return [_NOT_DATA.sub(b"", data).strip() if b"\n" in data else data.strip() for data in found]
+
+
+def marked_events(stream: bytes, marker: re.Pattern[bytes]) -> list[Json]:
+    """Parses the events whose data has the marker. One that matches inside text costs a parse and nothing else."""
+    first = marker.search(stream)
+    if first is None:
+        return []
+    start = stream.rfind(b"\n\n", 0, first.start()) + 1
+    return [parse_object(data) for data in data_of(stream[start:]) if marker.search(data)]
+
+
+def parse_object(text: bytes) -> Json:
+    """A JSON object, or an empty one for text that is none."""
+    try:
+        return as_object(loads(text))
+    except MALFORMED:
+        return {}
 
 
 def last_boundary(data: bytes) -> int:
@@ -37,3 +66,8 @@ def data_event(event: Json) -> bytes:
 
 def named_event(event: Json) -> bytes:
     return b"event: %s\ndata: %s\n\n" % (event["type"].encode(), dumps(event))
+
+
+def comment(label: str, facts: Json) -> bytes:
+    """A line that clients pass over, for people who read the stream."""
+    return b": %s %s\n\n" % (label.encode(), dumps(facts))

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from gateway.apis.shapes import member
 from gateway.core.money import Usage
 
 _MAX_TOKENS = 1 << 31
@@ -19,25 +20,25 @@ _PARTS = {
 
 def _count(counts: Any, name: str) -> int:
     value = counts.get(name) if type(counts) is dict else None
-    return int(value) if (type(value) is int or type(value) is float) and 0 < value < _MAX_TOKENS else 0
+    if (type(value) is int or type(value) is float) and 0 < value < _MAX_TOKENS:
+        return int(value)
+    return 0
 
 
 def openai_usage(counts: Any, service_tier: Any = None) -> Usage | None:
-    """Chat's `prompt_tokens` or Responses' `input_tokens`; the cache counts are inside either."""
+    """The usage in chat's or Responses' counts. The cache counts are inside the input in both."""
     if type(counts) is not dict:
         return None
     sent, got, sent_details, got_details = _CHAT if "prompt_tokens" in counts else _RESPONSES
-    usage, total = Usage(_count(counts, sent), _count(counts, got)), _count(counts, "total_tokens")
-    for details in counts, counts.get(sent_details) or counts.get("prompt_token_details"), counts.get(got_details):
-        if type(details) is dict:
-            for name in details:
-                if name in _PARTS and details[name] and (count := _count(details, name)):
-                    setattr(usage, _PARTS[name], count)
-    if usage.cache_write and type(details := counts.get(sent_details)) is dict:  # Claude's, as litellm gives it
-        usage.cache_write_1h = _count(details.get("cache_creation_token_details"), "ephemeral_1h_input_tokens")
+    usage = Usage(_count(counts, sent), _count(counts, got))
+    _read_parts(usage, counts, counts.get(sent_details) or counts.get("prompt_token_details"), counts.get(got_details))
+    if usage.cache_write:  # Claude's, as litellm gives it
+        written = member(counts, sent_details, "cache_creation_token_details")
+        usage.cache_write_1h = _count(written, "ephemeral_1h_input_tokens")
+    unlisted = _count(counts, "total_tokens") - usage.input - usage.output
     if not usage.input and not usage.output:
-        usage.input = total
-    elif (unlisted := total - usage.input - usage.output) > 0:
+        usage.input = unlisted
+    elif unlisted > 0:
         # xAI and Gemini bill reasoning as output, but count it only in the total.
         usage.output += unlisted
         usage.reasoning = usage.reasoning or unlisted
@@ -46,8 +47,20 @@ def openai_usage(counts: Any, service_tier: Any = None) -> Usage | None:
     return usage if usage.input or usage.output else None
 
 
+def _read_parts(usage: Usage, *holders: Any) -> None:
+    """Fills in the counts that are parts of the input or the output."""
+    for holder in holders:
+        if type(holder) is dict:
+            for name in holder:
+                if name in _PARTS and holder[name] and (count := _count(holder, name)):
+                    setattr(usage, _PARTS[name], count)
+
+
 def anthropic_usage(counts: Any, earlier: Usage | None) -> Usage | None:
-    """Counts are cumulative, a later report may leave some out, and the cache counts are outside `input_tokens`."""
+    """The usage in Anthropic's counts, over what an earlier event reported.
+
+    They are cumulative, a later report may leave some out, and the cache counts are outside `input_tokens`.
+    """
     if type(counts) is not dict:
         return earlier
     before = earlier or Usage()

@@ -11,6 +11,7 @@ Job = Callable[[], Awaitable[None]]
 
 
 def periodic_jobs(services: Services, workers: int) -> list[Job]:
+    """The jobs of a process that is one of so many workers."""
     found: list[Job] = [services.resets.follow, partial(probes.follow, services)]
     if workers > 1:  # a scrape refreshes only the worker that answers it
         found.append(partial(refresh_gauges, services, budgets=False))

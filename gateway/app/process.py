@@ -14,15 +14,16 @@ from aiohttp import web
 from gateway.app.data_dir import DataDir
 from gateway.app.launch import Launch, is_open
 from gateway.app.periodic import periodic_jobs
-from gateway.app.tuning import tune
+from gateway.app.tuning import collect_garbage, tune
 from gateway.billing.budget import Budgets
 from gateway.billing.limits import Limiter
 from gateway.control import probes
 from gateway.control.policies.file import apply_file
 from gateway.control.policies.live import POLL_SECONDS, Policies, SettingsFile
 from gateway.core.errors import GatewayError
-from gateway.filters.contracts import Checker
-from gateway.filters.replay import Replays
+from gateway.filters.base import Resources
+from gateway.filters.contracts.checker import Checker
+from gateway.filters.replay_store import ReplayStore
 from gateway.health.resets import Resets
 from gateway.health.tracker import Health
 from gateway.policy.file import load_file
@@ -49,12 +50,14 @@ NEEDS_RESTART = ("host", "port", "data_dir", "workers", "idle_connection")
 
 
 def _still_sending(runner: web.AppRunner) -> bool:
-    """A call is over once it is recorded, which can be long before a slow caller has the whole reply."""
+    """Whether a slow caller has yet to read the whole reply of a call that is over."""
     assert runner.server is not None
     return any(each.transport and each.transport.get_write_buffer_size() for each in runner.server.connections)
 
 
 class Process:
+    """A gateway process: it opens the stores, serves, follows changes of settings and policy, and drains."""
+
     def __init__(self, launch: Launch, snapshot: Snapshot) -> None:
         self.launch = launch
         self.server = launch.server(snapshot.settings)
@@ -82,18 +85,22 @@ class Process:
             signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGHUP])  # one sent during start-up arrives now
             for job in periodic_jobs(services, self.server.workers):
                 self._spawn(partial(repeat, job, 1.0, first=0))
+            self._spawn(collect_garbage)
             await self._serve(listener)
         finally:
             services.telemetry.flush()
             for task in self._tasks:
                 task.cancel()
-            for part in (services.direct, services.litellm, services.checker, services.quality, services.ledger):
+            checker = services.filter_resources.checker
+            for part in (services.direct, services.litellm, checker, services.quality, services.ledger):
                 await part.close()
             for store in (services.budgets, services.state, services.db):
                 await store.close()
 
     async def _open_services(self) -> Services:
-        store, health = self._first.settings.store, Health()
+        store = self._first.settings.store
+        own_files = None if store.redis else self.data.path  # for what Redis would otherwise keep
+        health = Health()
         db = Database(self.data.path, store.postgres)
         await db.open()
         state = await open_state(store.redis)
@@ -108,11 +115,10 @@ class Process:
             ledger=ledger,
             budgets=Budgets(state, db, ledger),
             limiter=Limiter(state),
-            replays=Replays(state, None if store.redis else self.data.path),
             conversations=Conversations(state),
-            provider_state=ProviderState(state, None if store.redis else self.data.path),
+            provider_state=ProviderState(state, own_files),
             quality=Quality(db, state),
-            checker=Checker(),
+            filter_resources=Resources(state=state, checker=Checker(), replays=ReplayStore(state, own_files)),
             direct=HttpClient(),
             litellm=LitellmUpstream(),
             telemetry=Telemetry(),
@@ -137,7 +143,7 @@ class Process:
         self._unsaved = False
 
     def _adopt(self, snapshot: Snapshot) -> None:
-        """From here on, new calls use this snapshot."""
+        """Makes this the snapshot that new calls use."""
         written = self.policies.file.snapshot.agents  # some may belong to agents that await approval
         if written or self.policies.stored.ever_keyed:
             self.data.close()
@@ -145,7 +151,8 @@ class Process:
         with suppress(SettingsError):  # off loopback, revoking the last key leaves it closed
             opened = not written and is_open(snapshot, self.data, self.server.host)
         self.services.health.forget_moved(self.services.snapshot.models, snapshot.models)
-        self.services.snapshot, self.services.is_open = snapshot, opened or self.launch.stays_open
+        self.services.snapshot = snapshot
+        self.services.is_open = opened or self.launch.stays_open
         self.services.health.settings = snapshot.settings.health
 
     async def _follow(self) -> None:
@@ -204,7 +211,8 @@ class Process:
                 log.error("settings_refused", problem=str(error), action="the last good settings stay in use")
                 return
         waiting = [f"server.{name}" for name in NEEDS_RESTART if getattr(server, name) != getattr(self.server, name)]
-        waiting += ["store"] * (snapshot.settings.store != self._first.settings.store)
+        if snapshot.settings.store != self._first.settings.store:
+            waiting.append("store")
         reloads.labels("ok").inc()
         log.info("settings_reloaded", needs_restart=waiting, policy_awaits_database=self._unsaved)
 

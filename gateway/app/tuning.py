@@ -1,31 +1,52 @@
 """Defaults of Python and the operating system that do not suit a proxy."""
 
+import asyncio
 import ctypes
 import gc
 import resource
 import sys
 from contextlib import suppress
+from time import perf_counter
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+COLLECT_EVERY = 1.0  # seconds at least
+COLLECTING_SHARE = 0.002  # of the time at most, since a pass over thousands of open streams holds them all up
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_THRESHOLD = -3
 
 
 def tune() -> None:
+    """Sets this process up for serving."""
     _raise_file_limit()
     _keep_buffers()
     sys.setswitchinterval(0.0005)  # beside a busy thread, the loop waits this long after each system call
-    # A request frees its own objects without the collector, and a pass over many objects would hold up every call.
-    gc.set_threshold(20_000, 1, 200)
+    gc.set_threshold(20_000, 1, 200)  # seldom, since `collect_garbage` does the job
+
+
+async def collect_garbage() -> None:
+    """Frees reference cycles by the clock, for good.
+
+    Python decides when to collect by counting objects. A call has few of those and many bytes, so the calls that
+    ended in a cycle could hold gigabytes before it looked.
+    """
+    pause = COLLECT_EVERY
+    while True:
+        await asyncio.sleep(pause)
+        began = perf_counter()
+        if gc.isenabled():  # it is not while litellm loads
+            gc.collect()
+        pause = max(COLLECT_EVERY, (perf_counter() - began) / COLLECTING_SHARE)
 
 
 def _raise_file_limit() -> None:
-    """Each call holds two sockets, and many systems start a process with room for 1,024."""
+    """Allows more open files. Each call holds two sockets, and many systems start a process with room for 1,024."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = min(65536, hard) if hard > 0 else 65536
     with suppress(ValueError, OSError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(65536, hard) if hard > 0 else 65536), hard))
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
 
 
 def _keep_buffers() -> None:
-    """glibc would give each long body's memory back to the kernel, and pay for its pages again on the next call."""
+    """Stops glibc giving each long body's memory back to the kernel, and paying for its pages on the next call."""
     with suppress(AttributeError):
         ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 8 << 20)
         ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 32 << 20)

@@ -11,12 +11,11 @@ from msgspec import Struct, json
 
 from gateway.control.subject import Reply, Subject, candidate, fingerprint
 from gateway.control.suites import CallMade, Suite, Task, built_in, read_suite
-from gateway.core.answer import Answer
+from gateway.core.answer import UNCHECKED, Answer
 from gateway.core.errors import GatewayError, StoreUnavailable
 from gateway.core.jsontext import dumps, loads
 from gateway.core.money import NANO
 from gateway.core.records import new_request_id
-from gateway.filters.contracts import UNCHECKED
 from gateway.proxy.services import Services
 from gateway.records import evals as stored
 from gateway.settings.problems import SettingsError

@@ -14,8 +14,11 @@ from gateway.core.records import Skip
 from gateway.core.request import RequestFeatures, RoutingRequest
 from gateway.health.tracker import Health, ModelHealth
 from gateway.policy.plan import role_names
+from gateway.policy.snapshot import Snapshot
 from gateway.proxy.services import Services
 from gateway.routing.resolver import resolve
+from gateway.routing.route import Signals
+from gateway.routing.selection import known_stage
 from gateway.settings.problems import unknown
 
 
@@ -67,61 +70,81 @@ class Explanation(Struct):
 
 
 async def explain(services: Services, tenant: str, agent: str, stage: str) -> Explanation:
-    snapshot, now = services.snapshot, time()
+    """The route that each of a caller's roles would take now."""
+    snapshot = services.snapshot
+    now = time()
     owner = snapshot.tenants.get(tenant)
     if owner is None:
         raise GatewayError(404, "unknown_tenant", unknown("tenant", tenant, snapshot.tenants))
     if agent and agent not in owner.agents:
         raise GatewayError(404, "unknown_agent", unknown("agent", agent, owner.agents))
     accounts = owner.agents.get(agent, owner.anyone).accounts
-    signals = services.signals(now)
-    signals.tight = await services.budgets.tight(accounts, now)
-    stage, roles = stage.lower(), {}
-    for role in role_names(snapshot, tenant, agent, stage if stage in owner.stages else ""):
+    signals = services.signals(now, tight=await services.budgets.tight(accounts, now))
+    stage = stage.lower()
+    roles = {}
+    for role in role_names(snapshot, tenant, agent, known_stage(snapshot, tenant, stage)):
         await asyncio.sleep(0)  # a wildcard import makes hundreds of roles
-        call = RoutingRequest("", tenant, agent, role, RequestFeatures(), stage)
-        route = resolve(call, snapshot, signals)
-        usual = [
-            target.model.name
-            for target in resolve(call, snapshot, replace(signals, health=Health(), tight=False)).targets
-        ]
-        plan, chain = route.plan, [target.model.name for target in route.targets]
-        canary = (
-            CanaryShare(plan.canary.model.name, plan.canary.percent, route.canary is not None) if plan.canary else None
-        )
-        roles[role] = RoleRoute(
-            role, route.source, plan.fixed, chain, usual, route.skipped, plan.required, canary, route.reason
-        )
-    return Explanation(tenant, agent, stage, owner.policy_digest, roles, model_statuses(services, tenant))
+        call = RoutingRequest(api="", tenant=tenant, agent=agent, role=role, features=RequestFeatures(), stage=stage)
+        roles[role] = _role_route(call, snapshot, signals)
+    return Explanation(
+        tenant=tenant,
+        agent=agent,
+        stage=stage,
+        policy_digest=owner.policy_digest,
+        roles=roles,
+        health=model_statuses(services, tenant),
+    )
+
+
+def _role_route(call: RoutingRequest, snapshot: Snapshot, signals: Signals) -> RoleRoute:
+    route = resolve(call, snapshot, signals)
+    usual = resolve(call, snapshot, replace(signals, health=Health(), tight=False))
+    plan = route.plan
+    canary = None
+    if plan.canary is not None:
+        canary = CanaryShare(plan.canary.model.name, plan.canary.percent, running=route.canary is not None)
+    return RoleRoute(
+        role=call.role,
+        source=route.source,
+        fixed=plan.fixed,
+        chain=[target.model.name for target in route.targets],
+        usual_chain=[target.model.name for target in usual.targets],
+        skipped=list(route.skipped),
+        required=plan.required,
+        canary=canary,
+        reason=route.reason,
+    )
 
 
 def model_statuses(services: Services, tenant: str | None) -> list[ModelStatus]:
-    """As one tenant meets each model; or, for None, on the platform's keys and on every tenant's own."""
-    snapshot, now = services.snapshot, time()
+    """Each model's health as a tenant meets it, or for None on the platform's keys and on every tenant's own."""
+    snapshot = services.snapshot
+    now = time()
     owners = [each for each in snapshot.tenants.values() if each.keys and tenant in (None, each.name)]
     statuses = []
     for model in snapshot.models.values():
         own = [each.keys[model.provider.name] for each in owners if model.provider.name in each.keys]
-        rings = own if own and tenant is not None else [model.provider.keys, *own]
-        statuses += [status_of(services.health, model, keys, now) for keys in rings]
+        key_sets = own if own and tenant is not None else [model.provider.keys, *own]
+        statuses += [status_of(services.health, model, keys, now) for keys in key_sets]
     return statuses
 
 
 def status_of(health: Health, model: Model, keys: tuple[ProviderKey, ...], now: float) -> ModelStatus:
+    """One model's health on some keys."""
     owner = keys[0].owner if keys else ""
-    seen = health.models.get((model.name, owner)) or ModelHealth()
-    down = seen.down_since is not None
+    tracked = health.models.get((model.name, owner)) or ModelHealth()
+    down = tracked.down_since is not None
     status = ModelStatus(
         model=model.name,
         provider=model.provider.name,
         tenant=owner or None,
         state="healthy",
-        reason=seen.reason,
-        calls=len(seen.failed),
-        failures=sum(seen.failed),
-        median_ms=median(seen.latencies) * 1000 if seen.latencies else None,
-        down_for=None if seen.down_since is None else now - seen.down_since,
-        trial_in=max(seen.trial_at - now, 0) if down else None,
+        reason=tracked.reason,
+        calls=len(tracked.failed),
+        failures=sum(tracked.failed),
+        median_ms=median(tracked.latencies) * 1000 if tracked.latencies else None,
+        down_for=None if tracked.down_since is None else now - tracked.down_since,
+        trial_in=max(tracked.trial_at - now, 0) if down else None,
         keys=[_key_health(health, model, key, now) for key in keys],
     )
     if not model.enabled:

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 
 from gateway.core.jsontext import dumps
-from gateway.filters.contracts import claimed_actions
+from gateway.filters.contracts.claims import claimed_actions
 from gateway.filters.contracts.validator import compile_schema
 from gateway.settings.document import Document
 from gateway.settings.problems import SettingsError, Where, unknown

@@ -1,1 +1,1 @@
-"""The nouns: Model, Call, Failure, Attempt and money. No I/O."""
+"""The nouns that every package shares, with errors, money and JSON. No I/O."""

@@ -10,6 +10,8 @@ UNCHECKED = "unchecked_schema"  # the check that fails when the schema, not the 
 
 
 class ToolCall(Struct, gc=False):
+    """A model's call of one tool."""
+
     name: str
     arguments: Any = ""  # JSON text as the model wrote it, or the value where the API parses it
     namespace: str = ""  # also a toolset, or an MCP server
@@ -25,12 +27,17 @@ class Answer(Struct):
     truncated: bool = False
 
 
-class Expectation(Struct):
-    """The two questions are asked only when a reply raises them, so that twenty tools cost no more than one."""
+class Expectation(Struct, frozen=True, kw_only=True):
+    """What a request asks of its reply."""
 
-    schema_of: Callable[[ToolCall], Any]  # None if no such tool was offered
-    turn_called_tool: Callable[[], bool]  # earlier in the turn that this reply continues
+    # None if no such tool was offered. It is asked only about a call, so that twenty tools cost no more than one.
+    schema_of: Callable[[ToolCall], Any]
     output: Any = None  # the schema that the text must fit
     must_call: bool = False
     allowed: frozenset[tuple[str, str]] | None = None  # (namespace, name), "" standing for any; None allows all
     single_call: bool = False
+
+    @property
+    def concerns_text(self) -> bool:
+        """Whether a reply without a tool call could fail it."""
+        return self.must_call or self.output is not None

@@ -6,10 +6,17 @@ from gateway.core.model import Model
 
 
 def _both(first: frozenset[str] | None, second: frozenset[str] | None) -> frozenset[str] | None:
-    return second if first is None else first if second is None else first & second
+    """What both sets allow, where None allows everything."""
+    if first is None:
+        return second
+    if second is None:
+        return first
+    return first & second
 
 
 class Constraints(Struct, frozen=True):
+    """Conditions on a model. They only ever add up."""
+
     requires: frozenset[str] = frozenset()  # written by someone, so a model that nothing describes fails them
     implied: frozenset[str] = frozenset()  # by a built-in role, so such a model gets the benefit of the doubt
     min_context: int = 0
@@ -19,17 +26,17 @@ class Constraints(Struct, frozen=True):
     writes: bool = False
 
     def __add__(self, other: "Constraints") -> "Constraints":
-        """Never looser than either."""
+        """The constraints of both."""
         if other is UNCONSTRAINED:
             return self
         return Constraints(
-            self.requires | other.requires,
-            self.implied | other.implied,
-            max(self.min_context, other.min_context),
-            _both(self.regions, other.regions),
-            _both(self.allow_models, other.allow_models),
-            self.no_training or other.no_training,
-            self.writes or other.writes,
+            requires=self.requires | other.requires,
+            implied=self.implied | other.implied,
+            min_context=max(self.min_context, other.min_context),
+            regions=_both(self.regions, other.regions),
+            allow_models=_both(self.allow_models, other.allow_models),
+            no_training=self.no_training or other.no_training,
+            writes=self.writes or other.writes,
         )
 
     def unmet(self, model: Model) -> tuple[str, str] | None:
@@ -47,11 +54,12 @@ class Constraints(Struct, frozen=True):
         elif missing := (self.requires | self.implied) - model.capabilities:
             return "capability", f"lacks {', '.join(sorted(missing))}"
         if self.min_context > (model.context or 0):
-            return "context", f"its window is {'unknown or ' * (not model.context)}under {self.min_context}"
+            how = "under" if model.context else "unknown or under"
+            return "context", f"its window is {how} {self.min_context}"
         return None
 
     def words(self) -> tuple[str, ...]:
-        """In the spelling of X-Gateway-Requires."""
+        """The constraints in the spelling of X-Gateway-Requires."""
         words = sorted(self.requires | self.implied)
         if self.min_context:
             words.append(f"min_context={self.min_context}")

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+NO_RETRY = {"x-should-retry": "false"}  # or each SDK would send the call three times
+
 
 class GatewayError(Exception):
     """The gateway's own error. The message is shown to the caller and says what to do."""
@@ -23,6 +25,10 @@ class GatewayError(Exception):
         self.headers = dict(headers or {})
         self.details = dict(details or {})  # more members for the reply's `error` object
 
+    def saying_also(self, words: str) -> "GatewayError":
+        """A copy with more words at the end of its message."""
+        return type(self)(self.status, self.code, f"{self.message} {words}", headers=self.headers, details=self.details)
+
 
 class StoreUnavailable(GatewayError):
     """The database or Redis cannot be reached. Work that can do without it catches this."""
@@ -30,3 +36,15 @@ class StoreUnavailable(GatewayError):
 
 class BudgetError(GatewayError):
     """A budget does not cover an attempt. A free model may still serve the call."""
+
+
+class ProviderRejection(GatewayError):
+    """A provider's own rejection, passed on in its words, since agents match on those to compact and recover."""
+
+    def __init__(self, status: int, code: str, message: str, *, body: bytes | None) -> None:
+        super().__init__(status, code, message, headers=NO_RETRY)
+        self.body = body  # as the provider sent it, where that is already in the shape of the caller's API
+
+
+def invalid_request(problem: str) -> GatewayError:
+    return GatewayError(400, "invalid_request", f"{problem}.")

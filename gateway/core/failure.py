@@ -6,6 +6,8 @@ from msgspec import Struct
 
 
 class FailureClass(StrEnum):
+    """Why an attempt failed. `failures/table.py` says what each leads to."""
+
     TIMEOUT = "timeout"
     SERVER_ERROR = "server_error"
     OVERLOADED = "overloaded"

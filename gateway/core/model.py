@@ -7,22 +7,23 @@ from msgspec import Struct
 from gateway.core.money import Price
 from gateway.core.profile import ModelProfile
 
-ApiName = Literal["chat", "responses", "messages", "embeddings", "decisions"]
 Capability = Literal["tools", "json_schema", "vision", "pdf", "audio", "reasoning", "coding"]
 
 
 class ProviderKey(Struct, frozen=True):
+    """A credential that the gateway calls a provider with."""
+
     label: str  # safe to show: "openai#1", or "acme/openai#1" for a tenant's own
     secret: str  # empty where the provider needs none
     owner: str = ""  # the tenant that brought it
     provider: str = ""
 
     def __repr__(self) -> str:
-        return f"Key({self.label})"
+        return f"ProviderKey({self.label})"
 
 
 class Timeouts(Struct, frozen=True):
-    """Seconds. None leaves the limit to a wider setting."""
+    """A model's time limits, in seconds. None leaves a limit to a wider setting."""
 
     connect: float | None = None
     first_token: float | None = None
@@ -32,6 +33,8 @@ class Timeouts(Struct, frozen=True):
 
 
 class Provider(Struct, frozen=True, eq=False):
+    """A service that hosts models."""
+
     name: str
     type: str  # the preset; "" for a plain OpenAI-compatible server
     apis: tuple[str, ...]  # spoken natively, the best one to translate to first
@@ -53,6 +56,8 @@ class Provider(Struct, frozen=True, eq=False):
 
 
 class Model(Struct, frozen=True, eq=False):
+    """One model at one provider."""
+
     name: str  # the operator's
     provider: Provider
     id: str  # the provider's

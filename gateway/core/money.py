@@ -9,17 +9,19 @@ MILLION = 1_000_000
 
 
 def nano(usd: float | Decimal) -> int:
+    """Dollars as nano-dollars."""
     return round(Decimal(str(usd)) * NANO)
 
 
 def usd_text(amount: int) -> str:
     """The exact decimal, with no exponent and no trailing zeros."""
     digits = str(abs(amount)).zfill(10)
-    return f"{'-' * (amount < 0)}{digits[:-9]}.{digits[-9:]}".rstrip("0").removesuffix(".")
+    sign = "-" if amount < 0 else ""
+    return f"{sign}{digits[:-9]}.{digits[-9:]}".rstrip("0").removesuffix(".")
 
 
 class Usage(Struct, gc=False):
-    """The same shape for every API: `input` includes both cache counts, and `output` includes `reasoning`."""
+    """What an attempt used, in any API. `input` includes both cache counts, and `output` includes `reasoning`."""
 
     input: int = 0
     output: int = 0
@@ -31,7 +33,7 @@ class Usage(Struct, gc=False):
 
 
 class Rates(Struct, frozen=True):
-    """Nano-dollars per million tokens, since a token can cost a fraction of one."""
+    """Prices in nano-dollars per million tokens, since a token can cost a fraction of one."""
 
     input: int
     output: int
@@ -42,6 +44,8 @@ class Rates(Struct, frozen=True):
 
 
 class Price(Struct, frozen=True):
+    """All of a model's rates."""
+
     base: Rates
     tiers: tuple[tuple[int, Rates], ...] = ()  # ascending; past this many input tokens, the whole call has these rates
     service_tiers: dict[str, "Price"] = {}  # "priority", "flex"
@@ -55,6 +59,7 @@ class Price(Struct, frozen=True):
         return rates
 
     def cost(self, usage: Usage) -> int:
+        """In nano-dollars, rounded to the nearest."""
         rates = self.rates(usage.input, usage.service_tier)
         total = usage.input * rates.input + usage.output * rates.output
         if usage.cached or usage.cache_write or usage.cache_write_1h:
@@ -80,6 +85,8 @@ class Budget(Struct, frozen=True):
 
 
 class Limits(Struct, frozen=True):
+    """Requests and tokens a minute, and calls at once."""
+
     rpm: int | None = None
     tpm: int | None = None
     concurrency: int | None = None

@@ -14,6 +14,8 @@ class ToolIds(Struct, frozen=True):
 
 
 class ModelProfile(Struct, frozen=True):
+    """The rules that a request is fitted to before a provider's model gets it."""
+
     stream_usage: bool = True  # accepts `stream_options.include_usage` on chat streams
     stores_state: bool = True  # resolves `previous_response_id` and `item_reference`
     inline_media: re.Pattern[str] | None = None  # ids of the models that take images and files only as data

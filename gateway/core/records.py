@@ -1,4 +1,4 @@
-"""What is remembered: an Attempt for each call to a provider, and a Trace for each request.
+"""What is remembered: an AttemptRecord for each call to a provider, and a Trace for each request.
 
 The ledger, health, metrics and quality all derive from these two. Neither holds a key, a prompt or a provider's words.
 """
@@ -9,12 +9,15 @@ from msgspec import Struct
 
 
 def new_request_id(now: float) -> str:
-    """Sorts by time, so records are listed newest first from their primary key alone."""
+    """A unique id that sorts by time, so that records are listed newest first from their primary key alone."""
     return "req_" + (int(now * 1e6) << 56 | getrandbits(56)).to_bytes(14).hex()
 
 
 class AttemptRecord(Struct, gc=False):
-    """Starts as what a crash would leave (interrupted, charged for its estimated input) and is filled in at the end."""
+    """One row of the ledger.
+
+    It starts as what a crash would leave (interrupted, charged for its estimated input) and is filled in at the end.
+    """
 
     id: str  # "{request_id}-{number, two digits}", and the Idempotency-Key that the provider sees
     request_id: str
@@ -42,6 +45,8 @@ class AttemptRecord(Struct, gc=False):
 
 
 class Skip(Struct, frozen=True, gc=False):
+    """A model that was passed over without an attempt."""
+
     model: str
     reason: str
     detail: str = ""
@@ -56,6 +61,8 @@ class Switch(Struct, frozen=True, gc=False, rename={"source": "from", "target": 
 
 
 class ContractResult(Struct, frozen=True, gc=False):
+    """The verdict on a reply."""
+
     mode: str  # observe or enforce
     passed: bool
     check: str = ""  # the one that failed
@@ -63,6 +70,8 @@ class ContractResult(Struct, frozen=True, gc=False):
 
 
 class Trace(Struct, gc=False):
+    """What became of one request, written when it has ended."""
+
     id: str
     started: float
     api: str

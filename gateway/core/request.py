@@ -1,52 +1,60 @@
-"""A call, in terms that hold for every API."""
+"""A request as routing sees it, in terms that hold for every API."""
 
-from typing import Any, Protocol
+from typing import Protocol
 
 from msgspec import Struct
 
 from gateway.core.constraints import UNCONSTRAINED, Constraints
 
-GENERATIVE_APIS = ("chat", "responses", "messages")
 
+class RequestFeatures(Struct, frozen=True, kw_only=True, gc=False):
+    """What a request's body asks for. It holds none of the body's text."""
 
-class RequestFeatures(Struct):
-    """What a request's body asks for."""
-
-    model: str = ""
+    model: str = ""  # the caller's word, which may name a role
     streamed: bool = False
     needs: frozenset[str] = frozenset()  # capabilities, from what it contains
     tools: tuple[str, ...] = ()
-    text_bytes: int = 0  # as sent, less media and encrypted reasoning
-    batched: bool = False  # holds many inputs, and a model's window bounds only each of them
-    media_tokens: int = 0
-    held_tokens: int = 0  # of history at the provider, which is billed as input again
-    max_output: int | None = None
-    choices: int = 1
     effort: str | None = None
     service_tier: str = ""
+    same_model: bool = False  # its result is of use only beside others from the very same model
+
+    # Its size.
+    text_bytes: int = 0  # as sent, less media and encrypted reasoning
+    media_tokens: int = 0
+    held_tokens: int = 0  # of history at the provider, which is billed as input again
+    batched: bool = False  # holds many inputs, and a model's window bounds only each of them
+    max_output: int | None = None
+    choices: int = 1
+
+    # Its place in a conversation.
     turns: int = 0
     continued: bool = False  # has an assistant turn, or points at one
     opening: str = ""  # digest of everything up to the first user turn
     system_digest: str | None = None
     tools_digest: str | None = None
-    previous: str | None = None  # a reply, held at a provider, that this call continues
-    items: tuple[tuple[int, dict[str, Any]], ...] = ()  # input items that a provider may have issued, by index
-    points_at_items: bool = False  # some of them are nothing but an id
+
+    # State at a provider.
+    previous: str | None = None  # the id of a stored reply that this call continues
+    has_items: bool = False  # some input items may have been issued by a provider
+    points_at_items: bool = False  # some of those are nothing but an id
     stores: bool = False  # the reply may be referred to later
 
 
 class Content(Protocol):
-    """Both read the whole body, so they are asked only when the answer decides something."""
+    """Questions that take reading a whole body, and so are asked only when the answer decides something."""
 
     def lost_in(self, api: str) -> str | None:
         """What translation to that API would lose."""
+
+    def has_media_url(self) -> bool:
+        """Whether it names an image or a file that the provider would have to fetch."""
 
     def padding(self) -> int:
         """The bytes that escapes and spacing add."""
 
 
-class RoutingRequest(Struct):
-    """All that routing knows of a request."""
+class RoutingRequest(Struct, frozen=True):
+    """All that the resolver knows of a request."""
 
     api: str
     tenant: str

@@ -1,1 +1,13 @@
-"""Steps that a role runs on its requests and their results."""
+"""Steps that a role runs on its requests and on their results. `base.Filter` says what one can do."""
+
+from pkgutil import resolve_name
+
+from gateway.filters.base import Filter
+
+_IN_ORDER = (
+    "gateway.filters.replay:Replay",
+    "gateway.filters.contracts.filter:Contract",
+    "gateway.filters.claim_check:ClaimCheck",
+)
+
+FILTERS: tuple[type[Filter], ...] = tuple(map(resolve_name, _IN_ORDER))

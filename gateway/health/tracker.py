@@ -39,6 +39,16 @@ class ModelHealth:
         """Whether a call may go to the model: it is up, or its trial is due."""
         return self.down_since is None or (now >= self.trial_at and not self.on_trial)
 
+    def begin_trial(self) -> bool:
+        """Makes the attempt that is about to go the trial of a model that is down. Returns whether it became that."""
+        if self.down_since is None or self.on_trial:
+            return False
+        self.on_trial = True
+        return True
+
+    def end_trial(self) -> None:
+        self.on_trial = False
+
     def failing(self) -> bool:
         """Whether half of the recent calls have failed, or too many in a row."""
         failures = sum(self.failed)

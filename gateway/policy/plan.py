@@ -108,7 +108,7 @@ class Plan(Struct, frozen=True, eq=False):
     written: dict[str, Any]  # the options that some rule sets, for roles that inherit them
     options: Options
     canary: Canary | None = None
-    next_link: bool = False  # starts after the model that last served the conversation
+    continues_chain: bool = False  # starts after the model that last served the conversation
     stamp: int = 0  # changes with its models, which ends stickiness
     required: tuple[str, ...] = ()
     verdicts: dict[Model, tuple[str, str] | None] = {}  # memo of constraints.unmet
@@ -147,7 +147,7 @@ def pinned(snapshot: Snapshot, layers: tuple[Layer, ...], plan: Plan | None, mod
     pool = ((model, 1.0),)
     choices = (Choice(source="pin", parent=None, pools=(pool,)),)
     if plan is not None:
-        return _finish(snapshot, replace(plan, choices=choices, source="pin", fixed=True, next_link=False))
+        return _finish(snapshot, replace(plan, choices=choices, source="pin", fixed=True, continues_chain=False))
     roleless = Plan(
         role="",
         choices=choices,
@@ -282,7 +282,7 @@ def _assemble(
         written=_written_options(rules, parent),
         options=Options(),
         canary=canary,
-        next_link=continues_chain,
+        continues_chain=continues_chain,
     )
     return _finish(snapshot, plan)
 

@@ -1,4 +1,4 @@
-"""What a provider's `type` stands for: its address, APIs, way of taking a key, and quirks."""
+"""What a provider's `type` stands for: its address, APIs, way of taking a key, and profile."""
 
 import re
 
@@ -8,15 +8,19 @@ from msgspec.structs import replace
 from gateway.core.profile import ModelProfile, ToolIds
 from gateway.providers import litellm_data
 
-_BEARER = dict.fromkeys(("chat", "responses", "messages", "embeddings", "decisions"), ("Authorization", "Bearer "))
-_X_API_KEY_FOR_MESSAGES = _BEARER | {"messages": ("x-api-key", "")}
+KeyHeader = tuple[str, str]  # the header for a key, and what goes before the key
+
+_X_API_KEY_FOR_MESSAGES = {"messages": ("x-api-key", "")}
 
 
 class Preset(Struct, frozen=True):
+    """The settings that a provider need not write, and what its models are particular about."""
+
     base_url: str = ""  # may hold `{resource}` or `{account}`, filled from the provider's settings
     apis: tuple[str, ...] = ("chat", "embeddings")  # native, the best one to translate to first
     api_base_urls: dict[str, str] = {}  # APIs that live elsewhere, unless the settings give a `base_url`
-    auth: dict[str, tuple[str, str]] = {}  # by API: the header for the key, and what goes before the key
+    key_header: KeyHeader = ("Authorization", "Bearer ")
+    api_key_headers: dict[str, KeyHeader] = {}  # APIs that take the key in another
     headers: dict[str, str] = {}
     needs_key: bool = False
     key_env: str = ""
@@ -25,9 +29,9 @@ class Preset(Struct, frozen=True):
     profile: ModelProfile = ModelProfile()
 
 
-_OPEN = Preset(auth=_BEARER)
+_OPEN = Preset()
 _KEYED = replace(_OPEN, needs_key=True)
-_EVERY_CONVERSATION_API = ("chat", "responses", "messages")
+_THREE_APIS = ("chat", "responses", "messages")
 
 # Hints that OpenAI's clients send by default, or nearly so. An answer is as good without them.
 _CACHE_HINTS = ("prompt_cache_key", "prompt_cache_retention", "safety_identifier")
@@ -60,14 +64,14 @@ _CLAUDE = ModelProfile(tool_ids=_ANTHROPIC_IDS, empty_blocks=False, signed_think
 
 
 def _local(port: int, profile: ModelProfile) -> Preset:
-    apis = (*_EVERY_CONVERSATION_API, "embeddings")
+    apis = (*_THREE_APIS, "embeddings")
     return replace(
         _OPEN, base_url=f"http://127.0.0.1:{port}/v1", apis=apis, profile=replace(profile, stores_state=False)
     )
 
 
 def _through_litellm(name: str, apis: tuple[str, ...] = ("chat", "embeddings")) -> Preset:
-    """No key is needed, since litellm also finds credentials in the environment."""
+    """A provider that litellm calls. No key is needed, since litellm also finds credentials in the environment."""
     return replace(_OPEN, apis=apis, through_litellm=dict.fromkeys(apis, name))
 
 
@@ -85,7 +89,7 @@ PRESETS: dict[str, Preset] = {
         _KEYED,
         base_url="https://api.anthropic.com/v1",
         apis=("messages",),
-        auth=_X_API_KEY_FOR_MESSAGES,
+        api_key_headers=_X_API_KEY_FOR_MESSAGES,
         headers={"anthropic-version": "2023-06-01"},
         key_env="ANTHROPIC_API_KEY",
         starter_model="claude-sonnet-5-5",
@@ -95,7 +99,7 @@ PRESETS: dict[str, Preset] = {
         _KEYED,
         base_url="https://{resource}.openai.azure.com/openai/v1",
         apis=("chat", "responses", "embeddings"),
-        auth=dict.fromkeys(_BEARER, ("api-key", "")),
+        key_header=("api-key", ""),
         key_env="AZURE_OPENAI_API_KEY",
         starter_model="gpt-5.5",
         profile=_OPENAI,
@@ -125,7 +129,7 @@ PRESETS: dict[str, Preset] = {
     "openrouter": replace(
         _KEYED,
         base_url="https://openrouter.ai/api/v1",
-        apis=(*_EVERY_CONVERSATION_API, "embeddings"),
+        apis=(*_THREE_APIS, "embeddings"),
         key_env="OPENROUTER_API_KEY",
         starter_model="deepseek/deepseek-v4-pro",
         profile=ModelProfile(stores_state=False),
@@ -158,9 +162,9 @@ PRESETS: dict[str, Preset] = {
     "deepseek": replace(
         _KEYED,
         base_url="https://api.deepseek.com",
-        apis=_EVERY_CONVERSATION_API,
+        apis=_THREE_APIS,
         api_base_urls={"messages": "https://api.deepseek.com/anthropic/v1"},
-        auth=_X_API_KEY_FOR_MESSAGES,
+        api_key_headers=_X_API_KEY_FOR_MESSAGES,
         key_env="DEEPSEEK_API_KEY",
         starter_model="deepseek-v4-pro",
         profile=replace(_CLASSIC, wants_reasoning=True, stores_state=False),
@@ -168,7 +172,7 @@ PRESETS: dict[str, Preset] = {
     "moonshot": replace(
         _KEYED,
         base_url="https://api.moonshot.ai/v1",
-        apis=_EVERY_CONVERSATION_API,
+        apis=_THREE_APIS,
         api_base_urls={"messages": "https://api.moonshot.ai/anthropic/v1"},
         key_env="MOONSHOT_API_KEY",
         starter_model="kimi-k3",
@@ -177,9 +181,9 @@ PRESETS: dict[str, Preset] = {
     "minimax": replace(
         _KEYED,
         base_url="https://api.minimax.io/v1",
-        apis=_EVERY_CONVERSATION_API,
+        apis=_THREE_APIS,
         api_base_urls={"messages": "https://api.minimax.io/anthropic/v1"},
-        auth=_X_API_KEY_FOR_MESSAGES,
+        api_key_headers=_X_API_KEY_FOR_MESSAGES,
         key_env="MINIMAX_API_KEY",
         starter_model="MiniMax-M3",
         profile=ModelProfile(developer_role=False, empty_blocks=False),

@@ -1,1 +1,1 @@
-"""The life of a request: admit, resolve, walk, relay, settle."""
+"""The request path. `handler.py` shows all of it on one page."""

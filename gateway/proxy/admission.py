@@ -1,26 +1,30 @@
-"""Who is calling, and what for: a request's key, headers and body, read into a Call."""
+"""The first stage: who is calling, and what for. A request's key, headers and body become a RequestContext."""
 
 import re
 from collections.abc import Mapping
 from functools import lru_cache
-from hashlib import blake2b
-from time import perf_counter
+from time import perf_counter, time
 from typing import get_args
 
+from msgspec import Struct
+
 from gateway.apis.base import Api
-from gateway.apis.body import Body, parse_body
-from gateway.apis.content import BodyContent
-from gateway.core.constraints import Constraints
+from gateway.context import Connection, RequestContext
+from gateway.core.constraints import UNCONSTRAINED, Constraints
 from gateway.core.errors import GatewayError
 from gateway.core.model import Capability
-from gateway.core.request import RequestFeatures, RoutingRequest
+from gateway.core.offload import offload
+from gateway.core.records import new_request_id
 from gateway.policy.compile import DEFAULT_TENANT
-from gateway.policy.plan import plan_for
+from gateway.policy.plan import Options, plan_for
 from gateway.policy.snapshot import Agent, Snapshot, key_digest
-from gateway.proxy.context import RequestContext
-from gateway.proxy.offload import free_aside, offload
+from gateway.proxy.errors import shutting_down
+from gateway.proxy.services import Services
+from gateway.routing.selection import known_stage, select_plan
+from gateway.sessions.conversations import conversation_key
 
 MAX_LABEL = 256
+_NO_OPTIONS = Options()
 _LOOPBACK = re.compile(r"(localhost|127(\.\d{1,3}){3}|\[::1\])(:\d+)?", re.IGNORECASE)
 _CONVERSATION_HEADERS = (
     *("x-gateway-conversation", "x-claude-code-session-id"),
@@ -28,14 +32,43 @@ _CONVERSATION_HEADERS = (
 )
 
 
+class Arrival(Struct, frozen=True):
+    """What is known of a request before any of it has been read."""
+
+    id: str
+    started: float  # seconds since the epoch
+    began: float  # on the performance counter
+    api: Api
+    headers: Mapping[str, str]
+    connection: Connection
+    snapshot: Snapshot
+
+
+def arrive(services: Services, api: Api, headers: Mapping[str, str], connection: Connection) -> Arrival:
+    now = time()
+    return Arrival(
+        id=new_request_id(now),
+        started=now,
+        began=perf_counter(),
+        api=api,
+        headers=headers,
+        connection=connection,
+        snapshot=services.snapshot,
+    )
+
+
 def bearer(headers: Mapping[str, str]) -> str:
+    """The token in `Authorization: Bearer`, or none."""
     scheme, _, key = headers.get("authorization", "").partition(" ")
     return key.strip() if scheme.lower() == "bearer" else ""
 
 
 def authenticate(headers: Mapping[str, str], snapshot: Snapshot, *, is_open: bool) -> Agent:
-    for key in (bearer(headers), headers.get("x-api-key", "").strip()) if snapshot.agents else ():
-        if agent := snapshot.agents.get(key_digest(key)):
+    """The agent whose key the request bears. A gateway that `is_open` also serves those with none."""
+    agents = snapshot.agents
+    if agents:
+        agent = agents.get(key_digest(bearer(headers))) or agents.get(key_digest(headers.get("x-api-key", "").strip()))
+        if agent is not None:
             return agent
     if not is_open:
         message = "Send an agent's key, as `Authorization: Bearer KEY` or `x-api-key: KEY`."
@@ -45,7 +78,7 @@ def authenticate(headers: Mapping[str, str], snapshot: Snapshot, *, is_open: boo
 
 
 def refuse_foreign(headers: Mapping[str, str]) -> None:
-    """Without keys, any web page open on this machine could otherwise spend through the gateway."""
+    """Refuses a request from a web page. Without keys, any that is open on this machine could otherwise spend."""
     origin = headers.get("origin")
     if not _is_loopback(headers.get("host", "localhost")) or (origin and not _is_loopback(origin.partition("://")[2])):
         message = "A gateway without agent keys answers only on localhost. Give an agent a key to call from elsewhere."
@@ -57,62 +90,89 @@ def _is_loopback(host: str) -> bool:
     return _LOOPBACK.fullmatch(host) is not None
 
 
-async def admit(exchange: RequestContext) -> None:
-    """Sets the exchange's body and call."""
-    wire, headers, agent, trace = exchange.wire, exchange.headers, exchange.agent, exchange.trace
-    exchange.waited -= perf_counter()
-    text = await exchange.caller.read()
-    exchange.waited += perf_counter()
-    body, features = await offload(len(text), _read, wire, text)
-    free_aside(body)
-    call = RoutingRequest(wire.api, agent.tenant, agent.name, "", features, content=BodyContent(wire.api, body))
-    exchange.body, exchange.call, trace.streamed = body, call, features.streamed
+async def admit(services: Services, arrival: Arrival, agent: Agent, *, evaluation: bool) -> RequestContext:
+    """Reads a request's body and headers, if the gateway has room for it."""
+    snapshot = arrival.snapshot
+    headers = arrival.headers
+    if len(services.in_flight) > snapshot.settings.server.max_in_flight:
+        message = "The gateway has too many calls in flight. Try again shortly."
+        raise GatewayError(503, "gateway_overloaded", message, headers={"Retry-After": "1"})
+    if services.draining:
+        raise shutting_down()
 
-    if stage := headers.get("x-gateway-stage"):
-        call.stage = trace.stage = _label(stage, "X-Gateway-Stage").lower()
-    if category := headers.get("x-gateway-category"):
-        call.category = trace.category = _label(category, "X-Gateway-Category")
-    if "x-gateway-requires" in headers:
-        call.requires = parse_requires(headers["x-gateway-requires"])
-    _name_role(call, headers, exchange.snapshot)
-    if call.pin and not agent.can_pin:
-        raise GatewayError(
-            403, "pin_not_allowed", "This key may not pin a model. Name a role, or set `can_pin` on the agent."
-        )
+    upload_began = perf_counter()
+    content = await arrival.connection.read()
+    upload_seconds = perf_counter() - upload_began
+    body = await offload(len(content), arrival.api.read, headers, content)
+    features = body.features
 
-    for header in _CONVERSATION_HEADERS:
-        if name := headers.get(header):
-            if header == "x-claude-code-session-id" and (helper := headers.get("x-claude-code-agent-id")):
-                name = f"{name}/{helper}"
-            exchange.named, trace.conversation = True, _label(name, header)
-            break
-    call.conversation = conversation_key(
-        agent.tenant, agent.name, trace.conversation or f"\0{features.opening or trace.id}"
+    stage = _label(headers["x-gateway-stage"], "X-Gateway-Stage").lower() if "x-gateway-stage" in headers else ""
+    category = _label(headers["x-gateway-category"], "X-Gateway-Category") if "x-gateway-category" in headers else ""
+    requires = parse_requires(headers["x-gateway-requires"]) if "x-gateway-requires" in headers else UNCONSTRAINED
+    role, pin = _role_and_pin(arrival, agent, stage, features.model)
+    name = _conversation_name(headers)
+    try:
+        plan, _ = select_plan(snapshot, agent.tenant, agent.name, stage=stage, role=role, pin=pin, tools=features.tools)
+        options = plan.options
+    except GatewayError:  # routing will say so, unless a filter has an answer first
+        options = _NO_OPTIONS
+    return RequestContext(
+        id=arrival.id,
+        api=arrival.api,
+        body=body,
+        headers=headers,
+        connection=arrival.connection,
+        agent=agent,
+        snapshot=snapshot,
+        role=role,
+        options=options,
+        pin=pin,
+        stage=stage,
+        category=category,
+        requires=requires,
+        conversation_name=name,
+        conversation=conversation_key(agent.tenant, agent.name, name or f"\0{features.opening or arrival.id}"),
+        evaluation=evaluation,
+        upload_seconds=upload_seconds,
     )
 
 
-def conversation_key(tenant: str, agent: str, name: str) -> str:
-    return blake2b(f"{tenant}\0{agent}\0{name}".encode(), digest_size=16).hexdigest()
+def authorize(request: RequestContext) -> None:
+    """Refuses what this agent may not ask for."""
+    if request.pin and not request.agent.can_pin:
+        message = "This key may not pin a model. Name a role, or set `can_pin` on the agent."
+        raise GatewayError(403, "pin_not_allowed", message)
 
 
-def _read(wire: Api, text: bytes) -> tuple[Body, RequestFeatures]:
-    body = parse_body(text)
-    return body, wire.read(body)
+def _role_and_pin(arrival: Arrival, agent: Agent, stage: str, model: str) -> tuple[str, str]:
+    """The role and the pin, from the headers. With no role there, the body's `model` is a role, or else a pin."""
+    headers = arrival.headers
+    snapshot = arrival.snapshot
+    role = headers.get("x-gateway-role", "").strip().lower()
+    pin = headers.get("x-gateway-pin", "").strip()
+    if snapshot.request_classes and (request_class := headers.get("x-claude-code-request-class")):
+        role = snapshot.request_classes.get(request_class.strip().lower(), role)
+    if role:
+        return role, pin
+    model = model.strip()
+    if plan_for(snapshot, agent.tenant, agent.name, known_stage(snapshot, agent.tenant, stage), model.lower()):
+        return model.lower(), pin
+    if pin:
+        return "", pin
+    if model in snapshot.models:
+        return "", model
+    return model.lower(), ""
 
 
-def _name_role(call: RoutingRequest, headers: Mapping[str, str], snapshot: Snapshot) -> None:
-    call.role = headers.get("x-gateway-role", "").strip().lower()
-    call.pin = headers.get("x-gateway-pin", "").strip()
-    if snapshot.request_classes and (kind := headers.get("x-claude-code-request-class")):
-        call.role = snapshot.request_classes.get(kind.strip().lower(), call.role)
-    if call.role:
-        return
-    stage = call.stage if call.stage in snapshot.tenants[call.tenant].stages else ""
-    named = call.features.model.strip()
-    if plan_for(snapshot, call.tenant, call.agent, stage, named.lower()):
-        call.role = named.lower()
-    elif not call.pin:
-        call.pin, call.role = (named, "") if named in snapshot.models else ("", named.lower())
+def _conversation_name(headers: Mapping[str, str]) -> str:
+    for header in _CONVERSATION_HEADERS:
+        name = headers.get(header)
+        if not name:
+            continue
+        if header == "x-claude-code-session-id" and (helper := headers.get("x-claude-code-agent-id")):
+            name = f"{name}/{helper}"
+        return _label(name, header)
+    return ""
 
 
 def _label(text: str, header: str) -> str:
@@ -122,6 +182,7 @@ def _label(text: str, header: str) -> str:
 
 
 def parse_requires(text: str) -> Constraints:
+    """The constraints in an X-Gateway-Requires header."""
     constraints = Constraints()
     for term in filter(None, (term.strip().lower() for term in text.split(","))):
         word, _, value = (part.strip() for part in term.partition("="))
@@ -135,7 +196,6 @@ def parse_requires(text: str) -> Constraints:
             constraints += Constraints(regions=frozenset(region.strip() for region in value.split("|")))
         else:
             known = ", ".join((*get_args(Capability), "min_context=N", "region=NAME", "no_training"))
-            raise GatewayError(
-                400, "invalid_header", f"X-Gateway-Requires has the unknown term {term[:60]!r}. Use: {known}."
-            )
+            message = f"X-Gateway-Requires has the unknown term {term[:60]!r}. Use: {known}."
+            raise GatewayError(400, "invalid_header", message)
     return constraints

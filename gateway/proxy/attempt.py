@@ -1,21 +1,33 @@
-"""One attempt: reserved, journalled, sent, read, and settled exactly once however it ends."""
+"""One request to one provider: reserved, journalled, sent, read, and settled exactly once however it ends.
+
+    begin()            holds its worst case against the budget, builds the request, and writes it to the journal
+    Attempt.start()    sends it, and reads up to the first content, or with `whole` to the end
+    Attempt.pass_on()  passes the rest of a stream on to the caller
+
+After either of the last two, it is in one of three states:
+
+    failed      `failure` is set                 settled
+    finished    the reply was read to its end    settled
+    streaming   neither                          open, until `pass_on` ends or someone calls `settle`
+
+To settle is to write the true cost to the ledger, let go of the hold, and tell health. Cancelling settles too.
+"""
 
 import asyncio
 from time import perf_counter, time
 
 from gateway.apis.scanner import TooLarge
 from gateway.billing.budget import Hold
-from gateway.billing.metering import charge, estimate, input_ceiling
+from gateway.billing.metering import charge, estimate
 from gateway.core.failure import Failure, FailureClass
 from gateway.core.model import ProviderKey
 from gateway.core.money import Usage
+from gateway.core.offload import offload
 from gateway.core.records import AttemptRecord
 from gateway.failures.classify import classify
 from gateway.proxy import outbound
-from gateway.proxy.context import RequestContext
-from gateway.proxy.deadline import Deadline
-from gateway.proxy.offload import offload
-from gateway.proxy.reading import Reading, Untranslatable
+from gateway.proxy.relay import Relay, Untranslatable
+from gateway.proxy.route import RoutedRequest
 from gateway.proxy.services import Services
 from gateway.proxy.timing import TimeLimits
 from gateway.routing.route import Route, Target
@@ -24,229 +36,286 @@ from gateway.upstream.interface import Reply, UpstreamError, UpstreamRequest
 MAX_ERROR_BYTES = 256 * 1024
 LONG_OUTPUT = 1000  # tokens, past which an unstreamed reply's time says nothing of the model's health
 
+_NO_HOLD = Hold()
+_CLOCK_SLACK = 0.002  # the loop may run a timer this much early
+
+
+async def begin(
+    services: Services,
+    routed: RoutedRequest,
+    route: Route,
+    target: Target,
+    key: ProviderKey,
+    *,
+    earlier: list["Attempt"],
+    reason: str,
+    limits: TimeLimits,
+    whole: bool,
+    disowned: bool,
+) -> "Attempt":
+    """An attempt that is ready to send, to follow the call's `earlier` ones. Raises a GatewayError if none may be."""
+    request = routed.request
+    call = routed.call
+    features = call.features
+    api = request.api
+    model = target.model
+    now = time()
+    record = AttemptRecord(
+        id="",
+        request_id=request.id,
+        started=now,
+        tenant=call.tenant,
+        agent=call.agent,
+        role=route.plan.role,
+        model=model.name,
+        provider=model.provider.name,
+        key=key.label,
+        reason=reason,
+    )
+    hold = _NO_HOLD
+    if api.billed:
+        tokens = services.sizing.tokens(call.tenant, model, features)
+        hold = await services.budgets.reserve(
+            request.agent.accounts,
+            model,
+            input_tokens=tokens,
+            input_ceiling=api.most_input(features, model),
+            max_output=features.max_output if api.generates else 0,
+            choices=features.choices,
+            service_tier=features.service_tier,
+            now=now,
+        )
+        charge(record, model, Usage(tokens), "estimated")  # what stands if this process dies
+    else:
+        charge(record, model, None)
+    try:
+        destination = outbound.destination_of(
+            routed, route, target, key, output_limit=hold.max_output, disowned=disowned
+        )
+        sending = await offload(request.body.size, outbound.build, routed, target, key, destination)
+        # Numbered only now, or a hedge could take the same number.
+        record.id = f"{request.id}-{len(earlier) + 1:02}"
+        services.ledger.begin(record)
+    except BaseException:
+        charge(record, model, None)
+        services.budgets.settle(hold, record)
+        raise
+    relay = Relay(features, sending, limits, services.loop.time, whole=whole)
+    return Attempt(services, routed, target, key, record, hold, sending, relay, limits, disowned=disowned)
+
 
 class Attempt:
+    """An attempt that is in the journal."""
+
     def __init__(
-        self, services: Services, exchange: RequestContext, route: Route, target: Target, key: ProviderKey
+        self,
+        services: Services,
+        routed: RoutedRequest,
+        target: Target,
+        key: ProviderKey,
+        record: AttemptRecord,
+        hold: Hold,
+        sending: outbound.Outbound,
+        relay: Relay,
+        limits: TimeLimits,
+        *,
+        disowned: bool,
     ) -> None:
-        self.services = services
-        self.exchange = exchange
-        self.route = route
         self.target = target
         self.key = key
+        self.record = record
+        self.relay = relay
+        self.state = relay.scanner.state
+        self.adjusted = sending.adjusted
+        self.disowned = disowned  # it goes without what the model refused as not its own
         self.failure: Failure | None = None
-        self.finished = False  # the provider's reply has been read to its end
-        self.reply: Reply | None = None
+        self.finished = False
+        self.waited = 0.0  # seconds on the provider and the caller
+
+        self._services = services
+        self._request = routed.request
+        self._features = routed.call.features
+        self._hold = hold
+        self._limits = limits
+        self._unsent: UpstreamRequest | None = UpstreamRequest(
+            model=target.model,
+            key=key,
+            api=target.api,
+            url=sending.http.url,
+            headers=sending.http.headers,
+            body=sending.http.body,
+            streamed=self._features.streamed,
+            connect_timeout=limits.connect,
+        )
+        self._reply: Reply | None = None
         self._billable = True
         self._settled = False
-
-    @property
-    def has_content(self) -> bool:
-        return self.reply is not None and self.seen.content
-
-    async def start(self, reason: str, limits: TimeLimits, *, whole: bool) -> None:
-        """Runs until first content, or with `whole` to the end. Raises a GatewayError if nothing could be sent."""
-        await self._prepare(reason)
-        self.limits = limits
-        self.reading = Reading(self.exchange.call.features, self.outbound, limits, self.services.loop.time, whole=whole)
-        self.seen = self.reading.scanner.seen
-        await self._read(limits.first)
-
-    async def relay(self, *, keep: bool) -> None:
-        """Passes the rest of a stream on."""
-        self.reading.relay_to(self.exchange.caller, keep=keep)
-        await self._read(self.limits.idle)
-
-    async def _prepare(self, reason: str) -> None:
-        services, exchange, target, model = self.services, self.exchange, self.target, self.target.model
-        call, features, trace = exchange.call, exchange.call.features, exchange.trace
-        tokens = services.sizing.tokens(call.tenant, model, features)
-        now = time()
-        self.hold: Hold | None = None
-        if exchange.wire.billed:
-            self.hold = await services.budgets.reserve(
-                exchange.agent.accounts,
-                model,
-                input_tokens=tokens,
-                input_ceiling=input_ceiling(features, model),
-                max_output=features.max_output if exchange.wire.generates else 0,
-                choices=features.choices,
-                service_tier=features.service_tier,
-                now=now,
-            )
-        self.attempt = attempt = AttemptRecord(
-            "",
-            trace.id,
-            now,
-            call.tenant,
-            call.agent,
-            self.route.plan.role,
-            model.name,
-            model.provider.name,
-            self.key.label,
-            reason,
-        )
-        crash = (Usage(tokens), "estimated") if exchange.wire.billed else (None, "none")
-        charge(attempt, model, *crash)  # what stands if this process dies
-        try:
-            limit = self.hold.max_output if self.hold else None
-            self.outbound = await offload(
-                exchange.body.size, outbound.build, exchange, self.route, target, self.key, limit
-            )
-            # Numbered only now, or a hedge could take the same number.
-            attempt.id = f"{trace.id}-{str(len(exchange.attempts) + 1).zfill(2)}"
-            services.ledger.begin(attempt)
-        except BaseException:
-            charge(attempt, model, None)
-            if self.hold is not None:
-                services.budgets.settle(self.hold, attempt)
-            raise
-        exchange.attempts.append(attempt)
-        self._health = services.health.of(model, self.key)
-        self.is_trial = self._health.down_since is not None and not self._health.on_trial
-        self._health.on_trial |= self.is_trial
-        self._health.count_call(now)
         self._began = perf_counter()
-        exchange.unsettled.append(self.settle)
+
+        self._health = services.health.of(target.model, key)
+        self._health.count_call(record.started)
+        self.is_trial = self._health.begin_trial()
+
+    async def start(self) -> None:
+        """Sends the request, and reads as far as its relay was told to."""
+        await self._read(self._limits.first)
+
+    async def pass_on(self, *, keep_copy: bool) -> None:
+        """Relays the rest of a stream to the caller."""
+        self.relay.pass_on_to(self._request.connection, keep_copy=keep_copy)
+        await self._read(self._limits.idle)
 
     async def _read(self, limit: float) -> None:
-        limits, seen, loop = self.limits, self.seen, self.services.loop
         entered = perf_counter()
         try:
-            with Deadline(loop, min(loop.time() + limit, limits.ends)) as deadline:
-                reply = self.reply or await self._send()
-                if self.failure is None and await self.reading.run(reply, deadline):
-                    self._end(self.reading.scanner.finish() if seen.error is None else b"")
-        except TimeoutError:
-            streamed = self.exchange.call.features.streamed
-            which = "idle" if streamed and seen.content else "first_token" if streamed else "reply"
-            self._stop(Failure(FailureClass.TIMEOUT), "total" if loop.time() + 0.002 >= limits.ends else which)
-        except UpstreamError as broken:
-            self._billable = broken.sent
-            self._stop(Failure(FailureClass.TIMEOUT if broken.timed_out else FailureClass.SERVER_ERROR), broken.detail)
-        except TooLarge:
-            self._fail(Failure(FailureClass.SERVER_ERROR), "too_large")
-        except Untranslatable:
-            self._fail(Failure(FailureClass.SERVER_ERROR), "untranslatable")
+            async with asyncio.timeout_at(min(self._services.loop.time() + limit, self._limits.ends)) as timeout:
+                reply = self._reply or await self._send()
+                if self.failure is None and await self.relay.read(reply, timeout):
+                    self._end(self.relay.scanner.finish() if self.state.error is None else b"")
+        except (TimeoutError, UpstreamError, TooLarge, Untranslatable) as error:
+            self._break_off(error)
         except BaseException:
             self.settle("cancelled")
             raise
         finally:
-            self.exchange.waited += perf_counter() - entered
+            self.waited += perf_counter() - entered
         if self.failure is not None:
             self.settle(self.failure.kind.value)
         elif self.finished:
-            self.settle(FailureClass.CONTENT_REFUSAL.value if seen.refused else "ok")
+            self.settle(FailureClass.CONTENT_REFUSAL.value if self.state.refused else "ok")
 
     async def _send(self) -> Reply:
-        target, sending, services = self.target, self.outbound, self.services
-        sending.headers["idempotency-key"] = self.attempt.id
-        streamed = self.exchange.call.features.streamed
-        dispatch = UpstreamRequest(
-            target.model,
-            self.key,
-            target.api,
-            sending.url,
-            sending.headers,
-            sending.body,
-            streamed,
-            self.limits.connect,
-        )
-        upstream = services.litellm if target.api in target.model.provider.through_litellm else services.direct
+        request = self._unsent
+        assert request is not None
+        self._unsent = None  # a stream may last for minutes, and has no more use for these bytes
+        request.headers["idempotency-key"] = self.record.id
+        through_litellm = request.api in request.model.provider.through_litellm
+        upstream = self._services.litellm if through_litellm else self._services.direct
         try:
-            self.reply = reply = await upstream.send(dispatch)
+            reply = await upstream.send(request)
         finally:
-            self._billable = not dispatch.connecting
-        sending.body = []
-        if upstream is services.litellm and (left_out := reply.headers.get("x-gateway-adjusted")):
-            sending.adjusted += left_out.replace(" ", "").split(",")
-        self.attempt.status = reply.status
+            self._billable = not request.connecting
+        self._reply = reply
+        self.record.status = reply.status
+        if through_litellm and (left_out := reply.headers.get("x-gateway-adjusted")):
+            self.adjusted += left_out.replace(" ", "").split(",")
         if not 200 <= reply.status < 300:
             self._billable = False
-            body = bytearray()
-            try:
-                async with asyncio.timeout(self.limits.connect):
-                    while len(body) < MAX_ERROR_BYTES and (chunk := await reply.read()):
-                        body += chunk
-            except (TimeoutError, UpstreamError):
-                pass  # the status alone will have to do
-            self._classify(bytes(body))
+            self._classify(await self._error_body(reply))
         return reply
 
-    def _end(self, last: bytes) -> None:
-        seen = self.seen
-        if self.reading.scanner.complete:
-            self.reading.end(last)
-            self.finished = True
-        elif seen.error and seen.error.strip():
-            self._classify(seen.error)
-        else:
-            self._fail(Failure(FailureClass.SERVER_ERROR), "cut" if seen.content else "empty")
-
-    def _stop(self, failure: Failure, detail: str) -> None:
-        """A stream that has given its finish reason is whole, whatever then becomes of the connection."""
+    async def _error_body(self, reply: Reply) -> bytes:
+        body = bytearray()
         try:
-            if self.reading.scanner.complete:
-                self._end(b"")
-                return
+            async with asyncio.timeout(self._limits.connect):
+                while len(body) < MAX_ERROR_BYTES and (chunk := await reply.read()):
+                    body += chunk
+        except (TimeoutError, UpstreamError):
+            pass  # the status alone will have to do
+        return bytes(body)
+
+    def _end(self, last: bytes) -> None:
+        """Judges a reply that has come to its end."""
+        state = self.state
+        if self.relay.scanner.complete:
+            self.relay.end(last)
+            self.finished = True
+        elif state.error and state.error.strip():
+            self._classify(state.error)
+        else:
+            self._fail(FailureClass.SERVER_ERROR, "cut" if state.content else "empty")
+
+    def _break_off(self, error: Exception) -> None:
+        """Judges a reply that could not be read to its end."""
+        if isinstance(error, TooLarge | Untranslatable):
+            self._fail(FailureClass.SERVER_ERROR, "too_large" if isinstance(error, TooLarge) else "untranslatable")
+            return
+        if isinstance(error, UpstreamError):
+            self._billable = error.sent
+            kind = FailureClass.TIMEOUT if error.timed_out else FailureClass.SERVER_ERROR
+            detail = error.detail
+        else:
+            kind = FailureClass.TIMEOUT
+            detail = self._expired_limit()
+        if not self.relay.scanner.complete:
+            self._fail(kind, detail)
+            return
+        try:  # a stream that has given its finish reason is whole, whatever then becomes of the connection
+            self._end(b"")
         except Untranslatable:
-            detail = "untranslatable"
-        self._fail(failure, detail)
+            self._fail(kind, "untranslatable")
+
+    def _expired_limit(self) -> str:
+        if self._services.loop.time() + _CLOCK_SLACK >= self._limits.ends:
+            return "total"
+        if not self._features.streamed:
+            return "reply"
+        return "idle" if self.state.content else "first_token"
 
     def _classify(self, body: bytes) -> None:
-        assert self.reply is not None
-        failure = classify(self.target.model.provider.type, self.reply.status, self.reply.headers, body, time())
-        self._billable = failure.kind is FailureClass.TIMEOUT  # what a provider rejects, it does not bill
-        self._fail(failure, "")
+        assert self._reply is not None
+        self.failure = classify(self.target.model.provider.type, self._reply.status, self._reply.headers, body, time())
+        self._billable = self.failure.kind is FailureClass.TIMEOUT  # what a provider rejects, it does not bill
 
-    def _fail(self, failure: Failure, detail: str) -> None:
-        self.failure, self.attempt.detail = failure, detail
-
-    def _meter(self) -> None:
-        attempt, model, seen, features = self.attempt, self.target.model, self.seen, self.exchange.call.features
-        if not self.exchange.wire.billed or not (self._billable or seen.usage_final or seen.content):
-            charge(attempt, model, None)
-        elif seen.usage is not None and seen.usage_final:
-            charge(attempt, model, seen.usage, "reported")
-            if not self.exchange.evaluation:  # a probe's filler is not typical text
-                self.services.sizing.learn(attempt.tenant, model, features, seen.usage.input)
-        else:
-            limit = features.max_output or (self.hold.max_output if self.hold else None) or model.max_output
-            charge(
-                attempt,
-                model,
-                estimate(self.reading.scanner, attempt.input_tokens, limit and limit * features.choices),
-                "estimated",
-            )
+    def _fail(self, kind: FailureClass, detail: str) -> None:
+        self.failure = Failure(kind)
+        self.record.detail = detail
 
     def settle(self, outcome: str) -> None:
-        """Everything that is known of models and money learns of the attempt here."""
+        """Ends the attempt, unless it has ended. All that is known of models and money learns of it here."""
         if self._settled:
             return
         self._settled = True
-        services, attempt, now = self.services, self.attempt, time()
-        if self.reply is not None:
-            self.reply.close()
-        attempt.outcome, attempt.duration_ms = outcome, (perf_counter() - self._began) * 1000
-        if (content_at := self.reading.first_content_at) is not None:
-            attempt.first_token_ms = (content_at - self._began) * 1000
-        if type(version := self.seen.version) is str:
-            attempt.version = version[:200]
+        record = self.record
+        if self._reply is not None:
+            self._reply.close()
+        record.outcome = outcome
+        record.duration_ms = (perf_counter() - self._began) * 1000
+        if self.relay.first_content_at is not None:
+            record.first_token_ms = (self.relay.first_content_at - self._began) * 1000
+        if type(self.state.version) is str:
+            record.version = self.state.version[:200]
         self._meter()
-        services.ledger.end(attempt)
-        if self.hold is not None:
-            services.budgets.settle(self.hold, attempt)
-        if self.exchange.wire.billed:
-            self._tell_health(now)
+        self._services.ledger.end(record)
+        if self._request.api.billed:
+            self._services.budgets.settle(self._hold, record)
+            self._tell_health()
         if self.is_trial:
-            self._health.on_trial = False
+            self._health.end_trial()
 
-    def _tell_health(self, now: float) -> None:
-        health, attempt, model = self.services.health, self.attempt, self.target.model
+    def _meter(self) -> None:
+        record = self.record
+        model = self.target.model
+        state = self.state
+        features = self._features
+        if not self._request.api.billed or not (self._billable or state.usage_final or state.content):
+            charge(record, model, None)
+        elif state.usage is not None and state.usage_final:
+            charge(record, model, state.usage, "reported")
+            if not self._request.evaluation:  # a probe's filler is not typical text
+                self._services.sizing.learn(record.tenant, model, features, state.usage.input)
+        else:
+            limit = features.max_output or self._hold.max_output or model.max_output or 0
+            output = self.relay.scanner.output_estimate()
+            charge(
+                record, model, estimate(state.usage, record.input_tokens, output, limit * features.choices), "estimated"
+            )
+
+    def _tell_health(self) -> None:
+        health = self._services.health
+        record = self.record
         if self.failure is not None:
             # When the call's `total` runs out on a fallback or on a flowing stream, the model did nothing wrong.
-            if attempt.detail != "total" or (attempt.reason == "first" and not self.seen.content):
-                health.failed(model, self.key, self.failure, now)
+            if record.detail != "total" or (record.reason == "first" and not self.state.content):
+                health.failed(self.target.model, self.key, self.failure, time())
         elif self.finished:
-            latency = attempt.first_token_ms or (attempt.duration_ms if attempt.output_tokens < LONG_OUTPUT else None)
-            health.succeeded(model, self.key, None if latency is None or self.limits.patient else latency / 1000, now)
+            health.succeeded(self.target.model, self.key, self._latency(), time())
+
+    def _latency(self) -> float | None:
+        """Seconds to the first content, or None if the time says nothing of the model's health."""
+        record = self.record
+        if self._limits.high_effort:
+            return None
+        if record.first_token_ms:
+            return record.first_token_ms / 1000
+        return record.duration_ms / 1000 if record.output_tokens < LONG_OUTPUT else None

@@ -1,83 +1,105 @@
-"""The walk down the chain: keys, then retries, then the next model. One walk serves every API, streamed or not."""
+"""The fallback loop: keys, then retries, then the next model. One loop serves every API, streamed or not."""
 
 import asyncio
 from math import inf
 from time import time
 
 from msgspec import Struct
-from tenacity import AsyncRetrying, RetryCallState, wait_random_exponential
+from tenacity import AsyncRetrying, RetryCallState, retry_if_result, wait_random_exponential
 
-from gateway.core.errors import GatewayError
+from gateway.core.errors import BudgetError
 from gateway.core.failure import FailureClass
 from gateway.core.model import Model, ProviderKey
 from gateway.core.records import Skip
 from gateway.failures.table import CONSEQUENCES, MAX_MODELS, MAX_RETRY_WAIT, falls_back
-from gateway.proxy.attempt import Attempt
-from gateway.proxy.context import RequestContext
-from gateway.proxy.outbound import disowns
+from gateway.proxy.attempt import Attempt, begin
+from gateway.proxy.route import RoutedRequest
 from gateway.proxy.services import Services
 from gateway.proxy.timing import TimeLimits, time_limits
+from gateway.routing.eligibility import Verdict
 from gateway.routing.route import Route, Target
+from gateway.sessions.authorship import is_disowning
 from gateway.upstream import translated
 
-_RETRYING = AsyncRetrying(wait=wait_random_exponential(multiplier=0.2, min=0.05, max=MAX_RETRY_WAIT))
+_BACKOFF = wait_random_exponential(multiplier=0.2, min=0.05, max=MAX_RETRY_WAIT)
 _Racer = asyncio.Task[Attempt | None]
 
 
 class FallbackLoop(Struct):
+    """One pass down a route."""
+
     services: Services
-    exchange: RequestContext
+    routed: RoutedRequest
     route: Route
+    attempts: list[Attempt]  # all of the call's, which this adds to
     whole: bool  # a reply is held to its end, so that it can fail over at any point
     reason: str = "first"  # for the next model's first attempt
-    failed: list[Attempt] = []  # the last leg of each model that was tried
-    refusal: GatewayError | None = None  # our own, of an attempt that was not sent
-    outrun: tuple[Skip, ...] = ()  # the model that a hedge answered in place of
+
+    # What it has met, to be read once `run` is over.
+    failed: list[Attempt] = []  # the last attempt of each model that failed
+    skipped: list[Skip] = []  # targets that were eligible when the route was made, and are not now
+    outrun: Skip | None = None  # the model that a hedge answered in place of
+    budget_error: BudgetError | None = None  # of the first attempt that a budget did not cover
+    waited: float = 0.0  # seconds between retries
+
     _ahead: list[Target] = []
-    _latest: Attempt | None = None
-    _tried: int = 0
+    _disowned_by: tuple[str, ...] = ()  # models that refused a part of the history as not their own
+    _models_tried: int = 0
     _began: float = 0.0
 
     async def run(self) -> Attempt | None:
-        """The leg that answered, which for a live stream has only just begun; or None."""
-        self._ahead, self._began = self.route.targets.copy(), self.services.loop.time()
-        hedging = self.route.plan.options.hedge_after
-        while (target := self._next_link()) is not None:
-            leg = await (self._hedged(target) if hedging else self._try_model(target, self.reason))
-            if leg is None:
+        """The attempt that answered, which for a live stream has only just begun; or None."""
+        self._ahead = self.route.targets.copy()
+        self._began = self.services.loop.time()
+        while (target := self._next_target()) is not None:
+            if self.route.plan.options.hedge_after:
+                attempt = await self._hedge(target)
+            else:
+                attempt = await self._try_model(target, self.reason)
+            if attempt is None:
                 continue
-            if self._answers(leg):
-                return leg
-            if self._ends_walk(leg):
+            if self._answers(attempt):
+                return attempt
+            if self._ends_loop(attempt):
                 break
             self.reason = "fallback"
         return None
 
-    def _ends_walk(self, leg: Attempt) -> bool:
-        return leg.failure is not None and not falls_back(leg.failure.kind, self.route.plan.options.fallback_on)
+    def _answers(self, attempt: Attempt) -> bool:
+        """Whether the caller gets this attempt's reply.
 
-    def _answers(self, leg: Attempt) -> bool:
-        """Content that arrives with its own error counts as sent, or the outcome would hang on packet boundaries."""
-        return leg.failure is None or (not self.whole and leg.seen.content)
+        Content that arrives with its own error counts as sent, or the outcome would hang on packet boundaries.
+        """
+        return attempt.failure is None or (not self.whole and attempt.state.content)
 
-    def _next_link(self) -> Target | None:
-        while self._ahead and self._tried < MAX_MODELS:
+    def _ends_loop(self, attempt: Attempt) -> bool:
+        """Whether it failed in a way that no other model is asked about."""
+        return attempt.failure is not None and not falls_back(attempt.failure.kind, self.route.plan.options.fallback_on)
+
+    # Models.
+
+    def _next_target(self) -> Target | None:
+        """Takes the next target that can still be tried off the route."""
+        while self._ahead and self._models_tried < MAX_MODELS:
             target = self._ahead.pop(0)
-            if (self._tried or self.refusal) and (skip := self._since_resolved(target)):
-                self.route.skipped.append(Skip(target.model.name, *skip))
-            elif not self._tried or self._time_left(target.model) > 0:
+            verdict = self._no_longer_eligible(target) if self._models_tried or self.budget_error else None
+            if verdict is not None:
+                self.skipped.append(Skip(target.model.name, *verdict))
+            elif not self._models_tried or self._time_left(target.model) > 0:
                 return target
         return None
 
-    def _since_resolved(self, target: Target) -> tuple[str, str] | None:
-        """Why a link that was eligible no longer is, given what this walk and other calls have met."""
-        model, health, now = target.model, self.services.health, time()
-        if self.refusal is not None and not (model.price and model.price.free):
+    def _no_longer_eligible(self, target: Target) -> Verdict:
+        """Why a target is ruled out by what this call and others have met since it was routed."""
+        model = target.model
+        health = self.services.health
+        now = time()
+        if self.budget_error is not None and not (model.price and model.price.free):
             return "budget", "only a free model may serve a call that the budget does not cover"
-        for leg in self.failed:
-            overflowed = leg.failure is not None and leg.failure.kind is FailureClass.CONTEXT_OVERFLOW
-            if overflowed and (model.context or inf) <= (leg.target.model.context or 0):
-                return "context", f"its window is no larger than that of {leg.target.model.name}"
+        for attempt in self.failed:
+            overflowed = attempt.record.outcome == FailureClass.CONTEXT_OVERFLOW
+            if overflowed and (model.context or inf) <= (attempt.target.model.context or 0):
+                return "context", f"its window is no larger than that of {attempt.target.model.name}"
         if not health.usable_keys(model, target.keys, now):
             return "cooling", "rate limited"
         if self._ahead and not self.route.despite_health and not health.available(model, target.keys[0], now):
@@ -85,116 +107,181 @@ class FallbackLoop(Struct):
         return None
 
     async def _try_model(self, target: Target, reason: str) -> Attempt | None:
-        """None if the budget or the like let nothing be sent."""
-        self._tried += 1
-        if target.api != self.exchange.call.api or target.api in target.model.provider.through_litellm:
-            before = self.services.loop.time()
-            await translated.load()
-            self._began += self.services.loop.time() - before  # the first time takes seconds, and is no model's fault
-        leg = None
+        """Tries one model, with its keys and retries. Returns its last attempt, or None if the budget allowed none."""
+        self._models_tried += 1
+        if target.api != self.routed.call.api or target.api in target.model.provider.through_litellm:
+            await self._load_litellm()
         try:
-            leg = await self._try_keys(target, reason)
-            retries = 0
-            while leg.failure is not None and self._may_retry(leg, retries):
-                await self._back_off(leg, retries := retries + 1)
-                leg = await self._try_keys(target, "retry")
-        except GatewayError as refusal:
-            if refusal.status not in (402, 429):
-                raise
-            self._tried -= leg is None
-            if leg is None and reason == "hedge":  # it may well fit as a fallback, once the first has let go its hold
+            attempt = await self._try_keys(target, reason)
+        except BudgetError as error:
+            self._models_tried -= 1
+            if reason == "hedge":  # it may well fit as a fallback, once the first has let go of its hold
                 self._ahead.insert(0, target)
-                return None
-            self.refusal = self.refusal or refusal.with_traceback(None)
-            if leg is None:
-                self.route.skipped.append(Skip(target.model.name, "budget", "its worst case does not fit the budget"))
-        if leg is not None and leg.failure is not None:
-            self.failed.append(leg)
-        return leg
+            else:
+                self.budget_error = self.budget_error or error
+                self.skipped.append(Skip(target.model.name, "budget", "its worst case does not fit the budget"))
+            return None
+        if attempt.failure is not None:
+            if self._is_worth_retrying(attempt):
+                attempt = await self._retry(attempt)
+            if attempt.failure is not None:
+                self.failed.append(attempt)
+        return attempt
+
+    async def _load_litellm(self) -> None:
+        before = self.services.loop.time()
+        await translated.load()
+        self._began += self.services.loop.time() - before  # the first time takes seconds, and is no model's fault
+
+    # Retries.
+
+    async def _retry(self, attempt: Attempt) -> Attempt:
+        """Tries the model of a failed attempt again, for as long as that is worth it. Returns its last attempt."""
+        target = attempt.target
+
+        def wait(state: RetryCallState) -> float:
+            return self._recovery(attempt) + _BACKOFF(state)
+
+        def stop(state: RetryCallState) -> bool:
+            if state.attempt_number > self.route.plan.options.retries:
+                return True
+            return not self.services.health.of(target.model, attempt.key).take_extra()
+
+        def count_wait(state: RetryCallState) -> None:
+            self.waited += state.upcoming_sleep
+
+        retrying = AsyncRetrying(
+            retry=retry_if_result(self._is_worth_retrying),
+            stop=stop,
+            wait=wait,
+            before_sleep=count_wait,
+            retry_error_callback=lambda state: None,  # the last attempt says what went wrong
+        )
+        try:
+            async for trial in retrying:
+                if trial.retry_state.attempt_number > 1:  # the first is the one that has already failed
+                    attempt = await self._try_keys(target, "retry")
+                trial.retry_state.set_result(attempt)
+        except BudgetError as error:
+            self.budget_error = self.budget_error or error
+        return attempt
+
+    def _is_worth_retrying(self, attempt: Attempt) -> bool:
+        failure = attempt.failure
+        if failure is None or self._answers(attempt) or failure.particular or not self.route.plan.options.retries:
+            return False
+        if not CONSEQUENCES[failure.kind].retry or not self.routed.request.api.billed:
+            return False
+        if attempt.is_trial and self._ahead:
+            return False
+        return self._recovery(attempt) <= min(MAX_RETRY_WAIT, self._time_left(attempt.target.model))
+
+    def _recovery(self, attempt: Attempt) -> float:
+        """Seconds until the provider will take another attempt."""
+        failure = attempt.failure
+        if failure is None:
+            return 0.0
+        if failure.kind is FailureClass.RATE_LIMITED:
+            return self.services.health.recovers_in(attempt.target.model, attempt.target.keys, time())
+        return failure.retry_after or 0.0
+
+    # Keys.
 
     async def _try_keys(self, target: Target, reason: str) -> Attempt:
+        """Tries a model's keys in turn, for as long as it is the key that fails."""
+        model = target.model
         health = self.services.health
+        key = (health.usable_keys(model, target.keys, time()) or target.keys)[0]
         refused: list[Attempt] = []
-        key: ProviderKey | None = (health.usable_keys(target.model, target.keys, time()) or target.keys)[0]
-        while key is not None:
-            self._latest = leg = Attempt(self.services, self.exchange, self.route, target, key)
-            await leg.start(reason, self._limits(target.model), whole=self.whole)
-            if (failure := leg.failure) is None or self._answers(leg):
-                break
-            if disowns(self.exchange, target.model, failure):
+        while True:
+            attempt = await self._attempt(target, key, reason)
+            failure = attempt.failure
+            if failure is None or self._answers(attempt):
+                return attempt
+            if not attempt.disowned and is_disowning(failure, self.routed.request.body, self.routed.references):
+                self._disowned_by += (model.name,)
                 reason = "retry"
                 continue
             if not CONSEQUENCES[failure.kind].next_key:
-                break
-            refused.append(leg)
-            reason, used = "next_key", [each.key for each in refused]
-            key = next((key for key in health.usable_keys(target.model, target.keys, time()) if key not in used), None)
-        else:  # a key that is only rate limited will serve again, so the call may wait for it or move on
-            return next((each for each in refused if each.attempt.outcome == FailureClass.RATE_LIMITED), leg)
-        return leg
+                return attempt
+            refused.append(attempt)
+            used = {each.key for each in refused}
+            unused = [each for each in health.usable_keys(model, target.keys, time()) if each not in used]
+            if not unused:
+                return _most_hopeful(refused)
+            key = unused[0]
+            reason = "next_key"
 
-    async def _back_off(self, leg: Attempt, retry: int) -> None:
-        """Only tenacity's pacing is used: its loop is a reference cycle, which would keep the request in memory."""
-        state = RetryCallState(_RETRYING, None, (), {})
-        state.attempt_number = retry
-        self.exchange.waited += (wait := self._recovery(leg) + _RETRYING.wait(state))
-        await asyncio.sleep(wait)
-
-    def _may_retry(self, leg: Attempt, retries: int) -> bool:
-        failure, model = leg.failure, leg.target.model
-        if failure is None or self._answers(leg) or failure.particular or retries >= self.route.plan.options.retries:
-            return False
-        wait = self._recovery(leg)
-        return (
-            CONSEQUENCES[failure.kind].retry
-            and self.exchange.wire.billed
-            and not (leg.is_trial and self._ahead)
-            and wait <= min(MAX_RETRY_WAIT, self._time_left(model))
-            and self.services.health.of(model, leg.key).take_extra()
+    async def _attempt(self, target: Target, key: ProviderKey, reason: str) -> Attempt:
+        attempt = await begin(
+            self.services,
+            self.routed,
+            self.route,
+            target,
+            key,
+            earlier=self.attempts,
+            reason=reason,
+            limits=self._limits(target.model),
+            whole=self.whole,
+            disowned=target.model.name in self._disowned_by,
         )
+        self.attempts.append(attempt)
+        await attempt.start()
+        return attempt
 
-    def _recovery(self, leg: Attempt) -> float:
-        failure = leg.failure
-        if failure is not None and failure.kind is FailureClass.RATE_LIMITED:
-            return self.services.health.recovers_in(leg.target.model, leg.target.keys, time())
-        return (failure.retry_after or 0.0) if failure else 0.0
+    # Hedging.
 
-    async def _hedged(self, target: Target) -> Attempt | None:
-        """Starts the next model too if this one is slow. The first to give content wins."""
+    async def _hedge(self, target: Target) -> Attempt | None:
+        """Tries a model, and the next one too if this one is slow. The first to give content wins."""
         racers = [asyncio.create_task(self._try_model(target, self.reason))]
-        winner, earlier = None, len(self.failed)
+        failed_before = len(self.failed)
+        attempts_before = len(self.attempts)
+        winner = None
         try:
             await asyncio.wait(racers, timeout=self.route.plan.options.hedge_after)
-            if not racers[0].done() and self._may_hedge(target) and (spare := self._next_link()):
+            has_content = any(each.state.content for each in self.attempts[attempts_before:][-1:])
+            if not racers[0].done() and not has_content and (spare := self._take_spare(target)):
                 racers.append(asyncio.create_task(self._try_model(spare, "hedge")))
-            winner = await self._race(racers, earlier)
+            winner = await self._race(racers, failed_before)
         finally:
             await _call_off(racers, winner)
-        self.failed[earlier:] = sorted(self.failed[earlier:], key=lambda leg: leg.target is not target)
+        self.failed[failed_before:] = sorted(self.failed[failed_before:], key=lambda each: each.target is not target)
         if winner is not None and winner.target is not target:
-            why = next((leg.attempt.outcome for leg in self.failed if leg.target is target), "slow")
-            self.outrun = (Skip(target.model.name, why),)
+            why = next((each.record.outcome for each in self.failed if each.target is target), "slow")
+            self.outrun = Skip(target.model.name, why)
         return winner
 
-    def _may_hedge(self, target: Target) -> bool:
-        silent = self._latest is None or not self._latest.has_content
-        return silent and bool(self._ahead) and self.services.health.of(target.model, target.keys[0]).take_extra()
+    def _take_spare(self, slow: Target) -> Target | None:
+        """Takes the target to hedge with, if there is one and the slow model's share of extra calls allows it."""
+        if self._ahead and self.services.health.of(slow.model, slow.keys[0]).take_extra():
+            return self._next_target()
+        return None
 
-    async def _race(self, racers: list[_Racer], earlier: int) -> Attempt | None:
-        """An answer or a refusal decides it. If both fail, one that ends the walk does so whichever came first."""
+    async def _race(self, racers: list[_Racer], failed_before: int) -> Attempt | None:
+        """The attempt that decides a race: an answer or a refusal, or if both fail, one that ends the loop."""
         last = None
         for racer in asyncio.as_completed(racers):
             last = await racer or last
-            if last is not None and (self._answers(last) or last.attempt.outcome == FailureClass.CONTENT_REFUSAL):
+            if last is not None and (self._answers(last) or last.record.outcome == FailureClass.CONTENT_REFUSAL):
                 return last
-        return next((leg for leg in self.failed[earlier:] if self._ends_walk(leg)), last)
+        return next((each for each in self.failed[failed_before:] if self._ends_loop(each)), last)
+
+    # Time.
 
     def _time_left(self, model: Model) -> float:
         return self._limits(model).ends - self.services.loop.time()
 
     def _limits(self, model: Model) -> TimeLimits:
-        last = not self._ahead or self._tried >= MAX_MODELS
-        return time_limits(self.exchange.call.features, self.route.plan.options, model, self._began, last=last)
+        last = not self._ahead or self._models_tried >= MAX_MODELS
+        return time_limits(self.routed.call.features, self.route.plan.options, model, self._began, last=last)
+
+
+def _most_hopeful(refused: list[Attempt]) -> Attempt:
+    """The attempt that stands for a model whose keys all failed. A key that is only rate limited will serve again."""
+    for attempt in refused:
+        if attempt.record.outcome == FailureClass.RATE_LIMITED:
+            return attempt
+    return refused[-1]
 
 
 async def _call_off(racers: list[_Racer], winner: Attempt | None) -> None:

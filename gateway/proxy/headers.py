@@ -1,49 +1,48 @@
 """What a reply says of its own route."""
 
-from operator import attrgetter
-
-from gateway.core.jsontext import dumps
+from gateway.apis import sse
 from gateway.core.money import usd_text
-from gateway.proxy.context import RequestContext
+from gateway.proxy.result import Result
+from gateway.routing.route import Route
 
 MAX_HEADER = 2000
-_cost = attrgetter("cost")
-_STREAM = {"Content-Type": "text/event-stream; charset=utf-8", "Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
 
 
-def route_headers(exchange: RequestContext) -> dict[str, str]:
-    trace = exchange.trace
-    headers = {"X-Gateway-Request-Id": trace.id, "X-Gateway-Attempts": str(len(exchange.attempts))}
-    if trace.role:
-        headers["X-Gateway-Role"] = trace.role
-    if trace.source:
-        headers["X-Gateway-Source"] = trace.source
-    if trace.model:
-        headers["X-Gateway-Model"] = trace.model
-    if exchange.failed_models or exchange.passed_over:
-        left = {skip.model: skip.reason for skip in exchange.passed_over} | exchange.failed_models
-        if passed_over := ", ".join(f"{model}={why}" for model, why in left.items() if model != trace.model):
-            headers["X-Gateway-Fallback"] = passed_over[:MAX_HEADER]
-    if trace.adjusted:
-        headers["X-Gateway-Adjusted"] = ", ".join(trace.adjusted)[:MAX_HEADER]
-    if trace.degraded:
-        headers["X-Gateway-Degraded"] = ", ".join(trace.degraded)
+def route_headers(request_id: str, route: Route | None, result: Result) -> dict[str, str]:
+    """The headers that every reply has, as far as the call got."""
+    served = result.served
+    headers = {"X-Gateway-Request-Id": request_id, "X-Gateway-Attempts": str(len(result.attempts))}
+    if route is not None:
+        if route.plan.role:
+            headers["X-Gateway-Role"] = route.plan.role
+        headers["X-Gateway-Source"] = served.source or route.source
+    if served.model:
+        headers["X-Gateway-Model"] = served.model
+    if result.passed_over:
+        passed_over = ", ".join(f"{model}={why}" for model, why in result.passed_over.items())
+        headers["X-Gateway-Fallback"] = passed_over[:MAX_HEADER]
+    if served.adjusted:
+        headers["X-Gateway-Adjusted"] = ", ".join(served.adjusted)[:MAX_HEADER]
+    if served.degraded:
+        headers["X-Gateway-Degraded"] = ", ".join(served.degraded)
     return headers
 
 
-def whole_headers(exchange: RequestContext) -> dict[str, str]:
-    headers = route_headers(exchange)
-    headers["Content-Type"] = "application/json"
-    attempts = exchange.attempts
-    if attempts and not (exchange.trace.model and attempts[-1].basis == "unpriced"):
-        headers["X-Gateway-Cost-Usd"] = usd_text(sum(map(_cost, attempts)))
+def whole_headers(request_id: str, route: Route | None, result: Result, content_type: str) -> dict[str, str]:
+    """The headers of a reply that is not a stream, which alone can say what it cost."""
+    headers = route_headers(request_id, route, result)
+    headers["Content-Type"] = content_type
+    attempts = result.attempts
+    if attempts and not (result.served.model and attempts[-1].basis == "unpriced"):
+        headers["X-Gateway-Cost-Usd"] = usd_text(sum([attempt.cost for attempt in attempts]))
     return headers
 
 
-def stream_headers(exchange: RequestContext) -> dict[str, str]:
-    return route_headers(exchange) | _STREAM
+def stream_headers(request_id: str, route: Route | None, result: Result) -> dict[str, str]:
+    return route_headers(request_id, route, result) | sse.STREAM_HEADERS
 
 
-def route_comment(exchange: RequestContext) -> bytes:
-    """For a stream whose headers went out before the route was known."""
-    return b": gateway %s\n\n" % dumps({name.lower(): value for name, value in route_headers(exchange).items()})
+def route_comment(request_id: str, route: Route | None, result: Result) -> bytes:
+    """The route's headers as a comment, for a stream whose own went out before the route was known."""
+    headers = route_headers(request_id, route, result)
+    return sse.comment("gateway", {name.lower(): value for name, value in headers.items()})

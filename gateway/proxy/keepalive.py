@@ -1,23 +1,32 @@
-"""Keeps a streaming caller's connection alive while the walk goes on."""
+"""Keeps a streaming caller's connection alive while no model has answered yet."""
 
 import asyncio
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 
-from gateway.proxy.context import RequestContext
-from gateway.proxy.headers import stream_headers
+from gateway.apis.sse import KEEPALIVE_COMMENT
+from gateway.context import RequestContext
 
 MAX_INTERVAL = 15.0
 
 
 class Keepalive:
-    """A timer, and only if that fires a task: most streams begin long before."""
+    """Opens the stream `after` so many seconds, and then writes to it until stopped.
 
-    def __init__(self, exchange: RequestContext, after: float) -> None:
-        self._exchange = exchange
+    It is a timer, and only if that fires a task: most streams begin long before.
+    """
+
+    def __init__(
+        self,
+        loop: asyncio.AbstractEventLoop,
+        request: RequestContext,
+        after: float,
+        headers: Callable[[], Mapping[str, str]],
+    ) -> None:
+        self._request = request
+        self._headers = headers
         self._interval = min(after, MAX_INTERVAL)
-        self._pending: asyncio.TimerHandle | asyncio.Task[None] = asyncio.get_running_loop().call_later(
-            after, self._start
-        )
+        self._pending: asyncio.TimerHandle | asyncio.Task[None] = loop.call_later(after, self._start)
 
     def stop(self) -> None:
         self._pending.cancel()
@@ -26,10 +35,10 @@ class Keepalive:
         self._pending = asyncio.create_task(self._run())
 
     async def _run(self) -> None:
-        exchange = self._exchange
+        connection = self._request.connection
         with suppress(ConnectionError):
-            await exchange.caller.open(stream_headers(exchange))
-            exchange.caller.write(b": keep-alive\n\n")
+            await connection.open(self._headers())
+            connection.write(KEEPALIVE_COMMENT)
             while True:
                 await asyncio.sleep(self._interval)
-                exchange.caller.write(exchange.wire.keepalive)
+                connection.write(self._request.api.keepalive)

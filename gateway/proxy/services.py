@@ -7,15 +7,14 @@ from msgspec import Struct
 
 from gateway.billing.budget import Budgets
 from gateway.billing.limits import Limiter
-from gateway.filters.contracts import Checker
-from gateway.filters.replay import Replays
+from gateway.filters.base import Resources
 from gateway.health.resets import Resets
 from gateway.health.tracker import Health
 from gateway.policy.snapshot import Snapshot
 from gateway.quality import Quality
 from gateway.records.database import Database
 from gateway.records.ledger import Ledger
-from gateway.routing.route import Signals
+from gateway.routing.route import ConversationState, Placement, Signals
 from gateway.routing.sizing import Sizing
 from gateway.sessions.conversations import Conversations
 from gateway.sessions.references import ProviderState
@@ -25,6 +24,8 @@ from gateway.upstream.interface import Upstream
 
 
 class Services(Struct, kw_only=True):
+    """The settings, stores and clients of a running gateway."""
+
     snapshot: Snapshot  # replaced whole when the settings change
     is_open: bool  # serves without agent keys
     loop: AbstractEventLoop  # asking asyncio for it is a system call
@@ -33,11 +34,10 @@ class Services(Struct, kw_only=True):
     ledger: Ledger
     budgets: Budgets
     limiter: Limiter
-    replays: Replays
     conversations: Conversations
     provider_state: ProviderState
     quality: Quality
-    checker: Checker
+    filter_resources: Resources
     direct: Upstream
     litellm: Upstream
     telemetry: Telemetry
@@ -48,5 +48,17 @@ class Services(Struct, kw_only=True):
     in_flight: set[Task[Any] | None] = set()
     draining: bool = False
 
-    def signals(self, now: float) -> Signals:
-        return Signals(now, self.health, self.sizing, self.quality, self.disproved)
+    def signals(
+        self, now: float, *, tight: bool, conversation: ConversationState | None = None, issuer: Placement | None = None
+    ) -> Signals:
+        """What the resolver goes by now."""
+        return Signals(
+            now=now,
+            health=self.health,
+            sizing=self.sizing,
+            measures=self.quality,
+            disproved=self.disproved,
+            tight=tight,
+            conversation=conversation,
+            issuer=issuer,
+        )

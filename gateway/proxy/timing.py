@@ -8,31 +8,44 @@ from gateway.core.model import Model
 from gateway.core.request import RequestFeatures
 from gateway.policy.plan import Options
 
-CONNECT, FIRST_TOKEN, IDLE, REPLY, TOTAL = 5.0, 60.0, 120.0, 120.0, 600.0
-_PATIENCE = dict.fromkeys(("high", "xhigh", "max"), 5)  # times the defaults, by reasoning effort
+CONNECT = 5.0
+FIRST_TOKEN = 60.0
+IDLE = 120.0
+REPLY = 120.0
+TOTAL = 600.0
+_HIGH_EFFORTS = ("high", "xhigh", "max")
+_HIGH_EFFORT_SCALE = 5  # times the defaults
 
 
-class TimeLimits(Struct, gc=False):
+class TimeLimits(Struct, frozen=True, gc=False):
+    """The limits on one attempt, in seconds."""
+
     connect: float
     first: float  # to first content, or to the whole of an unstreamed reply
     idle: float
     ends: float  # the call's `total`, on the loop's clock
-    patient: bool  # high reasoning effort
+    high_effort: bool
 
 
 def time_limits(
     features: RequestFeatures, options: Options, model: Model, began: float, *, last: bool = False
 ) -> TimeLimits:
-    """With no model after the `last`, giving up on it early would gain nothing."""
-    own, scale = model.timeouts, _PATIENCE.get(features.effort or options.effort or "", 1)
+    """The limits for a model. Giving up early on the `last` would gain nothing, so by default it has until `total`."""
+    own = model.timeouts
+    high_effort = (features.effort or options.effort) in _HIGH_EFFORTS
+    scale = _HIGH_EFFORT_SCALE if high_effort else 1
     if features.streamed:
-        first, default = own.first_token or options.first_token, FIRST_TOKEN
+        first = own.first_token or options.first_token
+        default = FIRST_TOKEN
     else:
-        first, default = own.reply or options.reply, REPLY
+        first = own.reply or options.reply
+        default = REPLY
+    if not first:
+        first = inf if last else default * scale
     return TimeLimits(
-        own.connect or options.connect or CONNECT,
-        first or (inf if last else default * scale),
-        own.idle or options.idle or IDLE * scale,
-        began + (own.total or options.total or TOTAL * scale),
-        scale > 1,
+        connect=own.connect or options.connect or CONNECT,
+        first=first,
+        idle=own.idle or options.idle or IDLE * scale,
+        ends=began + (own.total or options.total or TOTAL * scale),
+        high_effort=high_effort,
     )

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable
 
-from gateway.apis.portability import INLINE
+from gateway.apis import CONVERSATION_APIS
 from gateway.core.constraints import UNCONSTRAINED
 from gateway.core.model import Model
-from gateway.core.request import GENERATIVE_APIS, RoutingRequest
+from gateway.core.request import RoutingRequest
 from gateway.policy.plan import Plan
 from gateway.routing.route import Signals
 from gateway.routing.sizing import Sizing
@@ -14,34 +14,38 @@ Verdict = tuple[str, str] | None  # a reason and a few words on it, or None for 
 
 
 def unmet(plan: Plan, model: Model) -> Verdict:
+    """Why a model does not meet a role's constraints. The plan keeps a memo of the answer."""
     if model not in plan.verdicts:
         plan.verdicts[model] = plan.constraints.unmet(model) if model.enabled else ("disabled", "switched off")
     return plan.verdicts[model]
 
 
 def unfit(call: RoutingRequest, plan: Plan, model: Model, signals: Signals) -> Verdict:
-    """For what this call contains and asks, as against what its role does."""
+    """Why a model does not suit what this call contains and asks, as against what its role does."""
+    if call.api and call.api not in model.apis and not api_for(call, model):
+        return "capability", _no_api(call, model)
     if call.requires is not UNCONSTRAINED and (verdict := call.requires.unmet(model)):
         return verdict
     needs = call.features.needs
     if needs and model.capabilities is not None and not needs <= model.capabilities:
         return "capability", f"lacks {', '.join(sorted(needs - model.capabilities))}"
-    if call.features.media_tokens and (lost := _unfetchable(call, model)):
-        return "capability", f"cannot fetch an {lost}; send it as data"
-    if disproved := signals.disproved.get(model.name):
-        asked = needs | plan.constraints.requires | plan.constraints.implied | call.requires.requires
-        if plan.constraints.min_context or call.requires.min_context:
-            asked |= {"window"}
-        if failed := disproved & (asked | {"streaming"} if call.features.streamed else asked):
-            return "capability", f"failed its probe for {', '.join(sorted(failed))}"
+    if call.features.media_tokens and _cannot_fetch(call, model):
+        return "capability", "cannot fetch an image or file URL; send it as data"
+    if model.name in signals.disproved and (failed := signals.disproved[model.name] & _asked_of(call, plan)):
+        return "capability", f"failed its probe for {', '.join(sorted(failed))}"
     if tokens := signals.sizing.overflow(call, model):
         return "context", f"about {tokens} tokens > {model.context} maximum"
     return None
 
 
-def _unfetchable(call: RoutingRequest, model: Model) -> str | None:
-    inline = model.provider.profile.inline_media
-    return call.content.lost_in(INLINE) if call.content and inline and inline.search(model.id) else None
+def api_for(call: RoutingRequest, model: Model) -> str:
+    """The caller's own API if the model speaks it, else the first that it translates to without loss, else none."""
+    if call.api in model.apis:
+        return call.api
+    for api in _translatable(call, model):
+        if call.content is None or call.content.lost_in(api) is None:
+            return api
+    return ""
 
 
 def read_ahead(call: RoutingRequest, models: Iterable[Model], sizing: Sizing) -> None:
@@ -50,18 +54,34 @@ def read_ahead(call: RoutingRequest, models: Iterable[Model], sizing: Sizing) ->
         api_for(call, model)
         sizing.overflow(call, model)
         if call.features.media_tokens:
-            _unfetchable(call, model)
+            _cannot_fetch(call, model)
 
 
-def api_for(call: RoutingRequest, model: Model) -> tuple[str, Verdict]:
-    """The caller's own API if the model speaks it, else the first that it translates to without loss."""
-    if call.api in model.apis or not call.api:
-        return call.api, None
-    problem = f"does not serve {call.api}"
-    for api in model.apis if call.api in GENERATIVE_APIS else ():
-        if api in GENERATIVE_APIS:
-            lost = call.content.lost_in(api) if call.content else None
-            if lost is None:
-                return api, None
-            problem = f"translation to {api} would lose {lost}"
-    return "", ("capability", problem)
+def _translatable(call: RoutingRequest, model: Model) -> list[str]:
+    if call.api not in CONVERSATION_APIS:
+        return []
+    return [api for api in model.apis if api in CONVERSATION_APIS]
+
+
+def _no_api(call: RoutingRequest, model: Model) -> str:
+    apis = _translatable(call, model)
+    if not apis or call.content is None:
+        return f"does not serve {call.api}"
+    return f"translation to {apis[-1]} would lose {call.content.lost_in(apis[-1])}"
+
+
+def _cannot_fetch(call: RoutingRequest, model: Model) -> bool:
+    inline = model.provider.profile.inline_media
+    if call.content is None or inline is None or not inline.search(model.id):
+        return False
+    return call.content.has_media_url()
+
+
+def _asked_of(call: RoutingRequest, plan: Plan) -> set[str]:
+    """What the call relies on, in the words of the probes."""
+    asked = {*call.features.needs, *plan.constraints.requires, *plan.constraints.implied, *call.requires.requires}
+    if plan.constraints.min_context or call.requires.min_context:
+        asked.add("window")
+    if call.features.streamed:
+        asked.add("streaming")
+    return asked

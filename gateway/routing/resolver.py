@@ -1,4 +1,8 @@
-"""resolve(call, snapshot, signals) -> Route. It serves traffic and explains routes alike, and changes nothing."""
+"""The resolver: a request, the settings and the signals in, a Route out.
+
+It serves traffic and explains routes alike. It does no I/O and changes no signal, but it does fill the memos of the
+snapshot, the plan and the body.
+"""
 
 from hashlib import blake2b
 from math import inf, log
@@ -6,113 +10,98 @@ from math import inf, log
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gateway.core.errors import GatewayError
-from gateway.core.model import Model
+from gateway.core.model import Model, ProviderKey
 from gateway.core.money import Usage
 from gateway.core.records import Skip, Switch
 from gateway.core.request import RoutingRequest
-from gateway.policy.plan import SOURCES, Canary, Choice, Plan, pinned, plan_for, role_names
+from gateway.policy.plan import SOURCES, Canary, Choice, Plan
 from gateway.policy.snapshot import Pool, Snapshot, Tenant
 from gateway.routing import auto
 from gateway.routing.canary import on_canary
 from gateway.routing.eligibility import Verdict, api_for, unfit, unmet
 from gateway.routing.route import ConversationState, Route, Signals, Target
+from gateway.routing.selection import select_plan
+from gateway.settings.schema import AutoSettings
 
-_TO_TOOL = (Switch("chat", "tool", "action_tools"),)
 _TYPICAL_OUTPUT = 500
 
 
 def resolve(call: RoutingRequest, snapshot: Snapshot, signals: Signals) -> Route:
-    """Raises a GatewayError only for a role or a pin that does not exist."""
-    plan, switches = _select_plan(call, snapshot)
-    route = _Resolution(call, snapshot.tenants[call.tenant], signals, plan, despite_health=plan.fixed).route()
+    """A call's route. Raises a GatewayError only for a role or a pin that does not exist."""
+    plan, switches = _plan_of(call, snapshot, call.role)
+    tenant = snapshot.tenants[call.tenant]
+    route = _Resolution(call, tenant, signals, plan, despite_health=plan.fixed).route(switches)
     if not route.targets and any(skip.reason == "unhealthy" for skip in route.skipped):
-        route = _Resolution(call, snapshot.tenants[call.tenant], signals, plan, despite_health=True).route()
-    route.switches = switches
+        return _Resolution(call, tenant, signals, plan, despite_health=True).route(switches)
     return route
 
 
 def escalate(call: RoutingRequest, snapshot: Snapshot, signals: Signals, route: Route, failed: Model) -> Route:
     """The route for re-running a broken contract: the `escalation` role, inside the bounds of the role that called."""
     calling = route.plan
-    target, _ = _select_plan(replace(call, role="escalation"), snapshot)
+    escalation, _ = _plan_of(call, snapshot, "escalation")
     # The re-run need not call tools, so what `escalation` implies of them is left out.
-    bounds = replace(target.constraints, implied=frozenset()) + calling.constraints
-    plan = replace(target, constraints=bounds, options=calling.options, canary=None, fixed=False, verdicts={})
-    signals = replace(signals, memory=ConversationState(last=failed.name))
-    resolution = _Resolution(call, snapshot.tenants[call.tenant], signals, plan, despite_health=False)
-    if calling.constraints.writes:
-        resolution.first = route.first_choice
+    bounds = replace(escalation.constraints, implied=frozenset()) + calling.constraints
+    providers = None
     if calling.source != "platform" and not calling.choices[0].widen:
-        resolution.providers = {model.provider.name for model in calling.choices[0].models()}
-    rerun = resolution.route()
-    rerun.first_choice = route.first_choice
-    return rerun
+        providers = _providers_of(calling.choices[0])
+    resolution = _Resolution(
+        call,
+        snapshot.tenants[call.tenant],
+        replace(signals, conversation=ConversationState(last=failed.name)),
+        replace(escalation, constraints=bounds, options=calling.options, canary=None, fixed=False, verdicts={}),
+        despite_health=False,
+        first=route.first_choice if calling.constraints.writes else None,
+        providers=providers,
+    )
+    return replace(resolution.route(()), first_choice=route.first_choice)
 
 
-def _select_plan(call: RoutingRequest, snapshot: Snapshot) -> tuple[Plan, tuple[Switch, ...]]:
-    stage = call.stage if call.stage in snapshot.tenants[call.tenant].stages else ""
-    plan = plan_for(snapshot, call.tenant, call.agent, stage, call.role)
-    if plan is None and (call.role or not call.pin):
-        roles = ", ".join(role_names(snapshot, call.tenant, call.agent, stage))
-        named = f"There is no role {call.role[:80]!r}" if call.role else "The call names no role"
-        raise GatewayError(404, "unknown_role", f"{named}. Set X-Gateway-Role, or `model`, to one of: {roles}.")
-    switches: tuple[Switch, ...] = ()
-    if (
-        plan
-        and call.role == "chat"
-        and call.features.tools
-        and not plan.options.core_tools.issuperset(call.features.tools)
-    ):
-        plan, switches = plan_for(snapshot, call.tenant, call.agent, stage, "tool", switched=True), _TO_TOOL
-    if call.pin:
-        if call.pin not in snapshot.models:
-            raise GatewayError(404, "unknown_model", f"No model is named {call.pin[:80]!r}. Pin one from the settings.")
-        plan = pinned(snapshot, snapshot.layers(call.tenant, call.agent, stage), plan, snapshot.models[call.pin])
-    assert plan is not None
-    return plan, switches
+def _plan_of(call: RoutingRequest, snapshot: Snapshot, role: str) -> tuple[Plan, tuple[Switch, ...]]:
+    tools = call.features.tools
+    return select_plan(snapshot, call.tenant, call.agent, stage=call.stage, role=role, pin=call.pin, tools=tools)
 
 
 class _Resolution(Struct):
+    """The working state of one pass over a plan's models."""
+
     call: RoutingRequest
     tenant: Tenant
     signals: Signals
     plan: Plan
     despite_health: bool
-    considered: dict[str, Target | Skip] = {}
-    first: Model | None = None
+    first: Model | None = None  # the first choice, whether or not it is eligible
     providers: set[str] | None = None  # the only ones that may serve, whatever the layers say
-    steady: bool = False
-    reason: str = ""
+    considered: dict[str, Target | Skip] = {}
+    auto_reason: str = ""
     retry_after: float | None = None
 
-    def route(self) -> Route:
-        plan, signals = self.plan, self.signals
-        # Vectors of two models do not mix, and a write role's model is not to be experimented with.
-        self.steady = plan.fixed or plan.constraints.writes or self.call.api == "embeddings"
+    @property
+    def steady(self) -> bool:
+        """Whether only the first choice, or its equal, may serve. Nothing is then tried out or reordered."""
+        return self.plan.fixed or self.plan.constraints.writes or self.call.features.same_model
+
+    def route(self, switches: tuple[Switch, ...]) -> Route:
+        plan = self.plan
         targets = self.gather(plan, self.providers)
         canary = self.running_canary() if plan.canary else None
-        if plan.next_link:
-            targets = self.after_last_served(targets)
-        if signals.tight and plan.options.economy and not self.steady:
-            targets.sort(key=self.expected_cost)
-            for target in targets:
-                target.source = "budget"
-        elif canary and self.takes_canary(canary) and (trial := self.consider(canary.model, plan, None, "canary")):
-            trial.source = "canary"
-            targets = [trial, *(target for target in targets if target is not trial)]
-        if signals.memory is not None and targets:
-            self.remember(targets, signals.memory)
-        if plan.constraints.writes:
-            targets.sort(key=lambda target: target.read_only)
-        skipped = [found for found in self.considered.values() if type(found) is Skip]
-        first = self.first or plan.choices[0].models()[0]
-        order = list(self.considered)
-        if not targets or targets[0].source != "auto":
-            self.reason = ""  # something else placed this conversation, so it is no run of `auto`'s
+        targets = self.reordered(targets, canary)
+        # If something else has placed this conversation, it is no run of `auto`'s.
+        by_auto = targets and targets[0].source == "auto"
         return Route(
-            plan, targets, skipped, first, order, (), canary, self.reason, self.despite_health, self.retry_after
+            plan=plan,
+            targets=targets,
+            skipped=tuple([found for found in self.considered.values() if type(found) is Skip]),
+            first_choice=self.first or plan.choices[0].models()[0],
+            order=tuple(self.considered),
+            switches=switches,
+            canary=canary,
+            reason=self.auto_reason if by_auto else "",
+            despite_health=self.despite_health,
+            retry_after=self.retry_after,
         )
+
+    # Which models may take the call.
 
     def gather(self, plan: Plan, admitted: set[str] | None, heir: str = "platform") -> list[Target]:
         """The eligible models of the narrowest layer that has any. `admitted` are the providers that may serve."""
@@ -126,139 +115,197 @@ class _Resolution(Struct):
             if targets or choice.widen is False:
                 return targets
             if admitted is None and not choice.widen:
-                admitted = {model.provider.name for model in choice.models()}
+                admitted = _providers_of(choice)
         return []
 
     def in_order(self, plan: Plan, choice: Choice) -> list[Model]:
-        call = self.call
+        """One layer's models, with its pools shuffled and `auto` applied. The first of all is the first choice."""
         models: list[Model] = []
         for pool in choice.pools:
-            if self.first is None and call.api == "embeddings":
-                self.first = next((model for model, _ in pool if call.api in model.apis), None)
-            models += (pool[0][0],) if len(pool) == 1 else _shuffled(pool, call.conversation)
+            if len(pool) == 1:
+                models.append(pool[0][0])
+            else:
+                models += _shuffled(pool, self.call.conversation)
         if choice.auto and not self.steady:
-            scores = self.signals.measures.scores(call.tenant, self.plan.role, call.category)
-            # Exploring a model that cannot take the call would never end, since it would never gain a run.
-            names = [model.name for model in models if not self.ineligible(self.target_for(model, ""), plan, None)]
-            if names:
-                may_explore = not self.signals.tight
-                names, self.reason = auto.order(names, scores, choice.auto.objective, choice.auto.explore, may_explore)
-            models.sort(key=lambda model: names.index(model.name) if model.name in names else len(names))
-        if self.first is None and models and call.api != "embeddings":
+            models = self.by_scores(models, plan, choice.auto)
+        if self.first is None and self.call.features.same_model:
+            # As written and not as shuffled, so that every call has the same one.
+            written = (model for pool in choice.pools for model, _ in pool if self.call.api in model.apis)
+            self.first = next(written, None)
+        elif self.first is None and models:
             self.first = models[0]
         return models
 
+    def by_scores(self, models: list[Model], plan: Plan, settings: AutoSettings) -> list[Model]:
+        """The models as `auto` orders them."""
+        call = self.call
+        scores = self.signals.measures.scores(call.tenant, self.plan.role, call.category)
+        # Exploring a model that cannot take the call would never end, since it would never gain a run.
+        names = [model.name for model in models if self.ineligible(model, plan, None) is None]
+        if not names:
+            return models
+        may_explore = not self.signals.tight
+        names, self.auto_reason = auto.order(names, scores, settings.objective, settings.explore, may_explore)
+        return sorted(models, key=lambda model: names.index(model.name) if model.name in names else len(names))
+
     def consider(self, model: Model, plan: Plan, admitted: set[str] | None, source: str) -> Target | None:
+        """The target for a model, or None once it has been noted why there is none."""
         known = self.considered.get(model.name)
         if type(known) is Target:
             return known
-        target = self.target_for(model, source)
-        if verdict := self.ineligible(target, plan, admitted) or self.held_back(target):
-            self.considered.setdefault(model.name, Skip(model.name, *verdict))
+        verdict = self.ineligible(model, plan, admitted)
+        found = self.target_now(model, source) if verdict is None else Skip(model.name, *verdict)
+        if isinstance(found, Skip):
+            self.considered.setdefault(model.name, found)
             return None
-        self.considered[model.name] = target
-        return target
+        self.considered[model.name] = found
+        return found
 
-    def target_for(self, model: Model, source: str) -> Target:
-        return Target(model, self.tenant.keys.get(model.provider.name, model.provider.keys), self.call.api, source)
+    def keys_of(self, model: Model) -> tuple[ProviderKey, ...]:
+        return self.tenant.keys.get(model.provider.name, model.provider.keys)
 
-    def ineligible(self, target: Target, plan: Plan, admitted: set[str] | None) -> Verdict:
-        """Also settles the link's API."""
-        call, signals, model = self.call, self.signals, target.model
+    def ineligible(self, model: Model, plan: Plan, admitted: set[str] | None) -> Verdict:
+        """Why a model may not take the call."""
+        call = self.call
         if admitted is not None and model.provider.name not in admitted:
             return "not_allowed", "the narrower layer does not use its provider; see `widen`"
-        verdict = unmet(self.plan, model) or (unmet(plan, model) if plan is not self.plan else None)
-        if verdict is None:
-            target.api, verdict = api_for(call, model)
-        if verdict := verdict or unfit(call, self.plan, model, signals):
-            return verdict
-        if not target.keys:
+        verdict = unmet(self.plan, model)
+        if verdict is None and plan is not self.plan:
+            verdict = unmet(plan, model)
+        return verdict or unfit(call, self.plan, model, self.signals) or self.unusable(model)
+
+    def unusable(self, model: Model) -> Verdict:
+        """Why a model that suits the call cannot be called."""
+        keys = self.keys_of(model)
+        if not keys:
             return "no_credentials", f"provider {model.provider.name} has no key"
-        if model.price is None and self.tenant.agents.get(call.agent, self.tenant.anyone).hard_budget:
+        if model.price is None and self.tenant.agents.get(self.call.agent, self.tenant.anyone).hard_budget:
             return "unpriced", "has no price, so a budget could not hold it"
-        if not self.despite_health and not signals.health.available(model, target.keys[0], signals.now):
+        if not self.despite_health and not self.signals.health.available(model, keys[0], self.signals.now):
             return "unhealthy", "has been failing"
         return None
 
-    def held_back(self, target: Target) -> Verdict:
-        """Why an eligible link cannot take this call now. Also narrows it to what it may do, and with which keys."""
-        model, signals = target.model, self.signals
-        if self.steady and (verdict := self.unlike_first(model)):
-            target.read_only = self.plan.options.degrade == "read_only" and self.call.api != "embeddings"
-            if not target.read_only:
-                return verdict
+    def target_now(self, model: Model, source: str) -> Target | Skip:
+        """An eligible model as a target, narrowed to what it may do and with which keys; or why it must wait."""
+        signals = self.signals
+        unlike = self.unlike_first(model) if self.steady else None
+        if unlike and (self.plan.options.degrade != "read_only" or self.call.features.same_model):
+            return Skip(model.name, *unlike)
+        keys = self.keys_of(model)
         if issuer := signals.issuer:
-            target.keys = tuple(key for key in target.keys if key.label == issuer.key)
-            if model.name != issuer.model or not target.keys:
-                return "not_issuer", f"the history that this call refers to is held by {issuer.model}"
-        if not signals.health.usable_keys(model, target.keys, signals.now):
-            wait = signals.health.recovers_in(model, target.keys, signals.now)
+            keys = tuple(key for key in keys if key.label == issuer.key)
+            if model.name != issuer.model or not keys:
+                return Skip(model.name, "not_issuer", f"the history that this call refers to is held by {issuer.model}")
+        if not signals.health.usable_keys(model, keys, signals.now):
+            wait = signals.health.recovers_in(model, keys, signals.now)
             self.retry_after = min(wait, self.retry_after or inf)
-            return "cooling", f"rate limited for another {wait:.1f}s"
-        return None
+            return Skip(model.name, "cooling", f"rate limited for another {wait:.1f}s")
+        return Target(model, keys, api_for(self.call, model), source, read_only=unlike is not None)
 
     def unlike_first(self, model: Model) -> Verdict:
         first = self.first or model
-        if self.call.api == "embeddings":
+        if self.call.features.same_model:
             return None if model.id == first.id else ("not_equivalent", f"its vectors are not those of {first.id}")
         if model is first or model.name in first.equivalent:
             return None
         return "not_equivalent", f"{first.name} does not list it as equivalent"
 
+    # In what order they are tried.
+
+    def reordered(self, targets: list[Target], canary: Canary | None) -> list[Target]:
+        plan = self.plan
+        if plan.continues_chain:
+            targets = self.after_last_served(targets)
+        if self.signals.tight and plan.options.economy and not self.steady:
+            targets = [replace(target, source="budget") for target in sorted(targets, key=self.expected_cost)]
+        elif canary and self.takes_canary(canary):
+            targets = self.with_canary_first(targets, canary)
+        if self.signals.conversation is not None and targets:
+            targets = self.for_conversation(targets, self.signals.conversation)
+        if plan.constraints.writes:
+            targets = sorted(targets, key=lambda target: target.read_only)
+        return targets
+
+    def after_last_served(self, targets: list[Target]) -> list[Target]:
+        """The targets past the model that last served. With none past it, the last one serves again."""
+        if not targets:
+            return []
+        state = self.signals.conversation or ConversationState()
+        order = list(self.considered)
+        on_tool = state.by_role.get("tool")
+        served = [state.last, on_tool.model if on_tool else "", targets[0].model.name]
+        after = next(order.index(name) for name in served if name in order)
+        later = [target for target in targets if order.index(target.model.name) > after] or targets[-1:]
+        self.first = later[0].model
+        return later
+
+    def expected_cost(self, target: Target) -> float:
+        features = self.call.features
+        price = target.model.price
+        if price is None:
+            return inf
+        tokens = self.signals.sizing.tokens(self.call.tenant, target.model, features)
+        return price.cost(Usage(tokens * 1000, (features.max_output or _TYPICAL_OUTPUT) * 1000))
+
     def running_canary(self) -> Canary | None:
         canary = self.plan.canary
-        assert canary is not None
-        scope = canary.scope(self.call.tenant)
-        stopped = (
-            self.steady or self.signals.tight or self.signals.measures.withdrawn(scope, canary.role, canary.model.name)
-        )
-        return None if stopped else canary
+        if canary is None or self.steady or self.signals.tight:
+            return None
+        if self.signals.measures.withdrawn(canary.scope(self.call.tenant), canary.role, canary.model.name):
+            return None
+        return canary
 
     def takes_canary(self, canary: Canary) -> bool:
         if issuer := self.signals.issuer:
             return issuer.model == canary.model.name
         return bool(self.call.conversation) and on_canary(canary.role, self.call.conversation, canary.percent)
 
-    def after_last_served(self, targets: list[Target]) -> list[Target]:
-        """At the end of the chain there is nothing to escalate to, so its last eligible link serves again."""
-        memory, order = self.signals.memory or ConversationState(), list(self.considered)
-        tool = memory.by_role.get("tool")
-        served = next((name for name in (memory.last, tool and tool.model) if name in order), None)
-        after = order.index(served or targets[0].model.name) if served or targets else 0
-        later = [target for target in targets if order.index(target.model.name) > after] or targets[-1:]
-        self.first = later[0].model if later else self.first
-        return later
+    def with_canary_first(self, targets: list[Target], canary: Canary) -> list[Target]:
+        trial = self.consider(canary.model, self.plan, None, "canary")
+        if trial is None:
+            return targets
+        return [replace(trial, source="canary"), *(target for target in targets if target is not trial)]
 
-    def expected_cost(self, target: Target) -> float:
-        features, price = self.call.features, target.model.price
-        tokens = self.signals.sizing.tokens(self.call.tenant, target.model, features)
-        return price.cost(Usage(tokens * 1000, (features.max_output or _TYPICAL_OUTPUT) * 1000)) if price else inf
-
-    def remember(self, targets: list[Target], memory: ConversationState) -> None:
-        """The model and key that last answered go first, and those that failed this conversation last."""
-        head, placement = targets[0], memory.by_role.get(self.plan.role)
+    def for_conversation(self, targets: list[Target], state: ConversationState) -> list[Target]:
+        """The model and key that last answered go first, and the models that failed this conversation last."""
+        placement = state.by_role.get(self.plan.role)
         if placement is not None:
-            for target in targets:
-                if target.model.name == placement.model and len(target.keys) > 1:
-                    target.keys = tuple(sorted(target.keys, key=lambda key: key.label != placement.key))
+            targets = [_with_key_first(each, placement.model, placement.key) for each in targets]
+        head = targets[0]
         if head.source == "budget" or (placement is not None and placement.stamp != self.plan.stamp):
-            return
-        if placement is not None and not self.plan.next_link:
-            targets.sort(key=lambda target: target.model.name != placement.model)
-            self.reason = ""
-        if memory.failed:
-            targets.sort(
-                key=lambda target: memory.failed.index(target.model.name) if target.model.name in memory.failed else -1
-            )
-        if targets[0] is not head:
-            targets[0].source = "conversation"
+            return targets
+        if placement is not None and not self.plan.continues_chain:
+            targets = sorted(targets, key=lambda target: target.model.name != placement.model)
+            self.auto_reason = ""
+        if state.failed:
+            places = {name: place for place, name in enumerate(state.failed)}
+            targets = sorted(targets, key=lambda target: places.get(target.model.name, -1))
+        if targets[0] is head:
+            return targets
+        return [replace(targets[0], source="conversation"), *targets[1:]]
+
+
+def _with_key_first(target: Target, model: str, label: str) -> Target:
+    if target.model.name != model or len(target.keys) == 1:
+        return target
+    return replace(target, keys=tuple(sorted(target.keys, key=lambda key: key.label != label)))
+
+
+def _providers_of(choice: Choice) -> set[str]:
+    return {model.provider.name for model in choice.models()}
 
 
 def _shuffled(pool: Pool, conversation: str) -> list[Model]:
-    """Weighted rendezvous hashing: the same for a conversation everywhere, and few move when the pool changes."""
+    """A pool's models by weighted rendezvous hashing.
+
+    The order is the same for a conversation everywhere, and few conversations move when the pool changes.
+    """
 
     def score(member: tuple[Model, float]) -> float:
-        digest = blake2b(f"{conversation}\0{member[0].name}".encode(), digest_size=6).digest()
-        return member[1] / log((int.from_bytes(digest) + 1) / (2**48 + 1)) if conversation else -member[1]
+        model, weight = member
+        if not conversation:
+            return -weight
+        digest = blake2b(f"{conversation}\0{model.name}".encode(), digest_size=6).digest()
+        return weight / log((int.from_bytes(digest) + 1) / (2**48 + 1))
 
     return [model for model, _ in sorted(pool, key=score)]

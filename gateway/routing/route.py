@@ -1,4 +1,4 @@
-"""What goes into the resolver beside the call and the settings, and what comes out."""
+"""What goes into the resolver beside the request and the settings, and what comes out."""
 
 from collections.abc import Mapping
 from typing import Protocol
@@ -13,8 +13,8 @@ from gateway.routing.auto import ModelScores
 from gateway.routing.sizing import Sizing
 
 
-class Placement(Struct, array_like=True, gc=False):
-    """The model and key that last answered."""
+class Placement(Struct, frozen=True, array_like=True, gc=False):
+    """The model and key that a conversation is on."""
 
     model: str
     key: str
@@ -22,8 +22,8 @@ class Placement(Struct, array_like=True, gc=False):
     since: int = 0  # the first turn of the history that they wrote
 
 
-class ConversationState(Struct, array_like=True):
-    """A conversation's past."""
+class ConversationState(Struct, frozen=True, array_like=True):
+    """What a conversation has met so far."""
 
     by_role: dict[str, Placement] = {}
     by_opening: dict[str, Placement] = {}  # one name can cover several histories, such as an agent's and its helpers'
@@ -32,47 +32,54 @@ class ConversationState(Struct, array_like=True):
 
 
 class Measures(Protocol):
+    """What measured quality tells the resolver."""
+
     def scores(self, tenant: str, role: str, category: str) -> ModelScores: ...
 
     def withdrawn(self, scope: str, role: str, model: str) -> bool: ...
 
 
-class Signals(Struct):
+class Signals(Struct, frozen=True):
+    """All that a route depends on besides the request and the settings."""
+
     now: float
     health: Health
     sizing: Sizing
     measures: Measures
     disproved: Mapping[str, frozenset[str]]  # by model: capabilities that failed their probe
     tight: bool = False  # past 80% of a cap
-    memory: ConversationState | None = None
+    conversation: ConversationState | None = None
     issuer: Placement | None = None  # holds state that the call needs, so nothing else can answer
 
 
-class Target(Struct, eq=False):
+class Target(Struct, frozen=True, eq=False):
+    """A model that may take a call, and how it would be called."""
+
     model: Model
     keys: tuple[ProviderKey, ...]  # in the order to try them
     api: str  # the one that the provider is called on
-    source: str
+    source: str  # what chose it
     read_only: bool = False
 
 
-class Route(Struct):
+class Route(Struct, frozen=True, kw_only=True):
+    """The targets to try for one call, in order, and why the other models are not among them."""
+
     plan: Plan
     targets: list[Target]  # empty if nothing is eligible
-    skipped: list[Skip]
+    skipped: tuple[Skip, ...]
     first_choice: Model
-    order: list[str]  # links and skipped models together, as the policy lists them
+    order: tuple[str, ...]  # targets and skipped models together, as the policy lists them
     switches: tuple[Switch, ...] = ()
     canary: Canary | None = None  # one that is running, whichever arm this call is on
     reason: str = ""  # from `auto`
     despite_health: bool = False
     retry_after: float | None = None  # when the first cooling model recovers
 
-    def skipped_before(self, model: str) -> list[Skip]:
-        """Those that would have been tried ahead of it."""
-        ahead = self.order[: self.order.index(model)]
-        return [skip for skip in self.skipped if skip.model in ahead]
-
     @property
     def source(self) -> str:
         return self.targets[0].source if self.targets else self.plan.source
+
+    def listed_before(self, model: str) -> tuple[str, ...]:
+        """The models that would have been tried ahead of this one."""
+        return self.order[: self.order.index(model)]

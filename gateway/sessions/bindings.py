@@ -16,12 +16,17 @@ MAX_BYTES = 32 * 1024 * 1024
 ANYONE = ""  # in place of a tenant: files the ids that would open one tenant's history to another
 
 
-class Binding(Struct, array_like=True, gc=False):
+class Binding(Struct, frozen=True, array_like=True, gc=False):
+    """Who issued an id."""
+
     model: str
     key: str
     conversation: str
     held: bool  # the provider can resolve it
     tokens: int = 0  # in and out, which a call that continues from it is billed for
+
+    def is_of(self, model: str, key: str) -> bool:
+        return self.model == model and self.key == key
 
 
 class _Line(Struct, array_like=True, gc=False):
@@ -35,19 +40,23 @@ _binding = msgspec.json.Decoder(Binding).decode
 
 
 class Bindings:
-    """A binding never changes, so memory is asked first. Behind it is Redis, or a file in `data_dir`."""
+    """Bindings by name. One never changes, so memory is asked first. Behind it is Redis, or a file in `data_dir`."""
 
     def __init__(self, state: State, data_dir: Path | None) -> None:
         self._known = MemoryTable(SECONDS, MAX_BYTES)
         self._shared = None if data_dir else state.table("bindings", ttl=SECONDS, max_bytes=MAX_BYTES)
         self._log = RollingLog(data_dir / "bindings.log", _Line) if data_dir else None
         for line in self._log or ():
-            encoded, left = _encode(line.binding), line.issued + SECONDS - time()
+            encoded = _encode(line.binding)
+            left = line.issued + SECONDS - time()
             for name in line.filed:
                 self._known.put_soon(name, encoded, left)
 
     async def get(self, name: str, *, expected: bool) -> Binding | None:
-        """Redis is asked only once about a name that is not `expected`, as a history repeats its ids on every call."""
+        """A name's binding.
+
+        Redis is asked only once about a name that is not `expected`, as a history repeats its ids on every call.
+        """
         stored = await self._known.get(name)
         if self._shared and (stored is None or (expected and not stored)):
             stored = await self._shared.get(name)
@@ -65,5 +74,5 @@ class Bindings:
 
 
 def filed(tenant: str, provider_id: str) -> str:
-    """Everything is filed under its tenant, so another tenant's id is simply unknown."""
+    """The name that an id is kept under. It has the tenant in it, so another tenant's id is simply unknown."""
     return f"{tenant}\0{provider_id[:256]}"

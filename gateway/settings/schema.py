@@ -1,10 +1,16 @@
 """Every setting, with its type and meaning. The reader, the JSON Schema and the reference page all come from here."""
 
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from msgspec import Meta, Struct, field
 
-from gateway.core.model import ApiName, Capability
+from gateway.apis import PROVIDER_APIS
+from gateway.core.model import Capability
+
+if TYPE_CHECKING:
+    ApiName = str
+else:
+    ApiName = Literal[PROVIDER_APIS]
 
 Duration = Annotated[float, Meta(ge=0, extra={"unit": "duration"})]
 Limit = Annotated[float, Meta(gt=0, extra={"unit": "duration"})]
@@ -19,6 +25,7 @@ FallbackClass = Literal[
 
 
 def doc(text: str) -> Meta:
+    """A setting's meaning, for the reference page and for editors."""
     return Meta(description=text)
 
 

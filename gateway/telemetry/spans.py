@@ -9,16 +9,16 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.trace import Span, SpanKind, StatusCode, set_span_in_context
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
+from gateway.apis import APIS
 from gateway.core.money import NANO
 from gateway.core.records import AttemptRecord, Trace
 
 _Attributes = dict[str, str | int | float | bool | list[str] | None]
-_OPERATIONS = {"responses": "chat", "messages": "chat"}  # the others go by their API's name
 _NOT_ERRORS = ("ok", "cancelled")
 
 
 class Spans:
-    """A thread sends them in batches from a bounded queue, and the SDK flushes it when the process exits."""
+    """Exports spans. A thread sends them in batches from a bounded queue, which is flushed when the process exits."""
 
     def __init__(self) -> None:
         resource = Resource.create({SERVICE_NAME: "role-gateway"}).merge(OTELResourceDetector().detect())
@@ -28,7 +28,7 @@ class Spans:
         self._propagator = TraceContextTextMapPropagator()
 
     def request(self, trace: Trace, attempts: list[AttemptRecord], headers: Mapping[str, str]) -> None:
-        operation = _OPERATIONS.get(trace.api, trace.api)
+        operation = APIS[trace.api].operation or trace.api
         parent = self._tracer.start_span(
             f"{operation} {trace.role}".strip(),
             self._propagator.extract(headers),
@@ -49,7 +49,7 @@ class Spans:
 
 
 def _of_request(trace: Trace) -> _Attributes:
-    """Tokens and cost are on the attempts alone, so that a sum over spans counts them once."""
+    """A request's attributes. Tokens and cost are on the attempts alone, so that a sum counts them once."""
     return {
         "gen_ai.request.model": trace.role,
         "gen_ai.response.model": trace.model,

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Mapping
 
 from aiohttp import web
 
-from gateway.apis import APIS
+from gateway.apis import APIS, likely_api
 from gateway.apis.base import Api
 from gateway.core.errors import GatewayError
 from gateway.core.jsontext import dumps
@@ -14,23 +14,18 @@ from gateway.web.connection import HttpConnection
 
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 
-PATHS = {
-    "/v1/chat/completions": "chat",
-    "/v1/responses": "responses",
-    "/v1/messages": "messages",
-    "/v1/messages/count_tokens": "count_tokens",
-    "/v1/embeddings": "embeddings",
-    "/v1/decisions": "decisions",
-}
+PATHS = {f"/v1{api.path}": api for api in APIS.values()}
 
 
-def call_handler(services: Services, wire: Api) -> Handler:
+def call_handler(services: Services, api: Api) -> Handler:
+    """The handler for one API's path."""
+
     async def serve(request: web.Request) -> web.StreamResponse:
-        caller = HttpConnection(request, services.snapshot.settings.server.caller_timeout)
+        connection = HttpConnection(request, services.snapshot.settings.server.caller_timeout)
         try:
-            return await caller.finish(await handle(services, wire, request.headers, caller))
+            return await connection.finish(await handle(services, api, request.headers, connection))
         except ConnectionError:
-            return caller.drop()
+            return connection.drop()
 
     return serve
 
@@ -39,6 +34,7 @@ def json_response(document: object, status: int = 200, headers: Mapping[str, str
     return web.Response(body=dumps(document), status=status, headers=headers, content_type="application/json")
 
 
-def error_response(request: web.Request, refusal: GatewayError) -> web.Response:
-    anthropic = "anthropic-version" in request.headers or request.path.startswith("/v1/messages")
-    return json_response(APIS["messages" if anthropic else "chat"].error_body(refusal), refusal.status, refusal.headers)
+def error_response(request: web.Request, error: GatewayError) -> web.Response:
+    """An error at a path that is no API's own, in the shape that the caller's SDK reads."""
+    document = likely_api(request.path, request.headers).error_document(error)
+    return json_response(document, error.status, error.headers)

@@ -9,8 +9,8 @@ from aiohttp import hdrs, http, web
 from aiohttp.helpers import rfc822_formatted_time
 from multidict import CIMultiDict
 
-from gateway.apis.body import MAX_BYTES
-from gateway.proxy.context import Response
+from gateway.apis.limits import MAX_BYTES
+from gateway.context import Response
 from gateway.web.uploads import read_upload
 
 ONE_WRITE = 32 * 1024  # a longer reply could fill the transport, and so be made to wait for its caller

@@ -6,7 +6,6 @@ from typing import Any
 from aiohttp import web
 
 import gateway.web.admin  # noqa: F401
-from gateway.apis import APIS
 from gateway.core.errors import GatewayError
 from gateway.proxy.services import Services
 from gateway.web.api import ENDPOINTS, admin_handler
@@ -18,16 +17,18 @@ from gateway.web.outcomes import outcomes_handler
 
 
 def application(services: Services) -> web.Application:
+    """The gateway's HTTP application."""
     app = web.Application()
-    router, probes = app.router, Monitoring(services)
-    for path, name in PATHS.items():
-        router.add_post(path, call_handler(services, APIS[name]))
+    router = app.router
+    monitoring = Monitoring(services)
+    for path, api in PATHS.items():
+        router.add_post(path, call_handler(services, api))
     router.add_post("/v1/outcomes", outcomes_handler(services))
     router.add_get("/v1/models", models_handler(services))
     router.add_get("/v1/models/{role}", models_handler(services))
-    router.add_get("/healthz", probes.alive)
-    router.add_get("/readyz", probes.ready)
-    router.add_get("/metrics", probes.metrics)
+    router.add_get("/healthz", monitoring.alive)
+    router.add_get("/readyz", monitoring.ready)
+    router.add_get("/metrics", monitoring.metrics)
     for spec in ENDPOINTS:
         router.add_route(spec.method, spec.path, admin_handler(services, spec))
     add_console(router)
@@ -37,7 +38,7 @@ def application(services: Services) -> web.Application:
 
 def skip_router(server: web.Server, services: Services) -> None:
     """Hands calls straight to their handlers, which is cheaper than finding them by the router."""
-    routed, calls = server.request_handler, {path: call_handler(services, APIS[name]) for path, name in PATHS.items()}
+    routed, calls = server.request_handler, {path: call_handler(services, api) for path, api in PATHS.items()}
 
     def dispatch(request: Any) -> Awaitable[web.StreamResponse]:
         plain = request.method == "POST" and "expect" not in request.headers

@@ -4,14 +4,14 @@ import asyncio
 
 from aiohttp import http, web
 
-from gateway.apis.outline import LARGE
 from gateway.core.errors import GatewayError
-from gateway.proxy.offload import offload
+from gateway.core.offload import LARGE, offload
 
-MIN_RATE = 32 * 1024  # bytes a second. A body is refused once it has fallen `patience` seconds behind
+MIN_RATE = 32 * 1024  # bytes a second. A body is refused once it has fallen `caller_timeout` behind
 
 
 async def read_upload(request: web.Request, limit: int, caller_timeout: float) -> bytes:
+    """A request's whole body, inflated. Raises a GatewayError if it is too large, too slow or damaged."""
     content = request.content
     try:
         if content.is_eof() and content.total_bytes <= limit and "content-encoding" not in request.headers:
@@ -26,14 +26,19 @@ async def read_upload(request: web.Request, limit: int, caller_timeout: float) -
 
 
 async def _as_it_comes(request: web.Request, limit: int, caller_timeout: float) -> bytes:
-    loop, pieces, size = asyncio.get_running_loop(), [], 0
-    async with asyncio.timeout_at(due := loop.time() + caller_timeout) as timer:
+    loop = asyncio.get_running_loop()
+    pieces = []
+    size = 0
+    due = loop.time() + caller_timeout
+    async with asyncio.timeout_at(due) as timer:
         while piece := await request.content.readany():
             pieces.append(piece)
-            if (size := size + len(piece)) > limit:
+            size += len(piece)
+            if size > limit:
                 raise _too_large(limit)
             if not request.content.is_eof():
-                timer.reschedule(due := min(due + len(piece) / MIN_RATE, loop.time() + caller_timeout))
+                due = min(due + len(piece) / MIN_RATE, loop.time() + caller_timeout)
+                timer.reschedule(due)
             if size > LARGE:  # inflating never has to wait for the caller
                 await asyncio.sleep(0)
     return await offload(size, b"".join, pieces)

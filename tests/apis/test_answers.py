@@ -4,14 +4,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gateway.apis import answers
-from gateway.apis.answers import output_items, read_answers
-from gateway.apis.expectations import expectation
+from gateway.apis import APIS, CONVERSATION_APIS
+from gateway.apis import sse as events
 from gateway.core.answer import ToolCall
-from gateway.filters.contracts import Checker
-
-APIS = ["chat", "responses", "messages"]
-OFFERED = {"tools": [{"name": "f"}]}
+from gateway.filters.contracts.checker import Checker
+from tests.apis.bodies import body_of
 
 
 def sse(*events):
@@ -26,10 +23,10 @@ def piece(name=None, arguments="", **fields):
     return chunk(tool_calls=[{**fields, "function": {"name": name, "arguments": arguments}}])
 
 
-@pytest.mark.parametrize("api", [*APIS, "embeddings"])
+@pytest.mark.parametrize("api", [*CONVERSATION_APIS, "embeddings"])
 def test_a_plain_request_expects_nothing(api):
     plain = {"tools": [], "tool_choice": "auto", "response_format": {"type": "text"}, "text": {"verbosity": "low"}}
-    assert expectation(api, plain) is None
+    assert APIS[api].expectation(body_of(api, plain)) is None
 
 
 @pytest.mark.parametrize(
@@ -42,23 +39,26 @@ def test_a_plain_request_expects_nothing(api):
     ids=["interleaved", "one index", "no index and a repeated name"],
 )
 def test_streamed_chat_calls_are_put_together(pieces):
-    [answer] = read_answers("chat", sse(*pieces) + b"data: [DONE]\n\n", True, expectation("chat", OFFERED))
+    [answer] = APIS["chat"].read_answers(sse(*pieces) + b"data: [DONE]\n\n", streamed=True, with_text=False)
     assert answer.calls == [ToolCall("f", "[]"), ToolCall("g", "{}")]
 
 
 def test_choices_are_kept_apart():
     stream = sse(chunk(0, content="a"), chunk(1, content="x"), chunk(0, "length", content="b"))
-    assert [(a.text, a.truncated) for a in read_answers("chat", stream, True, None)] == [("ab", True), ("x", False)]
+    assert [(a.text, a.truncated) for a in APIS["chat"].read_answers(stream, streamed=True)] == [
+        ("ab", True),
+        ("x", False),
+    ]
 
 
 def test_a_filtered_stream_is_a_refusal_even_when_only_calls_are_read():
     stream = sse(piece("f", '{"a', index=0), chunk(finish="content_filter"))
-    assert read_answers("chat", stream, True, expectation("chat", OFFERED))[0].refused
+    assert APIS["chat"].read_answers(stream, streamed=True, with_text=False)[0].refused
 
 
 def test_an_event_may_span_lines_and_hold_half_an_emoji():
     stream = b': hello\n\ndata:{"choices":[{"delta":\ndata: {"content":"hi \\ud83d"}}]}\n\n'
-    assert read_answers("chat", stream, True, None)[0].text.startswith("hi ")
+    assert APIS["chat"].read_answers(stream, streamed=True)[0].text.startswith("hi ")
 
 
 @pytest.mark.parametrize(
@@ -79,8 +79,8 @@ def test_an_event_may_span_lines_and_hold_half_an_emoji():
 )
 def test_text_events_are_not_parsed_when_only_tools_matter(api, text, call, monkeypatch):
     parsed = []
-    monkeypatch.setattr(answers, "loads", lambda event: parsed.append(event) or json.loads(event))
-    [answer] = read_answers(api, sse(*[text] * 500, call), True, expectation(api, OFFERED))
+    monkeypatch.setattr(events, "loads", lambda event: parsed.append(event) or json.loads(event))
+    [answer] = APIS[api].read_answers(sse(*[text] * 500, call), streamed=True, with_text=False)
     assert [c.name for c in answer.calls] == ["f"]
     assert len(parsed) == 1
 
@@ -88,9 +88,19 @@ def test_text_events_are_not_parsed_when_only_tools_matter(api, text, call, monk
 def test_output_items_come_from_a_body_from_item_events_or_from_the_last_event():
     items = [{"type": "reasoning", "id": "rs_1"}, {"type": "message", "id": "msg_1"}]
     done = [{"type": "response.output_item.done", "item": item} for item in items]
-    assert output_items(json.dumps({"output": items}).encode(), False) == items
-    assert output_items(sse(*done, {"type": "response.completed", "response": {"output": []}}), True) == items
-    assert output_items(sse({"type": "response.completed", "response": {"output": items}}), True) == items
+    assert APIS["responses"].output_items(json.dumps({"output": items}).encode(), streamed=False) == items
+    assert (
+        APIS["responses"].output_items(
+            sse(*done, {"type": "response.completed", "response": {"output": []}}), streamed=True
+        )
+        == items
+    )
+    assert (
+        APIS["responses"].output_items(
+            sse({"type": "response.completed", "response": {"output": items}}), streamed=True
+        )
+        == items
+    )
 
 
 VOCABULARY = (
@@ -117,10 +127,10 @@ async def test_odd_shapes_never_raise(request_body, odd):
         "content": [odd, call | {"type": "tool_use"}],
     }
     checker = Checker()
-    for api in APIS:
-        expected = expectation(api, request_body, always=True)
+    for api in CONVERSATION_APIS:
+        expected = APIS[api].expectation(body_of(api, request_body), always=True)
         for reply, streamed in (json.dumps(body).encode(), False), (sse(odd, body), True), (b"\xff{", False):
-            read = read_answers(api, reply, streamed, expected, True)
+            read = APIS[api].read_answers(reply, streamed=streamed)
             assert read
-            await checker.check(expected, read, claim_check=True)
+            await checker.check(expected, read)
     await checker.close()

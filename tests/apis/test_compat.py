@@ -1,15 +1,15 @@
-import copy
 import json
 import re
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from msgspec import UNSET
 
-from gateway.apis.compat import drop_foreign, mend
+from gateway.apis.draft import Destination, Draft
 from gateway.core.model import Model, Provider
+from gateway.core.request import RequestFeatures
 from gateway.providers.presets import PRESETS
+from tests.apis.bodies import body_of, sent
 
 ALL_FOREIGN = 10**9
 USER = {"role": "user", "content": "Hi"}
@@ -19,15 +19,25 @@ BLANK = {"type": "text", "text": " "}
 TEXT = {"type": "text", "text": "Hi"}
 
 
-def mended(preset, api, data, own_from=0, model_id="m", max_output=None):
+def fitted(preset, api, data, own_from=0, model_id="m", max_output=None):
     """The request as the provider gets it, and the notes."""
-    provider = Provider(preset, preset, (), {}, (), {}, {}, PRESETS[preset].profile)
-    original = copy.deepcopy(data)
-    changes, notes = mend(api, data, Model("m", provider, model_id, max_output=max_output), own_from)
-    assert data == original
-    assert bool(changes) == bool(notes)
-    assert all(re.fullmatch(r"[\w.=]+", note) for note in notes)
-    return {name: value for name, value in (data | changes).items() if value is not UNSET}, notes
+    provider = Provider(preset, "", (), {}, (), {}, {}, PRESETS[preset].profile)
+    model = Model("m", provider, model_id, max_output=max_output)
+    body = body_of(api, data)
+    draft = Draft(body)
+    body.api.fit(draft, Destination(model=model, features=RequestFeatures(), own_from=own_from))
+    request = sent(draft.body())
+    assert request.pop("model") == model_id
+    assert sent(body.edited({body.api.input_field: body.turns}) if body.turns else body) == data
+    assert (request != data) == bool(draft.notes)
+    assert all(re.fullmatch(r"[\w.=]+", note) for note in draft.notes)
+    return request, draft.notes
+
+
+def without_foreign(api, data, own_from):
+    draft = Draft(body_of(api, data))
+    draft.original.api.drop_foreign(draft, own_from)
+    return sent(draft.body()), draft.notes
 
 
 def chat_turn(call_id="call_1", call=None, **fields):
@@ -61,7 +71,7 @@ def test_a_plain_server_gets_the_request_unchanged(api):
     data = chat_turn("odd id!" * 20, {"extra_content": SIGNED}, reasoning_content="Hm") | responses_turn("x" * 99, "1")
     data["messages"] += [{"role": "developer", "content": [BLANK]}, {"role": "assistant", "tool_calls": []}]
     data |= {"store": False, "max_tokens": 9, "max_completion_tokens": 9, "thinking": {"type": "enabled"}}
-    assert mended("", api, data) == (data, [])
+    assert fitted("", api, data) == (data, [])
 
 
 @pytest.mark.parametrize(
@@ -76,7 +86,7 @@ def test_a_plain_server_gets_the_request_unchanged(api):
 )
 def test_a_tool_call_and_its_result_get_the_same_accepted_id(preset, api, valid):
     def ids(call_id):
-        request, notes = mended(preset, api, TURNS[api](call_id))
+        request, notes = fitted(preset, api, TURNS[api](call_id))
         return re.findall(r'"(?:call_id|tool_call_id|tool_use_id|id)": "(?!rs_|fc_)(.*?)"', json.dumps(request)), notes
 
     (call, result), notes = ids("functions.f:0" * 6)
@@ -91,31 +101,31 @@ def test_a_tool_call_and_its_result_get_the_same_accepted_id(preset, api, valid)
 def test_gemini_keeps_real_signatures_and_gets_a_stand_in_for_missing_ones(own_from):
     signed = chat_turn(call={"extra_content": SIGNED})
     signed["messages"][1]["tool_calls"].append({"id": "parallel", "type": "function"})
-    assert mended("gemini", "chat", signed, own_from) == (signed, [])
+    assert fitted("gemini", "chat", signed, own_from) == (signed, [])
     stand_in = {"extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}}
-    assert mended("gemini", "chat", chat_turn(), own_from) == (chat_turn(call=stand_in), ["thought_signatures"])
+    assert fitted("gemini", "chat", chat_turn(), own_from) == (chat_turn(call=stand_in), ["thought_signatures"])
 
 
 def test_foreign_signatures_leave_a_chat_history():
     data = chat_turn("call_1__thought__c2ln", {"extra_content": SIGNED}, thinking_blocks=[THINKING], custom=1)
-    assert mended("", "chat", data, 2) == (chat_turn(custom=1), ["reasoning_dropped", "tool_call_ids"])
-    assert mended("", "chat", data, 1) == (data, [])
-    assert drop_foreign("chat", data, 2)[0] == chat_turn(custom=1)
-    assert drop_foreign("chat", data, 0) == ({}, [])
+    assert fitted("", "chat", data, 2) == (chat_turn(custom=1), ["reasoning_dropped", "tool_call_ids"])
+    assert fitted("", "chat", data, 1) == (data, [])
+    assert without_foreign("chat", data, 2)[0] == chat_turn(custom=1)
+    assert without_foreign("chat", data, 0) == (data, [])
 
 
 @pytest.mark.parametrize("preset", ["openai", "groq", "mistral"])
 def test_a_strict_server_gets_no_reasoning_content(preset):
     data = chat_turn("abcDEF123", {"extra_content": SIGNED}, reasoning_content="Hm")
-    assert mended(preset, "chat", data) == (chat_turn("abcDEF123"), ["reasoning_dropped"])
+    assert fitted(preset, "chat", data) == (chat_turn("abcDEF123"), ["reasoning_dropped"])
 
 
 @pytest.mark.parametrize("preset", ["deepseek", "moonshot"])
 def test_reasoning_is_kept_or_filled_where_it_is_wanted_back(preset):
     kept = chat_turn(reasoning_content="Hm")
-    assert mended(preset, "chat", kept, ALL_FOREIGN) == (kept, [])
-    assert mended(preset, "chat", chat_turn()) == (chat_turn(reasoning_content=" "), ["reasoning_filled"])
-    request, notes = mended(preset, "messages", messages_turn(before=[THINKING]), ALL_FOREIGN)
+    assert fitted(preset, "chat", kept, ALL_FOREIGN) == (kept, [])
+    assert fitted(preset, "chat", chat_turn()) == (chat_turn(reasoning_content=" "), ["reasoning_filled"])
+    request, notes = fitted(preset, "messages", messages_turn(before=[THINKING]), ALL_FOREIGN)
     assert request == messages_turn(before=[{"type": "thinking", "thinking": " ", "signature": ""}])
     assert notes == ["reasoning_dropped", "reasoning_filled"]
 
@@ -125,30 +135,30 @@ def test_reasoning_is_kept_or_filled_where_it_is_wanted_back(preset):
 def test_a_foreign_open_tool_turn_goes_on_without_thinking(preset, thinking):
     edits = {"edits": [{"type": "clear_thinking_20251015"}]}
     data = messages_turn(before=[THINKING], thinking=thinking, context_management=edits)
-    assert mended(preset, "messages", data, 1) == (data, [])
-    assert mended(preset, "messages", data, 2) == (messages_turn(), ["reasoning_dropped", "thinking_off"])
+    assert fitted(preset, "messages", data, 1) == (data, [])
+    assert fitted(preset, "messages", data, 2) == (messages_turn(), ["reasoning_dropped", "thinking_off"])
 
 
 def test_thinking_stays_on_once_the_foreign_turn_is_over():
     data = messages_turn(before=[THINKING], thinking={"type": "enabled", "budget_tokens": 2000})
     data["messages"] += [{"role": "assistant", "content": [{"type": "redacted_thinking", "data": "x"}]}, USER]
-    request, notes = mended("anthropic", "messages", data, ALL_FOREIGN)
+    request, notes = fitted("anthropic", "messages", data, ALL_FOREIGN)
     assert request == {"messages": [*messages_turn()["messages"], USER], "thinking": data["thinking"]}
     assert notes == ["reasoning_dropped"]
 
 
 def test_anthropic_gets_no_unsigned_thinking_and_may_skip_adaptive_thinking_itself():
     data = messages_turn(before=[THINKING | {"signature": None}], thinking={"type": "enabled", "budget_tokens": 2000})
-    assert mended("anthropic", "messages", data) == (messages_turn(), ["reasoning_dropped", "thinking_off"])
+    assert fitted("anthropic", "messages", data) == (messages_turn(), ["reasoning_dropped", "thinking_off"])
     adaptive = messages_turn(thinking={"type": "adaptive"})
-    assert mended("anthropic", "messages", adaptive) == (adaptive, [])
+    assert fitted("anthropic", "messages", adaptive) == (adaptive, [])
 
 
 def test_claude_behind_litellm_also_ends_a_tool_turn_without_thinking():
     effort = {"reasoning_effort": "high"}
-    assert mended("bedrock", "chat", chat_turn() | effort, model_id="claude") == (chat_turn(), ["thinking_off"])
-    assert mended("bedrock", "chat", chat_turn(thinking_blocks=[THINKING]) | effort, model_id="claude")[1] == []
-    assert mended("vertex", "chat", chat_turn() | effort, model_id="gemini")[1] == []
+    assert fitted("bedrock", "chat", chat_turn() | effort, model_id="claude") == (chat_turn(), ["thinking_off"])
+    assert fitted("bedrock", "chat", chat_turn(thinking_blocks=[THINKING]) | effort, model_id="claude")[1] == []
+    assert fitted("vertex", "chat", chat_turn() | effort, model_id="gemini")[1] == []
 
 
 @pytest.mark.parametrize(
@@ -156,7 +166,7 @@ def test_claude_behind_litellm_also_ends_a_tool_turn_without_thinking():
     [("", responses_turn(), 3), ("openai", responses_turn(reasoning_id="17", item_id="call_1"), 0)],
 )
 def test_foreign_reasoning_items_and_item_ids_are_dropped(preset, data, own_from):
-    request, notes = mended(preset, "responses", data, own_from)
+    request, notes = fitted(preset, "responses", data, own_from)
     call = {"type": "function_call", "call_id": "call_1", "name": "f", "arguments": "{}"}
     assert request["input"] == [USER, call, data["input"][3]]
     assert notes == ["reasoning_dropped", "item_ids"]
@@ -165,7 +175,7 @@ def test_foreign_reasoning_items_and_item_ids_are_dropped(preset, data, own_from
 def test_the_issuer_gets_its_own_items_and_references_back():
     data = responses_turn()
     data["input"] += [{"type": "item_reference", "id": "x"}, {"id": "y"}]
-    assert mended("openai", "responses", data, 1) == (data, [])
+    assert fitted("openai", "responses", data, 1) == (data, [])
 
 
 @pytest.mark.parametrize(
@@ -185,25 +195,25 @@ def test_the_issuer_gets_its_own_items_and_references_back():
     ],
 )  # fmt: skip
 def test_settings_fit_the_provider_and_the_model(preset, api, sent, got, notes):
-    assert mended(preset, api, sent, max_output=8192) == (got, notes)
+    assert fitted(preset, api, sent, max_output=8192) == (got, notes)
 
 
 def test_thinking_is_turned_off_when_its_least_budget_does_not_fit():
     data = {"max_tokens": 4000, "thinking": {"type": "enabled", "budget_tokens": 2000}}
-    assert mended("", "messages", data, max_output=1000)[0] == {"max_tokens": 1000}
+    assert fitted("", "messages", data, max_output=1000)[0] == {"max_tokens": 1000}
 
 
 def test_only_openais_older_models_lose_the_hints_for_newer_ones():
     data = {"input": "Hi", "text": {"verbosity": "low"}, "include": ["reasoning.encrypted_content", "other"]}
-    assert mended("openai", "responses", data, model_id="gpt-5.5") == (data, [])
-    assert mended("openai", "responses", data, model_id="gpt-4.1")[0] == {"input": "Hi", "include": ["other"]}
+    assert fitted("openai", "responses", data, model_id="gpt-5.5") == (data, [])
+    assert fitted("openai", "responses", data, model_id="gpt-4.1")[0] == {"input": "Hi", "include": ["other"]}
 
 
 @pytest.mark.parametrize(("api", "field"), [("chat", "messages"), ("responses", "input")])
 def test_the_developer_role_becomes_system(api, field):
     data = {field: [{"role": "developer", "content": "Be brief"}]}
-    assert mended("deepseek", api, data) == ({field: [{"role": "system", "content": "Be brief"}]}, ["developer_role"])
-    assert mended("openai", api, data) == (data, [])
+    assert fitted("deepseek", api, data) == ({field: [{"role": "system", "content": "Be brief"}]}, ["developer_role"])
+    assert fitted("openai", api, data) == (data, [])
 
 
 @pytest.mark.parametrize(("preset", "api"), [("anthropic", "messages"), ("gemini", "chat")])
@@ -211,13 +221,13 @@ def test_the_developer_role_becomes_system(api, field):
 def test_empty_text_is_dropped(preset, api, nothing):
     history = [{"role": "user", "content": [BLANK, TEXT]}, {"role": "assistant", "content": nothing}, USER]
     wanted = [{"role": "user", "content": [TEXT]}, USER]
-    assert mended(preset, api, {"messages": history}) == ({"messages": wanted}, ["empty_blocks"])
+    assert fitted(preset, api, {"messages": history}) == ({"messages": wanted}, ["empty_blocks"])
 
 
 def test_empty_text_is_dropped_from_the_system_prompt_and_tool_results():
     data = messages_turn(system=[BLANK, TEXT])
     data["messages"][2]["content"][0]["content"] = [BLANK]
-    request, _ = mended("anthropic", "messages", data)
+    request, _ = fitted("anthropic", "messages", data)
     assert request["system"] == [TEXT]
     assert request["messages"][2]["content"][0]["content"] == ""
 
@@ -239,5 +249,5 @@ FIELDS = st.sampled_from(["messages", "input", "system", "thinking", "max_tokens
 def test_an_odd_request_is_left_for_the_provider_to_refuse(data, own_from):
     for preset in PRESETS:
         for api in TURNS:
-            request, _ = mended(preset, api, data | {"unknown": [1]}, own_from, "claude", max_output=2000)
+            request, _ = fitted(preset, api, data | {"unknown": [1]}, own_from, "claude", max_output=2000)
             assert request["unknown"] == [1]

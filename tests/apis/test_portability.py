@@ -1,4 +1,4 @@
-"""Whatever `lost` lets through must arrive."""
+"""Whatever `lost_in` lets through must arrive."""
 
 import base64
 import json
@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gateway.apis.portability import lost
 from gateway.upstream.translated import load, translate
+from tests.apis.bodies import body_of
 from tests.upstream.translated.samples import APIS, SCHEMA, model, request
 
 MARK = "bWFyaw00"
@@ -127,8 +127,8 @@ CASES = {
 async def test_it_arrives_or_is_named(source, target, case, loss):
     body = request(source, case) if isinstance(case, list) else request(source, **case)
     loss = loss.get(target) if isinstance(loss, dict) else loss
-    assert lost(source, target, body) == loss
-    assert lost(source, source, body) is None
+    assert body_of(source, body).lost_in(target) == loss
+    assert body_of(source, body).lost_in(source) is None
     if loss is None:
         await load()
         assert MARK in json.dumps(translate(source, target, body, model()).request)
@@ -144,4 +144,4 @@ ANYTHING = st.recursive(
 
 @given(st.sampled_from(APIS), st.sampled_from(APIS), st.dictionaries(WORDS, ANYTHING))
 def test_a_malformed_body_never_raises(source, target, body):
-    assert isinstance(lost(source, target, body), str | None)
+    assert isinstance(body_of(source, body).lost_in(target), str | None)

@@ -75,7 +75,7 @@ def scan(reading, reads):
     passed = b""
     for read in reads:
         passed += reading.feed(read)
-        if reading.seen.error is not None:
+        if reading.state.error is not None:
             return passed
     return passed + reading.finish()
 
@@ -85,10 +85,10 @@ def test_any_split_gives_the_same_bytes_and_the_same_verdict(stream):
     api, reads, expected, content, error, closed = stream
     reading = StreamScanner(APIS[api])
     assert scan(reading, reads) == expected
-    assert (reading.seen.content, reading.complete) == (content, closed and not error)
-    assert (b"boom" in (reading.seen.error or b"")) == error
+    assert (reading.state.content, reading.complete) == (content, closed and not error)
+    assert (b"boom" in (reading.state.error or b"")) == error
     if reading.complete:
-        assert reading.seen.usage == Usage(5, 3)
+        assert reading.state.usage == Usage(5, 3)
 
 
 @given(streams())
@@ -96,7 +96,7 @@ def test_only_whole_events_go_out(stream):
     reading = StreamScanner(APIS[stream[0]])
     for read in stream[1]:
         assert re.search(rb"(^|\n\n|\r\r|\r\n\r\n)\Z", reading.feed(read))
-        if reading.seen.error is not None:
+        if reading.state.error is not None:
             break
 
 
@@ -130,7 +130,7 @@ def test_a_last_event_needs_no_blank_line_but_half_of_one_is_dropped():
 def test_an_error_without_the_usual_wrapping_is_still_one(error):
     reading = StreamScanner(APIS["chat"])
     scan(reading, [events(chat({"content": "a"})), events(error) + b"data: [DONE]\n\n"])
-    assert (reading.complete, json.loads(reading.seen.error)) == (False, error)
+    assert (reading.complete, json.loads(reading.state.error)) == (False, error)
 
 
 @pytest.mark.parametrize(("choice", "answers"), [({"message": {"content": ""}}, True), ({}, False)])
@@ -172,4 +172,4 @@ def test_usage_is_found_wherever_a_provider_puts_it(shape):
     chunk, usage = USAGE_SHAPES[shape]
     reading = StreamScanner(APIS["chat"])
     scan(reading, [events(chat({"content": "a"})), events(chat({}, "stop")), events(chunk)])
-    assert reading.seen.usage == usage
+    assert reading.state.usage == usage

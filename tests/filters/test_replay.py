@@ -6,7 +6,7 @@ from secrets import token_hex
 
 import pytest
 
-from gateway.filters import replay
+from gateway.filters import replay_store
 from gateway.sim import CUT, SILENCE, STALL, Answer, Error, huge
 from tests.cluster.fleet import CALL, FULL, Fleet, at_once, key, paid, settings, stores, worth
 from tests.harness import APIS, STREAMING_APIS, eventually
@@ -118,14 +118,14 @@ def test_a_repeat_needs_neither_budget_nor_a_place_under_a_limit(fleet, provider
 def test_a_reply_too_large_to_keep_is_not_paid_for_twice(fleet, provider, once):
     provider.script("m", huge(9))
     first, again = (fleet.call("acme", stream=True, headers=once) for _ in range(2))
-    assert len(first.raw) > replay.MAX_REPLY_BYTES and not first.aborted
+    assert len(first.raw) > replay_store.MAX_REPLY_BYTES and not first.aborted
     assert (again.status, again.code, len(provider.seen())) == (409, "idempotency_reply_gone", 1)
 
 
 @pytest.mark.skipif(not FULL, reason="moves 130 MB")
 def test_the_oldest_replies_make_room(fleet, provider):
     provider.script("m", Answer("x" * 7_000_000))
-    keys = [{"Idempotency-Key": token_hex(8)} for _ in range(replay.MAX_BYTES // 7_000_000 + 1)]
+    keys = [{"Idempotency-Key": token_hex(8)} for _ in range(replay_store.MAX_BYTES // 7_000_000 + 1)]
     assert {fleet.call("acme", headers=each).status for each in keys} == {200}
     assert [fleet.call("acme", headers=keys[at]).status for at in (0, -1)] == [409, 200]
     assert len(provider.seen()) == len(keys)
@@ -164,7 +164,7 @@ def test_an_answer_that_ends_while_redis_is_away_is_kept_when_it_returns(sim, st
 
 @pytest.mark.skipif(not FULL, reason="waits out a claim's lease twice")
 def test_a_claim_lasts_as_long_as_its_node(sim, start_gateway, once):
-    sim.script("m", paid(delay=replay.CLAIM_SECONDS + 2), SILENCE, paid())
+    sim.script("m", paid(delay=replay_store.CLAIM_SECONDS + 2), SILENCE, paid())
     with stores("nodes") as store:
         fleet = Fleet(start_gateway, "nodes", written(sim, **store))
         assert len({reply.raw for reply in at_once(lambda _: fleet.call("acme", headers=once), 2)}) == 1

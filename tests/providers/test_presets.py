@@ -1,9 +1,8 @@
 from pathlib import Path
-from typing import get_args
 
 import pytest
 
-from gateway.core.model import ApiName
+from gateway.apis import PROVIDER_APIS
 from gateway.providers.catalogue import describe
 from gateway.providers.presets import PRESETS, find_preset, preset_names
 
@@ -24,8 +23,11 @@ def test_the_manual_lists_the_presets_as_they_are():
 @pytest.mark.parametrize("name", [*PRESETS, "cerebras"])
 def test_a_preset_is_whole(name):
     preset = find_preset(name)
-    assert set(preset.auth) == set(get_args(ApiName))
-    assert {*preset.api_base_urls, *preset.through_litellm} <= set(preset.apis) <= set(get_args(ApiName))
+    assert (
+        {*preset.api_base_urls, *preset.api_key_headers, *preset.through_litellm}
+        <= set(preset.apis)
+        <= set(PROVIDER_APIS)
+    )
     assert not preset.needs_key or (preset.key_env and preset.starter_model and preset.base_url.startswith("https://"))
 
 

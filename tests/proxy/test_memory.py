@@ -1,4 +1,4 @@
-"""What a call leaves in memory. The collector seldom runs, so nothing of a call may be left in a reference cycle."""
+"""What a call leaves in memory: nothing, a moment after it has ended."""
 
 import json
 import signal
@@ -9,25 +9,34 @@ import pytest
 from gateway import sim as steps
 from gateway.apis.body import Body
 from gateway.apis.scanner import Scanner, StreamScanner
-from gateway.proxy.context import RequestContext
+from gateway.context import RequestContext
 from gateway.upstream.http.connection import HttpReply
 from gateway.upstream.translated import Translation
 from gateway.web.connection import HttpConnection
 from tests.harness import STREAMING_APIS, Gateway, eventually
 
 WATCHED = (RequestContext, Body, Scanner, StreamScanner, HttpReply, Translation, HttpConnection)
-# Loaded into the gateway's process, to count on SIGUSR1 what is alive there.
+# Loaded into the gateway's process, to count on SIGUSR1 what is alive there, and on SIGUSR2 to put it in cycles.
 CENSUS = """
 import collections, gc, json, signal
-gc.disable()
-gc.enable = lambda: None
 WATCHED = %r
 def census(*_):
     kinds = (type(each) for each in gc.get_objects())
     alive = [kind.__name__ for kind in kinds if (kind.__module__, kind.__name__) in WATCHED]
     history = sum(type(each) is dict and each.get("name") == "historian" for each in gc.get_objects())
     print(json.dumps({"event": "census", "alive": collections.Counter(alive), "turns": history}))
+def tangle(*_):
+    for each in gc.get_objects():
+        if (type(each).__module__, type(each).__name__) in WATCHED:
+            cycle = [each]
+            cycle.append(cycle)
+            held.append(cycle)
+    gc.collect()  # so that they are old, as a long call's objects are
+    held.clear()
+    print(json.dumps({"event": "tangled"}))
+held = []
 signal.signal(signal.SIGUSR1, census)
+signal.signal(signal.SIGUSR2, tangle)
 """ % {(kind.__module__, kind.__name__) for kind in WATCHED}
 FAULTS = {
     **{name: getattr(steps, name) for name in ("REFUSAL", "RESET", "SILENCE", "ERROR_IN_200", "HTML_IN_200", "CUT")},
@@ -80,7 +89,7 @@ def census(gateway):
 def assert_nothing_is_left(gateway):
     counts = []
     try:
-        eventually(lambda: counts.append(census(gateway)["alive"]) or not counts[-1], 3)
+        eventually(lambda: counts.append(census(gateway)["alive"]) or not counts[-1], 6)
     finally:
         assert counts[-1] == {}
 
@@ -91,6 +100,15 @@ def test_the_census_sees_every_watched_kind_while_calls_hold_them(gateway, modul
         eventually(lambda: census(gateway)["alive"].keys() == {kind.__name__ for kind in WATCHED}, 30)
         with pytest.raises(AssertionError):
             assert_nothing_is_left(gateway)
+    assert_nothing_is_left(gateway)
+
+
+def test_a_call_that_ends_in_a_reference_cycle_is_freed(gateway, module_sim):
+    module_sim.script("c", steps.SILENCE)
+    with closing(gateway.begin("chat", "waiting")):
+        eventually(lambda: census(gateway)["alive"].get("HttpReply"))
+        gateway.process.send_signal(signal.SIGUSR2)
+        eventually(lambda: gateway.logs("tangled"))
     assert_nothing_is_left(gateway)
 
 

@@ -6,7 +6,7 @@ import time
 import msgspec
 import pytest
 
-from gateway.filters.replay import Replays
+from gateway.filters.replay_store import ReplayStore
 from gateway.records.codec import encode
 from gateway.sessions.bindings import Binding, Bindings
 from gateway.state.memory import MemoryState
@@ -85,7 +85,7 @@ async def test_damaged_claims_and_bindings_do_not_stop_a_start(tmp_path):
     now = int(time.time())
     (tmp_path / "claims.log").write_bytes(b'\n[%d,"sl\xfft",["digest","req_1"]]' % now)
     (tmp_path / "bindings.log").write_bytes(b'\n[%d,["b\xffg","k","c",true,0],["lost"]]' % now)
-    Replays(MemoryState(), tmp_path)
+    ReplayStore(MemoryState(), tmp_path)
     binding = Binding("big", "k", "c", True)
     Bindings(MemoryState(), tmp_path).add(binding, ["kept"])
     assert await Bindings(MemoryState(), tmp_path).get("kept", expected=True) == binding

@@ -95,7 +95,7 @@ def random_call(dice, snapshot):
     memory = ConversationState(
         {call.role: Placement(dice.choice(MODELS), "")}, {}, dice.sample(MODELS, 1), dice.choice(MODELS)
     )
-    seen = signals(tight=dice.random() < 0.2, memory=dice.choice([None, memory]))
+    seen = signals(tight=dice.random() < 0.2, conversation=dice.choice([None, memory]))
     for name in dice.sample(MODELS, dice.randint(0, 4)):
         model = snapshot.models[name]
         seen.health.failed(model, model.provider.keys[0], Failure(FailureClass.MODEL_UNAVAILABLE), 0.0)
@@ -158,7 +158,7 @@ def test_each_model_passed_over_has_a_reason(cases):
     for _, _, _, _, route in cases:
         skipped = {skip.model for skip in route.skipped if skip.reason and skip.detail}
         assert not skipped & set(names(route))
-        if not route.plan.next_link:
+        if not route.plan.continues_chain:
             assert {model.name for model in route.plan.choices[0].models()} <= skipped | set(names(route))
 
 

@@ -7,7 +7,6 @@ from msgspec import Struct
 
 from gateway.core.answer import FREE_TEXT, UNCHECKED, Answer, Expectation, ToolCall
 from gateway.core.jsontext import MALFORMED, dumps, loads
-from gateway.filters.contracts.claims import claimed_actions
 from gateway.filters.contracts.refusals import refuses
 from gateway.filters.contracts.schemas import Schemas, Uncheckable
 
@@ -15,7 +14,7 @@ from gateway.filters.contracts.schemas import Schemas, Uncheckable
 class Violation(Struct, frozen=True, gc=False):
     """The way in which a reply broke its contract."""
 
-    check: str  # json_schema, tool_name, tool_arguments, tool_choice, claim or unchecked_schema
+    check: str  # json_schema, tool_name, tool_arguments, tool_choice or unchecked_schema
     detail: str  # our own words: it is stored, so it quotes neither the reply nor the request
 
 
@@ -25,9 +24,7 @@ class Checker:
     def __init__(self) -> None:
         self._schemas = Schemas()
 
-    async def check(
-        self, expectation: Expectation | None, answers: Sequence[Answer], *, claim_check: bool, tenant: str = ""
-    ) -> Violation | None:
+    async def check(self, expectation: Expectation, answers: Sequence[Answer], *, tenant: str = "") -> Violation | None:
         """Returns the first violation in a reply's answers, or None. A refusal is no violation.
 
         `tenant` keeps one tenant's slow schemas from taking every subprocess.
@@ -42,17 +39,13 @@ class Checker:
             if violation and (answer.calls or not refuses(answer.text)):
                 cut = "; the reply stopped at its output limit" if answer.truncated else ""
                 return Violation(violation.check, violation.detail + cut)
-            if claim_check and _claims_falsely(expectation, answer):
-                return Violation("claim", "the reply says that an action was done, but this turn called no tool")
         return None
 
     async def close(self) -> None:
         await self._schemas.close()
 
-    async def _violation(self, expected: Expectation | None, answer: Answer, tenant: str) -> Violation | None:
+    async def _violation(self, expected: Expectation, answer: Answer, tenant: str) -> Violation | None:
         """Checks each tool call, then the tool choice, then the text."""
-        if expected is None:
-            return None
         own_calls = [call for call in answer.calls if not call.hosted]
         for number, call in enumerate(own_calls, 1):
             schema = expected.schema_of(call)
@@ -119,10 +112,3 @@ def _choice_fault(expected: Expectation, calls: list[ToolCall], own_calls: list[
 
 def _is_allowed(call: ToolCall, allowed: frozenset[tuple[str, str]]) -> bool:
     return not allowed.isdisjoint({(call.namespace, call.name), (call.namespace, ""), ("", call.name)})
-
-
-def _claims_falsely(expected: Expectation | None, answer: Answer) -> bool:
-    """Whether the answer says that an action was done, in a turn that called no tool."""
-    if answer.calls or (expected is not None and expected.turn_called_tool()):
-        return False
-    return any(claimed_actions(answer.text))

@@ -13,10 +13,12 @@ import openai
 from litellm.litellm_core_utils.url_utils import SSRFError
 from litellm.llms.base_llm.chat.transformation import BaseLLMException
 
+from gateway.apis import APIS
 from gateway.apis.body import parse_body
 from gateway.apis.sse import data_event
 from gateway.apis.usage import openai_usage
-from gateway.core.jsontext import Json, Pieces, dumps, replace_surrogates, unmask_surrogates
+from gateway.core.jsontext import Json, Pieces, dumps
+from gateway.core.surrogates import replace_surrogates, unmask_surrogates
 from gateway.upstream.interface import Upstream, UpstreamError, UpstreamRequest
 from gateway.upstream.translated.arguments import Unservable, arguments
 from gateway.upstream.translated.exchange import Exchange, current
@@ -92,7 +94,7 @@ class LitellmReply:
 
     async def _call(self) -> AsyncIterator[bytes]:
         api, body = self._dispatch.api, self._dispatch.body
-        parsing = partial(_parsed, body, self._dropped)
+        parsing = partial(_parsed, api, body, self._dropped)
         data = await asyncio.to_thread(parsing) if self._exchange.is_large else parsing()
         result = await getattr(litellm, _FUNCTIONS[api])(**arguments(self._dispatch, data, self._dropped))
         if self._dispatch.streamed:
@@ -142,11 +144,13 @@ class LitellmReply:
         return data_event({"error": {"message": said.message, "code": getattr(said, "status_code", None)}})
 
 
-def _parsed(pieces: Pieces, dropped: list[str]) -> Json:
-    if (body := parse_body(text := b"".join(pieces))).masked:  # litellm signs what it writes, so no mask could come off
+def _parsed(api: str, pieces: Pieces, dropped: list[str]) -> Json:
+    text = b"".join(pieces)
+    body = parse_body(APIS[api], text)
+    if body.masked:  # litellm signs what it writes, so no mask could come off
         dropped.append("half_characters")
-        body = parse_body(replace_surrogates(text))
-    return body.in_full(body.data)
+        body = parse_body(APIS[api], replace_surrogates(text))
+    return body.document()
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:

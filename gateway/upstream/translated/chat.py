@@ -6,7 +6,7 @@ from functools import cached_property
 
 from litellm.litellm_core_utils.prompt_templates.common_utils import hoist_images_from_tool_messages
 
-from gateway.apis.compat.common import DEVELOPER_ROLE, GEMINI_SIGNATURE
+from gateway.apis.compat import DEVELOPER_ROLE, GEMINI_SIGNATURE
 from gateway.apis.sse import data_event
 from gateway.core.jsontext import Json
 from gateway.upstream.translated.pivot import CallerSide, Piece, ProviderSide, chat_usage, keep, strip

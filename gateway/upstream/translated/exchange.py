@@ -16,7 +16,7 @@ from litellm.llms.custom_httpx.http_handler import AsyncHTTPHandler, HTTPHandler
 from msgspec.structs import replace
 from yarl import URL
 
-from gateway.apis.outline import LARGE
+from gateway.core.offload import LARGE
 from gateway.upstream.interface import Reply, Upstream, UpstreamError, UpstreamRequest
 from gateway.upstream.translated.arguments import Unservable
 

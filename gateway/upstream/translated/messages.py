@@ -14,12 +14,13 @@ from litellm.llms.anthropic.messages.adapters.transformation import ChatRouteInp
 from litellm.llms.base_llm.base_utils import response_format_schema
 from litellm.types.utils import ModelResponse
 
-from gateway.apis.compat.common import without_blank_text
+from gateway.apis.compat import without_blank_text
 from gateway.apis.sse import named_event
 from gateway.core.finish import Finish, finish_of
-from gateway.core.jsontext import MASK, Json, dumps, with_masks_bare
+from gateway.core.jsontext import Json, dumps
 from gateway.core.model import Model
 from gateway.core.profile import ToolIds
+from gateway.core.surrogates import MASK, with_masks_bare
 from gateway.upstream.translated.pivot import (
     CallerSide,
     Outcome,

@@ -9,12 +9,12 @@ class LitellmUpstream:
     def __init__(self) -> None:
         self._http: HttpClient | None = None
 
-    async def send(self, dispatch: UpstreamRequest) -> Reply:
+    async def send(self, request: UpstreamRequest) -> Reply:
         await load()
         from gateway.upstream.translated.calls import LitellmReply
 
         self._http = self._http or HttpClient()
-        return await LitellmReply(dispatch, self._http).opened()
+        return await LitellmReply(request, self._http).opened()
 
     async def close(self) -> None:
         if self._http:

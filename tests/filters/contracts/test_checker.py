@@ -2,9 +2,9 @@ import json
 
 import pytest
 
-from gateway.apis.answers import read_answers
-from gateway.apis.expectations import expectation
-from gateway.filters.contracts import Checker
+from gateway.filters.claim_check import claims_action
+from gateway.filters.contracts.checker import Checker
+from tests.apis.bodies import body_of
 
 CITY = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
 GOOD, WRONG = '{"city": "Oslo"}', '{"city": ["SECRET"]}'
@@ -15,11 +15,16 @@ async def judge():
     checker = Checker()
 
     async def judge(api, request, reply, *, streamed=False, claim_check=False):
-        expected = expectation(api, request, always=True)
+        asked = body_of(api, request)
+        expected = asked.api.expectation(asked, always=True)
         body = "".join(f"data: {json.dumps(e)}\n\n" for e in reply) if streamed else json.dumps(reply)
-        answers = read_answers(api, body.encode(), streamed, expected, claim_check)
-        violation = await checker.check(expected, answers, claim_check=claim_check)
+        answers = asked.api.read_answers(
+            body.encode(), streamed=streamed, with_text=expected.concerns_text or claim_check
+        )
+        violation = await checker.check(expected, answers)
         assert "SECRET" not in repr(violation)
+        if violation is None and claim_check and not asked.api.turn_called_tool(asked):
+            return "claim" if any(map(claims_action, answers)) else None
         return violation and violation.check
 
     yield judge

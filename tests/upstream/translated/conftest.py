@@ -8,7 +8,8 @@ import openai
 import pytest
 from aiohttp import web
 
-from gateway.core.jsontext import dumps, loads, unmask_surrogates
+from gateway.core.jsontext import dumps, loads
+from gateway.core.surrogates import unmask_surrogates
 from gateway.sim import Simulator
 from gateway.upstream.translated import load, translate
 from tests.upstream.translated.samples import PATHS, model

@@ -1,0 +1,78 @@
+"""Chat completions as an `Api`."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from gateway.apis.base import ERROR_MARKER, EventKind, ReplyState
+from gateway.apis.body import Body
+from gateway.apis.chat import compat, request, response
+from gateway.apis.conversation import ConversationApi
+from gateway.apis.draft import Destination, Draft
+from gateway.apis.shapes import as_object
+from gateway.core.answer import Answer
+from gateway.core.jsontext import Json
+from gateway.core.model import Model
+from gateway.core.request import RequestFeatures
+
+
+class Chat(ConversationApi):
+    name = "chat"
+    path = "/chat/completions"
+    input_field = "messages"
+    text_fields = ("messages", "tools", "functions", "prediction", "response_format")
+    limit_fields = ("max_tokens", "max_completion_tokens")
+    format_paths = (("response_format",),)
+    passed_headers = ("openai-beta",)
+    history_fitter = compat.ChatHistory
+    call_marker = b"_call"
+    markers = (
+        re.compile(rb'_re(?:ason"\s*:\s*"|sp")'),
+        re.compile(rb'usage"\s*:\s*\{'),
+        ERROR_MARKER,
+        re.compile(rb'\{"(?:code|message|detail)"'),
+        re.compile(rb"\[DONE\]"),
+    )
+    terminator = b"[DONE]"
+    # LangChain's timer ignores comments.
+    keepalive = (
+        b'data: {"id":"chatcmpl-keepalive","object":"chat.completion.chunk","created":0,"model":"",'
+        b'"choices":[{"index":0,"delta":{},"finish_reason":null}]}\n\n'
+    )
+
+    def read_features(self, body: Body) -> RequestFeatures:
+        return request.read_features(body, self.max_output(body))
+
+    def losses(self, body: Body, target: str) -> Iterator[str]:
+        return request.losses(body, target)
+
+    def set_effort(self, draft: Draft, effort: str, note: str) -> None:
+        draft.set("reasoning_effort", effort, note)
+
+    def remove_effort(self, draft: Draft) -> None:
+        draft.remove("reasoning_effort")
+        draft.remove("reasoning")
+
+    def set_limit(self, draft: Draft, model: Model, limit: int) -> None:
+        for name in self.limit_fields:
+            draft.remove(name)
+        draft.set(model.provider.profile.output_limit, limit)
+
+    def fit_settings(self, draft: Draft, destination: Destination, unfitted_turns: Any) -> None:
+        compat.fit_settings(draft, destination.model, unfitted_turns)
+
+    def ask_for_usage(self, draft: Draft) -> bool:
+        options = as_object(draft.get("stream_options"))
+        if options.get("include_usage") is True:
+            return False
+        draft.set("stream_options", options | {"include_usage": True})
+        return True
+
+    def observe_reply(self, reply: Json, state: ReplyState) -> bool:
+        return response.observe(reply, state, "message") != "error" and (state.content or state.finishes > 0)
+
+    def observe_event(self, event: Json, state: ReplyState) -> EventKind:
+        return response.observe(event, state, "delta")
+
+    def parse_answers(self, reply: bytes, *, streamed: bool, with_text: bool) -> list[Answer]:
+        return response.stream_answers(reply, with_text) if streamed else response.answers(reply)

@@ -1,0 +1,173 @@
+"""`ConversationApi`: what chat, Responses and Messages have in common."""
+
+from abc import abstractmethod
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any, ClassVar
+
+from msgspec import UNSET
+
+from gateway.apis import compat, expectations, portability
+from gateway.apis.base import Api
+from gateway.apis.body import Body
+from gateway.apis.draft import Destination, Draft
+from gateway.apis.fields import whole_number
+from gateway.apis.shapes import member
+from gateway.apis.tools import tool_name
+from gateway.core.answer import Answer, Expectation
+from gateway.core.jsontext import Json
+from gateway.core.model import Model
+from gateway.core.profile import ModelProfile
+
+_ACCEPTS_EVERYTHING = ModelProfile()
+
+
+class ConversationApi(Api):
+    """An API that takes turns and tools, and that can be translated to the others of its kind."""
+
+    operation = "chat"
+    generates = True
+    limit_fields: ClassVar[tuple[str, ...]]  # that bound the output
+    format_paths: ClassVar[tuple[tuple[str, ...], ...]]  # where a request may give its output format
+    storing_fields: ClassVar[tuple[str, ...]] = ()  # must not reach a provider that would ignore them
+    history_fitter: ClassVar[type[compat.HistoryFitter]]
+    call_marker: ClassVar[bytes]  # a reply without these bytes calls no tool
+
+    # The caller's request.
+
+    def max_output(self, body: Body) -> int | None:
+        """The caller's limit on the output."""
+        highest = None
+        for name in self.limit_fields:
+            limit = whole_number(body, name)
+            if limit is not None:
+                highest = max(limit, highest or 0)
+        return highest
+
+    @abstractmethod
+    def losses(self, body: Body, target: str) -> Iterator[str]:
+        """All that translation would lose, beyond hints. It may raise on a request of the wrong shape."""
+
+    def lost_in(self, body: Body, target: str) -> str | None:
+        if target == self.listed_as:
+            return None
+        try:
+            return next(self.losses(body, target), None)
+        except (*compat.MALFORMED_REQUEST, RecursionError):
+            return None
+
+    def has_media_url(self, body: Body) -> bool:
+        return portability.has_url(body.turns)
+
+    # The request to a provider.
+
+    def adapt(self, draft: Draft, destination: Destination) -> None:
+        super().adapt(draft, destination)
+        for name in self.storing_fields:
+            if name in draft and not destination.stores:
+                draft.remove(name, name)
+        if destination.read_tools is not None:
+            self.keep_only_tools(draft, destination.read_tools)
+        if not self.generates:
+            return
+        if destination.features.effort or destination.default_effort:
+            self._adapt_effort(draft, destination)
+        if destination.output_limit is not None:
+            self.set_limit(draft, destination.model, destination.output_limit)
+            draft.notes.append(f"max_tokens={destination.output_limit}")
+
+    def _adapt_effort(self, draft: Draft, destination: Destination) -> None:
+        """Drops an effort that the model cannot take, or sets the role's. An unknown model is taken to reason."""
+        capabilities = destination.model.capabilities
+        reasons = capabilities is None or "reasoning" in capabilities
+        if destination.features.effort:
+            if not reasons:
+                self.remove_effort(draft)
+                draft.notes.append("reasoning_effort")
+        elif reasons and destination.default_effort:
+            self.set_effort(draft, destination.default_effort, note=f"effort={destination.default_effort}")
+
+    @abstractmethod
+    def set_effort(self, draft: Draft, effort: str, note: str) -> None:
+        """Sets the reasoning effort."""
+
+    @abstractmethod
+    def remove_effort(self, draft: Draft) -> None:
+        """Takes out all that asks for reasoning."""
+
+    def set_limit(self, draft: Draft, model: Model, limit: int) -> None:
+        """Sets the limit on the output."""
+        draft.set(self.limit_fields[0], limit)
+
+    def keep_only_tools(self, draft: Draft, allowed: frozenset[str]) -> None:
+        for field, choice_field in (("tools", "tool_choice"), ("functions", "function_call")):
+            kept = [tool for tool in draft.get(field) or () if tool_name(tool) in allowed]
+            draft.set(field, kept or UNSET)
+            choice = draft.get(choice_field)
+            forces_another = type(choice) is dict and tool_name(choice) not in (*allowed, "auto", "any", "none")
+            if forces_another or not kept:
+                draft.remove(choice_field)
+        draft.remove("mcp_servers")
+        if "tools" not in draft:
+            draft.remove("parallel_tool_calls")
+
+    def drop_foreign(self, draft: Draft, own_from: int) -> None:
+        if own_from:
+            self._fit_history(draft, _ACCEPTS_EVERYTHING, own_from)
+
+    def fit(self, draft: Draft, destination: Destination) -> None:
+        model = destination.model
+        profile = model.provider.profile
+        unfitted_turns = draft.turns
+        if destination.own_from or profile.reads_history:
+            self._fit_history(draft, profile, destination.own_from)
+        self.fit_settings(draft, destination, unfitted_turns)
+        if model.max_output:
+            for name in self.limit_fields:
+                compat.cap_output(draft, name, model.max_output)
+        if self.listed_as in profile.refused:
+            compat.drop_hints(draft, profile.refused[self.listed_as])
+        for id_prefixes, hints in profile.refused_by_model.items():
+            if model.id.startswith(id_prefixes):
+                compat.drop_hints(draft, hints)
+        super().fit(draft, destination)
+
+    def fit_settings(self, draft: Draft, destination: Destination, unfitted_turns: Any) -> None:
+        """Applies this API's own rules for the fields other than the history."""
+
+    def _fit_history(self, draft: Draft, profile: ModelProfile, own_from: int) -> None:
+        if type(draft.turns) is not list:
+            return
+        fitter = self.history_fitter(draft, profile, own_from)
+        with suppress(*compat.MALFORMED_REQUEST):
+            turns = fitter.fitted()
+            if fitter.notes:
+                draft.set(self.input_field, turns)
+                draft.notes += dict.fromkeys(fitter.notes)
+
+    # The reply.
+
+    def expectation(self, body: Body, *, always: bool = False) -> Expectation | None:
+        output = None
+        for field, *inside in self.format_paths:
+            if output is None and field in body:
+                output = expectations.output_schema(member(body.get(field), *inside))
+        return expectations.read_expectation(body, output, always=always)
+
+    def turn_called_tool(self, body: Body) -> bool:
+        return expectations.turn_called_tool(body.turns)
+
+    def needed_for_reply(self, body: Body) -> Json:
+        names = (*expectations.FIELDS_READ, *(path[0] for path in self.format_paths))
+        kept = {name: body.get(name) for name in names if name in body}
+        kept[self.input_field] = expectations.declared_tools(body.turns)
+        return kept
+
+    def read_answers(self, reply: bytes, *, streamed: bool, with_text: bool = True) -> list[Answer]:
+        if not with_text and self.call_marker not in reply:
+            return [Answer()]
+        return self.parse_answers(reply, streamed=streamed, with_text=with_text) or [Answer()]
+
+    @abstractmethod
+    def parse_answers(self, reply: bytes, *, streamed: bool, with_text: bool) -> list[Answer]:
+        """A whole reply's choices. A stream's lines end in LF."""

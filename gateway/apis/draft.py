@@ -1,0 +1,70 @@
+"""The request that one attempt is about to send, while it is being changed to suit its model."""
+
+from typing import Any
+
+from msgspec import UNSET, Struct
+
+from gateway.apis.body import Body
+from gateway.core.constraints import UNCONSTRAINED, Constraints
+from gateway.core.jsontext import Json
+from gateway.core.model import Model
+from gateway.core.request import RequestFeatures
+
+
+class Destination(Struct, frozen=True, kw_only=True, gc=False):
+    """The model that an attempt goes to, and the terms on which it goes."""
+
+    model: Model
+    features: RequestFeatures
+    constraints: Constraints = UNCONSTRAINED
+    default_effort: str | None = None  # the role's
+    output_limit: int | None = None  # set by a budget
+    read_tools: frozenset[str] | None = None  # the only tools that this model may be offered
+    stores: bool = True  # a later call can continue from what this model answers
+    own_from: int = 0  # the first turn that this model wrote itself; see `sessions/authorship.py`
+    item_copies: dict[int, Json] | None = None  # by index: items to send in place of references to them
+
+
+class Draft:
+    """Changes to a body, and the notes that report them in `X-Gateway-Adjusted`. The body itself is left alone."""
+
+    __slots__ = ("_body", "_changes", "notes")
+
+    def __init__(self, body: Body, notes: list[str] | None = None) -> None:
+        self._body = body
+        self._changes: Json = {}
+        self.notes = notes or []
+
+    def __contains__(self, name: str) -> bool:
+        if name in self._changes:
+            return self._changes[name] is not UNSET
+        return name in self._body
+
+    def get(self, name: str) -> Any:
+        """A field as it now stands, or None."""
+        if name not in self._changes:
+            return self._body.get(name)
+        value = self._changes[name]
+        return None if value is UNSET else value
+
+    @property
+    def turns(self) -> Any:
+        """The input as it now stands, to read and never to change. A long text in it is `Raw`."""
+        return self._changes.get(self._body.api.input_field, self._body.turns)
+
+    @property
+    def original(self) -> Body:
+        return self._body
+
+    def set(self, name: str, value: Any, note: str = "") -> None:
+        """Replaces a field, or removes it by UNSET."""
+        self._changes[name] = value
+        if note:
+            self.notes.append(note)
+
+    def remove(self, name: str, note: str = "") -> None:
+        self.set(name, UNSET, note)
+
+    def body(self) -> Body:
+        """The body with every change made."""
+        return self._body.edited(self._changes) if self._changes else self._body

@@ -1,0 +1,62 @@
+"""The limits on a request's JSON, which bound the time and memory that reading it can take."""
+
+import gc
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from gateway.core.errors import GatewayError
+from gateway.core.slices import count_byte, slices
+
+MAX_BYTES = 64 * 1024 * 1024
+MAX_VALUES = 1_000_000  # counted by commas and brackets; each takes far more memory parsed than written
+MAX_KEYS = 250_000  # in one object
+MAX_DEPTH = 200
+
+
+def check_text(text: bytes) -> None:
+    """Refuses text that has too many values. Raises UnicodeDecodeError for text that is not UTF-8."""
+    # A value and its comma take two bytes at least. Counting outside strings is slower, so it comes last.
+    if (
+        len(text) > 2 * MAX_VALUES
+        and _values(slices(text)) > MAX_VALUES
+        and _values(_outside_strings(text)) > MAX_VALUES
+    ):
+        msgspec.json.decode(text, type=msgspec.Raw)  # builds nothing, and raises if the real fault is nesting
+        raise GatewayError(413, "request_too_large", f"The body has more than {MAX_VALUES:,} values. Send less.")
+    if not text.isascii():
+        for part in slices(text):
+            part.decode()  # since nothing else reads the long texts
+
+
+def check_field(value: Any) -> None:
+    """Refuses a parsed top-level field that has too many keys. Raises RecursionError, as msgspec does, if too deep."""
+    level = [value]
+    for _ in range(MAX_DEPTH - 1):
+        inside = gc.get_referents(*level)  # every member of every list and dict, without a Python loop
+        if not inside:
+            return
+        if len(inside) > MAX_KEYS:
+            for holder in level:
+                check_keys(holder)
+        level = inside
+    if any(isinstance(each, list | dict) for each in level):
+        raise RecursionError
+
+
+def check_keys(value: Any) -> None:
+    if type(value) is dict and len(value) > MAX_KEYS:
+        raise GatewayError(413, "request_too_large", f"An object has more than {MAX_KEYS:,} keys. Send less.")
+
+
+def _values(parts: Iterator[bytes]) -> int:
+    return sum(count_byte(part, mark) for part in parts for mark in (b",", b"[", b"{"))
+
+
+def _outside_strings(text: bytes) -> Iterator[bytes]:
+    first_outside = 0  # 1 when a slice begins inside a string
+    for part in slices(text):
+        between_quotes = part.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"')
+        yield b"".join(between_quotes[first_outside::2])
+        first_outside = (first_outside + len(between_quotes) - 1) % 2

@@ -1,0 +1,109 @@
+"""Messages and its count of tokens, each as an `Api`."""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+
+from msgspec import UNSET
+
+from gateway.apis.base import ERROR_MARKER, EventKind, ReplyState, error_type
+from gateway.apis.body import Body
+from gateway.apis.compat import MALFORMED_REQUEST
+from gateway.apis.conversation import ConversationApi
+from gateway.apis.draft import Destination, Draft
+from gateway.apis.messages import compat, request, response, thinking
+from gateway.apis.shapes import as_object, without
+from gateway.apis.sse import named_event
+from gateway.core.answer import Answer
+from gateway.core.errors import GatewayError
+from gateway.core.jsontext import Json, dumps
+from gateway.core.model import Provider
+from gateway.core.request import RequestFeatures
+
+
+class Messages(ConversationApi):
+    name = "messages"
+    path = "/messages"
+    input_field = "messages"
+    text_fields = ("system", "messages", "tools", "output_config", "output_format")
+    limit_fields = ("max_tokens",)
+    format_paths = (("output_config", "format"), ("output_format",))
+    storing_fields = ("thread",)
+    passed_headers = ("anthropic-version", "anthropic-beta")
+    default_headers = {"anthropic-version": "2023-06-01"}  # noqa: RUF012
+    history_fitter = compat.MessagesHistory
+    resends_history = True
+    call_marker = b'tool_use"'
+    markers = (re.compile(rb"message_(?:delta|stop)"), ERROR_MARKER)
+    keepalive = b'event: ping\ndata: {"type": "ping"}\n\n'
+
+    def read_features(self, body: Body) -> RequestFeatures:
+        return request.read_features(body, self.max_output(body))
+
+    def recognises(self, path: str, headers: Mapping[str, str]) -> bool:
+        return "anthropic-version" in headers or path.startswith(f"/v1{self.path}")
+
+    def losses(self, body: Body, target: str) -> Iterator[str]:
+        return request.losses(body)
+
+    def set_effort(self, draft: Draft, effort: str, note: str) -> None:
+        if effort == "none":  # which is to leave thinking out
+            return
+        config = as_object(draft.get("output_config"))
+        draft.set("output_config", config | {"effort": "low" if effort == "minimal" else effort}, note)
+
+    def remove_effort(self, draft: Draft) -> None:
+        draft.remove("thinking")
+        draft.set("output_config", without(as_object(draft.get("output_config")), ("effort",)) or UNSET)
+
+    def fit_settings(self, draft: Draft, destination: Destination, unfitted_turns: Any) -> None:
+        with suppress(*MALFORMED_REQUEST):
+            thinking.effort_to_budget(draft, destination.model, unfitted_turns)
+            compat.fit_system(draft, destination.model.provider.profile)
+            thinking.fit_to_open_turn(draft, destination, unfitted_turns)
+
+    def observe_reply(self, reply: Json, state: ReplyState) -> bool:
+        return response.observe_reply(reply, state)
+
+    def observe_event(self, event: Json, state: ReplyState) -> EventKind:
+        return response.observe_event(event, state)
+
+    def parse_answers(self, reply: bytes, *, streamed: bool, with_text: bool) -> list[Answer]:
+        return [response.answer(reply, streamed=streamed, with_text=with_text)]
+
+    def is_stored_by(self, provider: Provider) -> bool:
+        # Other servers that speak Messages ignore `thread`, and would answer without the history.
+        return provider.type == "anthropic"
+
+    def history_lost(self, cause: str) -> GatewayError:
+        message = super().history_lost(cause).message
+        return GatewayError(404, "thread_not_found", message, details={"details": {"error_code": "thread_not_found"}})
+
+    def error_document(self, error: GatewayError) -> Json:
+        fields = {"type": error_type(error), "message": error.message, "code": error.code}
+        return {"type": "error", "error": fields | error.details}
+
+    def error_events(self, error: GatewayError, *, begun: bool, clean: bool) -> bytes:
+        return named_event(self.error_document(error))
+
+    def overflow_words(self, said: str) -> str:
+        # Claude Code compacts only on Anthropic's own phrases.
+        if re.search("prompt is too long|exceed context limit", said):
+            return said
+        return f"prompt is too long: {said}"
+
+
+class CountTokens(Messages):
+    name = "count_tokens"
+    path = "/messages/count_tokens"
+    part_of = "messages"
+    operation = ""
+    generates = False
+    billed = False
+
+    def observe_reply(self, reply: Json, state: ReplyState) -> bool:
+        return type(reply.get("input_tokens")) is int
+
+    def own_reply(self, input_tokens: int) -> bytes:
+        return dumps({"input_tokens": input_tokens})

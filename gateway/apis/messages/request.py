@@ -1,0 +1,75 @@
+"""Reads a Messages request: what it asks for, and what of that no other API can carry."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from gateway.apis import portability
+from gateway.apis.body import Body
+from gateway.apis.history import conversation_features
+from gateway.apis.messages.thinking import HIGH_BUDGET
+from gateway.apis.shapes import as_list, member, text_at
+from gateway.core.jsontext import Json
+from gateway.core.request import RequestFeatures
+
+_MESSAGES_ONLY_FIELDS = ("container", "mcp_servers")
+_PLAIN_BLOCKS = ("text", "thinking", "redacted_thinking", "tool_use", "tool_reference")
+_PORTABLE_SOURCES = {"image": ("base64", "url"), "document": ("base64", "text")}
+_SOURCE_NAMES = {"file": "file id", "url": "file URL"}
+
+
+def read_features(body: Body, max_output: int | None) -> RequestFeatures:
+    output_config = body.get("output_config")
+    thread = body.get("thread")
+    previous = text_at(thread, "previous_message_id")
+    effort = text_at(output_config, "effort")
+    return conversation_features(
+        body,
+        body.turns,
+        system=body.get("system"),
+        has_schema=bool(member(output_config, "format") or body.get("output_format")),
+        refers_back=previous is not None,
+        max_output=max_output,
+        effort=_effort_of(body.get("thinking")) if effort is None else effort,
+        previous=previous,
+        stores=bool(thread),
+    )
+
+
+def _effort_of(thinking: Any) -> str | None:
+    """The effort that a `thinking` setting amounts to."""
+    mode = text_at(thinking, "type")
+    if not mode:
+        return None
+    if mode == "disabled":
+        return "none"
+    budget = member(thinking, "budget_tokens")
+    return "high" if type(budget) is int and budget >= HIGH_BUDGET else "medium"
+
+
+def losses(body: Body) -> Iterator[str]:
+    """All that translation to another API would lose."""
+    yield from portability.field_losses(body, _MESSAGES_ONLY_FIELDS)
+    for tool in body.get("tools") or ():
+        if tool.get("type") not in (None, "custom"):
+            yield portability.named("tool", tool["type"])
+    for turn in body.turns:
+        yield from _content_losses(turn["content"])
+
+
+def _content_losses(content: Any) -> Iterator[str]:
+    for block in as_list(content):
+        kind = block["type"]
+        if kind == "tool_result":
+            yield from _content_losses(block.get("content"))
+        elif kind in ("image", "document"):
+            yield from _media_losses(kind, block)
+        elif kind not in _PLAIN_BLOCKS:
+            yield portability.named("input", kind)
+
+
+def _media_losses(kind: str, block: Json) -> Iterator[str]:
+    source = block["source"]["type"]
+    if source not in _PORTABLE_SOURCES[kind]:
+        yield _SOURCE_NAMES.get(source) or portability.named(kind, source)
+    if (block.get("citations") or {}).get("enabled"):
+        yield "citations"

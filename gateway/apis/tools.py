@@ -1,0 +1,47 @@
+"""The tools that a request offers."""
+
+from functools import lru_cache
+from typing import Any
+
+from msgspec import Raw, Struct
+
+from gateway.apis import limits, values
+from gateway.core.jsontext import decode, dumps
+
+MAX_CACHED_BYTES = 128 * 1024
+
+
+class Tools(Struct, frozen=True, gc=False):
+    """What routing needs of a list of tools. Calls share one, so it holds nothing that can be changed."""
+
+    written: Raw
+    names: tuple[str, ...]
+    digest: str
+
+
+def read_tools(tools: list[Any]) -> Tools:
+    """Checks and sums up a request's tools. An agent sends the same ones with every call, so that is done once."""
+    written = dumps(tools)
+    if len(written) <= MAX_CACHED_BYTES:
+        return _read_once(written)
+    return _summary(written, values.parsed(tools))
+
+
+@lru_cache(maxsize=64)
+def _read_once(written: bytes) -> Tools:
+    return _summary(written, decode(written))
+
+
+def _summary(written: bytes, tools: list[Any]) -> Tools:
+    limits.check_field(tools)
+    return Tools(Raw(written), tuple(map(tool_name, tools)), values.digest(tools))
+
+
+def tool_name(tool: Any) -> str:
+    """The name of a tool in any API's shape. A hosted tool goes by its type."""
+    try:
+        definition = tool.get("function") or tool.get("custom") or tool
+        name = definition.get("name") or tool.get("type")
+    except AttributeError:
+        return ""
+    return name if type(name) is str else ""

@@ -1,0 +1,45 @@
+"""Copies, writes and digests a field of a body. A long list goes a run at a time, so that other threads get the GIL."""
+
+from collections.abc import Iterator
+from hashlib import sha256
+from typing import Any
+
+from msgspec import Raw
+
+from gateway.core.jsontext import decode, dumps
+
+RUN = 500  # elements
+
+
+def parsed(value: Any) -> Any:
+    """A copy that shares nothing, with every `Raw` part parsed."""
+    kind = type(value)
+    if kind is list:
+        copy = []
+        for start in range(0, len(value), RUN):
+            copy += decode(dumps(value[start : start + RUN]))
+        return copy
+    if kind is dict or kind is Raw:
+        return decode(dumps(value))
+    return value
+
+
+def written(value: Any) -> Iterator[bytes | memoryview]:
+    """Its JSON, in pieces."""
+    if type(value) is Raw:
+        yield memoryview(value)
+    elif type(value) is list and len(value) > RUN:
+        for start in range(0, len(value), RUN):
+            yield b"," if start else b"["
+            yield memoryview(dumps(value[start : start + RUN]))[1:-1]
+        yield b"]"
+    else:
+        yield dumps(value)
+
+
+def digest(value: Any) -> str:
+    """A short hash of a parsed value, as traces show it."""
+    hashed = sha256()
+    for piece in written(value):
+        hashed.update(piece)
+    return hashed.hexdigest()[:16]

@@ -1,0 +1,93 @@
+"""`Filter`: the phases in which code can step into a call. Each has a default that does nothing."""
+
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+
+from gateway.apis.body import Body
+from gateway.context import RequestContext, Response
+from gateway.core.answer import Answer
+from gateway.core.errors import GatewayError
+from gateway.core.records import ContractResult
+from gateway.state import State
+
+if TYPE_CHECKING:
+    from gateway.filters.contracts.checker import Checker
+    from gateway.filters.replay_store import ReplayStore
+
+
+class Resources(Struct, frozen=True, kw_only=True):
+    """What filters share across calls. There is one for the process."""
+
+    state: State  # tables in memory, or in Redis if there is one
+    checker: "Checker"
+    replays: "ReplayStore"
+
+
+class Shortcut(Struct, frozen=True):
+    """A filter's own answer to a request, which then goes to no model."""
+
+    outcome: Response | GatewayError
+    replay_of: str = ""  # the request whose answer it repeats
+
+
+class ModelReply:
+    """A model's whole reply, in the caller's API."""
+
+    def __init__(self, request: RequestContext, offered: Body, content: bytes) -> None:
+        self.request = request
+        # The request with only the tools that this model was offered. A live stream has let go of its prompt by now.
+        self.offered = offered
+        self.content = content  # a stream's lines end in LF
+        self._answers: list[Answer] | None = None
+
+    def answers(self, *, with_text: bool = True) -> list[Answer]:
+        """Its choices. Without `with_text`, only their tool calls are sure to be there, which takes less reading."""
+        if self._answers is not None:
+            return self._answers
+        streamed = self.request.body.features.streamed
+        answers = self.request.api.read_answers(self.content, streamed=streamed, with_text=with_text)
+        if with_text:
+            self._answers = answers
+        return answers
+
+
+class Filter:
+    """One step on a call's way in and out. An instance serves one call, and may keep what it likes between phases."""
+
+    # Whether no byte of the reply may reach the caller before `on_result` has seen all of it.
+    holds_reply = False
+    # Seconds spent waiting on something else, which do not count as the gateway's overhead.
+    waited = 0.0
+
+    def __init__(self, request: RequestContext, resources: Resources) -> None:
+        self.resources = resources
+
+    @classmethod
+    def applies(cls, request: RequestContext) -> bool:
+        """Whether this call runs the filter at all.
+
+        It is asked on every call, so it should read only `request.role`, `request.options` or a header. A call that
+        it turns down pays nothing more.
+        """
+        return True
+
+    async def on_request(self, request: RequestContext) -> RequestContext | Shortcut:
+        """Runs before the call is routed, on what the filters ahead of it returned.
+
+        Return `request` to pass it on, `request.edited(...)` to change what is sent, `request.narrowed(...)` to rule
+        models out, or a Shortcut to answer it. Raise a GatewayError to refuse it.
+        """
+        return request
+
+    async def on_result(self, reply: ModelReply) -> ContractResult | None:
+        """Runs when a model's reply is whole, and may return a verdict on it for the trace.
+
+        With `holds_reply`, a failed verdict becomes an escalation or a 502. Without it, a stream has gone out by
+        now, all but its last bytes; and one too long to keep a copy of does not come here. Raise a GatewayError to
+        fail the call.
+        """
+        return None
+
+    async def on_finish(self, response: Response | None) -> None:
+        """Runs last, however the call ended. `response` is None unless it was answered."""

@@ -1,0 +1,43 @@
+"""The filter that holds a reply to its request's tools and output format."""
+
+from gateway.context import RequestContext
+from gateway.core.offload import offload
+from gateway.core.records import ContractResult
+from gateway.filters.base import Filter, ModelReply, Resources
+
+
+class Contract(Filter):
+    """Checks a reply against what its request asked for. Under `contract: enforce`, a bad one goes no further."""
+
+    def __init__(self, request: RequestContext, resources: Resources) -> None:
+        super().__init__(request, resources)
+        self.holds_reply = is_enforced(request)
+
+    @classmethod
+    def applies(cls, request: RequestContext) -> bool:
+        if not request.api.generates:
+            return False
+        # These two also catch a tool call in reply to a request that offered none.
+        if is_enforced(request) or request.options.claim_check:
+            return True
+        return request.api.expectation(request.body) is not None
+
+    async def on_result(self, reply: ModelReply) -> ContractResult | None:
+        request = reply.request
+        expected = request.api.expectation(reply.offered, always=True)
+        assert expected is not None
+        with_text = expected.concerns_text or request.options.claim_check
+        answers = await offload(len(reply.content), lambda: reply.answers(with_text=with_text))
+        violation = await self.resources.checker.check(expected, answers, tenant=request.agent.tenant)
+        if violation is None:
+            return ContractResult(mode(request), passed=True)
+        return ContractResult(mode(request), passed=False, check=violation.check, detail=violation.detail)
+
+
+def is_enforced(request: RequestContext) -> bool:
+    """Whether a failed check fails the call. An eval sees the bad reply instead."""
+    return request.options.contract == "enforce" and not request.evaluation
+
+
+def mode(request: RequestContext) -> str:
+    return "enforce" if is_enforced(request) else "observe"

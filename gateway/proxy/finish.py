@@ -1,0 +1,238 @@
+"""The last stage: a call's response, trace, session and quality record, all made from its result."""
+
+import asyncio
+from time import perf_counter
+
+from msgspec.structs import replace
+
+from gateway.context import RequestContext, Response
+from gateway.core.constraints import UNCONSTRAINED
+from gateway.core.errors import GatewayError, ProviderRejection
+from gateway.core.records import Trace
+from gateway.policy.snapshot import Agent
+from gateway.proxy.admission import Arrival
+from gateway.proxy.attempt import Attempt
+from gateway.proxy.errors import GRACE_OVER, shutting_down
+from gateway.proxy.headers import route_comment, route_headers, stream_headers, whole_headers
+from gateway.proxy.outbound import stores
+from gateway.proxy.result import Result
+from gateway.proxy.route import RoutedRequest, is_measured
+from gateway.proxy.services import Services
+from gateway.quality import CanarySide, Run
+from gateway.routing.canary import on_canary
+from gateway.routing.route import ConversationState, Placement, Route
+from gateway.sessions.authorship import own_from
+from gateway.sessions.bindings import Binding
+from gateway.sessions.conversations import after_call
+
+HUNG_UP = 499
+_NEW_CONVERSATION = ConversationState()
+
+
+def finish(
+    services: Services,
+    arrival: Arrival,
+    agent: Agent | None,
+    request: RequestContext | None,
+    routed: RoutedRequest | None,
+    result: Result,
+) -> Response | None:
+    """Records a call, and returns its response, or None if the caller has gone. Stages never reached gave None."""
+    route = routed.route if routed else None
+    streamed = request is not None and request.body.features.streamed
+    response = None
+    if result.error is None:
+        response = _answer(arrival, route, result, streamed=streamed)
+        status = response.status
+        outcome = "ok"
+    elif error := _error_for_caller(services, arrival, result.error):
+        response = _failure(arrival, route, result, error, streamed=streamed)
+        status = error.status
+        outcome = error.code
+    else:
+        status = HUNG_UP
+        outcome = "cancelled"
+
+    trace = Trace(arrival.id, arrival.started, arrival.api.name, streamed=streamed, status=status, outcome=outcome)
+    _describe_request(trace, agent, request)
+    if routed is not None:
+        _describe_route(trace, routed)
+    _describe_result(trace, result)
+    seconds = perf_counter() - arrival.began
+    trace.duration_ms = seconds * 1000
+    if agent is not None:  # strangers do not get to fill the disk
+        services.ledger.trace(trace)
+    waited = result.waited + (request.upload_seconds if request else 0.0)
+    services.telemetry.request(trace, result.attempts, seconds - waited, arrival.headers)
+
+    if routed is not None and result.attempts:
+        _remember(services, routed, result, trace)
+    return response
+
+
+# The response.
+
+
+def _answer(arrival: Arrival, route: Route | None, result: Result, *, streamed: bool) -> Response:
+    if result.shortcut is not None:
+        headers = result.shortcut.headers | route_headers(arrival.id, route, result)
+        if not streamed:
+            headers["X-Gateway-Cost-Usd"] = "0"
+        return replace(result.shortcut, headers=headers)
+    if streamed:
+        return Response(200, stream_headers(arrival.id, route, result), result.body)
+    return Response(200, whole_headers(arrival.id, route, result, arrival.api.reply_content_type), result.body)
+
+
+def _error_for_caller(services: Services, arrival: Arrival, error: BaseException) -> GatewayError | None:
+    """What to tell the caller of whatever ended its call, or None if it has hung up."""
+    if isinstance(error, GatewayError):
+        return error
+    if isinstance(error, asyncio.CancelledError | ConnectionError):
+        return shutting_down() if error.args == (GRACE_OVER,) else None
+    services.telemetry.crashed(error, arrival.id)
+    return GatewayError(500, "internal_error", f"The gateway failed. Its log has {arrival.id}.")
+
+
+def _failure(arrival: Arrival, route: Route | None, result: Result, error: GatewayError, *, streamed: bool) -> Response:
+    """An error in the caller's API, and in the one way that the caller's SDK will notice."""
+    api = arrival.api
+    opened = arrival.connection.opened
+    clean = streamed and api.fails_cleanly(arrival.headers)
+    if opened or (clean and error.code == "context_length_exceeded"):
+        events = api.error_events(error, begun=result.stream_begun, clean=clean)
+        if opened and not result.stream_begun:
+            events = route_comment(arrival.id, route, result) + events
+        return Response(200, stream_headers(arrival.id, route, result), events, abort=not clean)
+    headers = whole_headers(arrival.id, route, result, api.error_content_type) | error.headers
+    as_it_came = error.body if isinstance(error, ProviderRejection) else None
+    return Response(error.status, headers, as_it_came or api.error_reply(error))
+
+
+# The trace.
+
+
+def _describe_request(trace: Trace, agent: Agent | None, request: RequestContext | None) -> None:
+    if agent is not None:
+        trace.tenant = agent.tenant
+        trace.agent = agent.name
+    if request is not None:
+        trace.conversation = request.conversation_name
+        trace.stage = request.stage
+        trace.category = request.category
+
+
+def _describe_route(trace: Trace, routed: RoutedRequest) -> None:
+    call = routed.call
+    features = call.features
+    route = routed.route
+    plan = route.plan
+    trace.role = plan.role
+    trace.source = route.source
+    trace.reason = route.reason
+    trace.switches = route.switches
+    trace.chain = tuple([target.model.name for target in route.targets])
+    trace.skipped = route.skipped
+    trace.policy_digest = routed.request.snapshot.tenants[call.tenant].policy_digest
+    trace.required = plan.required
+    if features.needs or call.requires is not UNCONSTRAINED:
+        trace.required = tuple(dict.fromkeys((*plan.required, *call.requires.words(), *sorted(features.needs))))
+    trace.effort = features.effort[:20] if features.effort else plan.options.effort
+    trace.system_digest = features.system_digest
+    trace.tools_digest = features.tools_digest
+
+
+def _describe_result(trace: Trace, result: Result) -> None:
+    served = result.served
+    trace.model = served.model
+    trace.source = served.source or trace.source
+    trace.adjusted = served.adjusted
+    trace.degraded = served.degraded
+    trace.contract = result.contract
+    trace.switches += result.switches
+    if result.skipped:
+        trace.skipped = tuple(dict.fromkeys(result.skipped))
+    trace.attempt_count = len(result.attempts)
+    for attempt in result.attempts:
+        trace.cost += attempt.cost
+        if attempt.reason == "fallback":
+            trace.fallbacks += 1
+    trace.replay_of = result.replay_of
+    if result.shortcut is not None:
+        headers = result.shortcut.headers
+        trace.replayed = bool(result.replay_of)
+        trace.role = headers.get("X-Gateway-Role", "")
+        trace.model = headers.get("X-Gateway-Model", "")
+        trace.source = headers.get("X-Gateway-Source", "")
+
+
+# What later calls go by.
+
+
+def _remember(services: Services, routed: RoutedRequest, result: Result, trace: Trace) -> None:
+    request = routed.request
+    if result.rounds and request.api.generates and not request.evaluation:
+        services.conversations.save(routed.call.conversation, _conversation_after(routed, result))
+    issues_ids = routed.call.features.stores or request.api.issues_items
+    if issues_ids and result.error is None and result.rounds and (answer := result.rounds[-1].answer):
+        _bind_ids(services, routed, answer)
+    if is_measured(request, routed.route):
+        services.quality.observe(_quality_run(routed, result, trace))
+
+
+def _conversation_after(routed: RoutedRequest, result: Result) -> ConversationState:
+    features = routed.call.features
+    state = routed.signals.conversation
+    for each in result.rounds:
+        placement = None
+        if each.answer is not None:
+            model = each.answer.target.model.name
+            key = each.answer.key.label
+            if each.answer.disowned:
+                since = features.turns
+            else:
+                since = own_from(features, state, routed.references, each.route, model, key)
+            placement = Placement(model, key, each.route.plan.stamp, since)
+        role = None if routed.call.pin else each.route.plan.role
+        state = after_call(state or _NEW_CONVERSATION, each.failed, placement, features.opening, role)
+    assert state is not None
+    return state
+
+
+def _bind_ids(services: Services, routed: RoutedRequest, answer: Attempt) -> None:
+    """Notes who issued the reply's ids, so that a call which refers to them can find its way back."""
+    call = routed.call
+    api = routed.request.api
+    relay = answer.relay
+    binding = Binding(
+        model=answer.target.model.name,
+        key=answer.key.label,
+        conversation=call.conversation,
+        held=call.features.stores and stores(answer.target, api),
+        tokens=answer.record.input_tokens + answer.record.output_tokens,
+    )
+    items = []
+    if api.issues_items:
+        items = api.output_items(relay.transcript() or b"".join(relay.held), streamed=call.features.streamed)
+    reply_id = answer.state.id if relay.translation is None else relay.translation.response_id
+    copies = call.features.stores and routed.route.plan.options.keep_items
+    services.provider_state.keep(call.tenant, binding, reply_id, items, copies=copies)
+
+
+def _quality_run(routed: RoutedRequest, result: Result, trace: Trace) -> Run:
+    call = routed.call
+    options = routed.route.plan.options
+    canary = routed.route.canary
+    side = None
+    if canary is not None:
+        on_arm = on_canary(canary.role, call.conversation, canary.percent)
+        side = CanarySide(canary.scope(call.tenant), canary.role, canary.model.name, on_arm)
+    return Run(
+        trace=trace,
+        attempts=result.attempts,
+        conversation_key=call.conversation,
+        named=bool(routed.request.conversation_name),
+        settle_after=options.settle_after,
+        min_score=options.min_score,
+        canary=side,
+    )

@@ -1,0 +1,145 @@
+"""A provider's reply on its way to the caller: scanned, translated if need be, and held or passed on."""
+
+import asyncio
+from collections.abc import Callable
+from time import perf_counter
+
+from gateway.apis.scanner import Scanner, StreamScanner, TooLarge
+from gateway.apis.sse import lf_only
+from gateway.context import Connection
+from gateway.core.request import RequestFeatures
+from gateway.proxy.outbound import Outbound
+from gateway.proxy.timing import TimeLimits
+from gateway.upstream.interface import Reply
+
+MAX_HELD_BYTES = 64 * 1024 * 1024
+MAX_COPIED_BYTES = 16 * 1024 * 1024  # of a live stream, for its filters and its items
+LINGER = 0.25  # after a stream's terminator, for the end of its HTTP message, which keeps the connection reusable
+
+
+class Untranslatable(Exception):
+    """The reply cannot be put into the caller's API."""
+
+
+class Relay:
+    """Takes in one reply.
+
+    At first it holds all that comes, and stops at the first content, or with `whole` at the end. After `pass_on_to`,
+    it writes the rest to the caller as it comes. A stream's last bytes always stay in `held`, so that its attempt is
+    recorded before the caller has them.
+    """
+
+    def __init__(
+        self, features: RequestFeatures, sent: Outbound, limits: TimeLimits, clock: Callable[[], float], *, whole: bool
+    ) -> None:
+        if features.streamed:
+            self.scanner: Scanner = StreamScanner(sent.api, choices=features.choices, hide_usage=sent.hide_usage)
+        else:
+            self.scanner = Scanner(sent.api)
+        self.translation = sent.translation
+        self.held: list[bytes] = []  # for the caller, not yet sent
+        self.first_content_at: float | None = None
+        self._streamed = features.streamed
+        self._limits = limits
+        self._clock = clock
+        self._whole = whole
+        self._timeout: asyncio.Timeout | None = None
+        self._connection: Connection | None = None
+        self._copy: list[bytes] | None = []  # of what has been passed on
+        self._copied_bytes = 0
+        self._held_bytes = 0
+        self._inspect_at = 0.0
+
+    def pass_on_to(self, connection: Connection, *, keep_copy: bool) -> None:
+        self._connection = connection
+        self._copy = [] if keep_copy else None
+
+    async def read(self, reply: Reply, timeout: asyncio.Timeout) -> bool:
+        """Reads on, pushing the timeout back as content comes. Returns whether the reply is over, well or badly."""
+        self._timeout = timeout
+        state = self.scanner.state
+        connection = self._connection
+        keeping_up = True
+        if connection is not None:
+            keeping_up = self._write(connection, b"".join(self.held))
+            self.held.clear()
+        while not (keeping_up and await reply.stream_to(self._take)):
+            if state.error is not None or connection is None:
+                return state.error is not None
+            self._allow_until(self._limits.ends)  # a slow caller is not the provider's silence
+            await connection.catch_up()
+            self._allow_until(self._clock() + self._limits.idle)
+            self._inspect_at = 0.0
+            keeping_up = True
+        return True
+
+    def end(self, last: bytes) -> None:
+        """Takes the last of a reply that is complete."""
+        self.held.append(last if self.translation is None else self._translate(last, last=True))
+
+    def transcript(self) -> bytes | None:
+        """All that the caller gets, with a stream's lines ending in LF. None if no copy was kept."""
+        if self._copy is None:
+            return None
+        reply = b"".join(self._copy + self.held)
+        return lf_only(reply) if self._streamed else reply
+
+    def _take(self, chunk: bytes) -> bool:
+        """Takes one read from the provider, and returns whether to go on. Every byte comes through here."""
+        scanner = self.scanner
+        state = scanner.state
+        now = self._clock()
+        events = scanner.feed(chunk, now >= self._inspect_at)
+        if scanner.saw_content:
+            self._note_content(now)
+        if events and self.translation is not None:
+            events = self._translate(events, last=False)
+        if self._connection is not None and not state.ended:
+            return self._write(self._connection, events) and state.error is None
+        if events:
+            self._hold(events)
+        if state.ended:
+            self._allow_no_later_than(now + LINGER)
+        return state.error is None and (self._whole or state.ended or not state.content)
+
+    def _note_content(self, now: float) -> None:
+        # Telling content from keep-alives takes a parse, so it is done now and then, and the limit stretched.
+        self._inspect_at = now + min(self._limits.idle / 20, 1.0)
+        self._allow_until(self._inspect_at + self._limits.idle)
+        if self.first_content_at is None:
+            self.first_content_at = perf_counter()
+
+    def _allow_until(self, when: float) -> None:
+        assert self._timeout is not None
+        self._timeout.reschedule(min(when, self._limits.ends))
+
+    def _allow_no_later_than(self, when: float) -> None:
+        assert self._timeout is not None
+        if when < (self._timeout.when() or 0.0):
+            self._timeout.reschedule(when)
+
+    def _hold(self, events: bytes) -> None:
+        self.held.append(events)
+        self._held_bytes += len(events)
+        if self._held_bytes > MAX_HELD_BYTES:
+            self.held.clear()
+            raise TooLarge
+
+    def _write(self, connection: Connection, events: bytes) -> bool:
+        if self._copy is not None:
+            self._copy.append(events)
+            self._copied_bytes += len(events)
+            if self._copied_bytes > MAX_COPIED_BYTES:
+                self._copy = None
+        return connection.write(events)
+
+    def _translate(self, events: bytes, *, last: bool) -> bytes:
+        assert self.translation is not None
+        try:
+            if not self._streamed:
+                return self.translation.reply(events)
+            if last:  # its last event may lack the blank line
+                return self.translation.feed(lf_only(events) + b"\n\n") + self.translation.finish()
+            return self.translation.feed(lf_only(events))
+        except ValueError:
+            raise Untranslatable from None

@@ -1,0 +1,60 @@
+"""What came of a call. `finish.py` makes everything that is said and remembered of the call from this."""
+
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
+
+from msgspec import Struct
+
+from gateway.context import Response
+from gateway.core.errors import GatewayError
+from gateway.core.records import AttemptRecord, ContractResult, Skip, Switch
+from gateway.filters.base import Shortcut
+from gateway.proxy.attempt import Attempt
+from gateway.routing.route import Route
+
+
+class Round(Struct, frozen=True):
+    """How one pass down a route left the conversation. A call has one, and a second if it is escalated."""
+
+    route: Route
+    answer: Attempt | None
+    failed: tuple[str, ...]  # the models that the call has moved on from
+
+
+class Served(Struct, frozen=True, gc=False):
+    """Which model's reply the caller gets, and how its request differed from the caller's."""
+
+    model: str = ""
+    source: str = ""
+    adjusted: tuple[str, ...] = ()
+    degraded: tuple[str, ...] = ()
+
+
+NOT_SERVED = Served()
+
+
+class Result(Struct, frozen=True, kw_only=True):
+    """The end of a call, good or bad. With no `error`, it was answered."""
+
+    error: BaseException | None = None
+    body: bytes = b""  # the whole reply, or the last bytes of its stream
+    stream_begun: bool = False  # a provider's event has gone out
+    served: Served = NOT_SERVED
+    attempts: list[AttemptRecord] = []
+    rounds: Sequence[Round] = ()
+    passed_over: Mapping[str, str] = MappingProxyType({})  # why each model ahead of the one that served did not
+    skipped: tuple[Skip, ...] = ()  # beyond the route's own
+    switches: tuple[Switch, ...] = ()  # beyond the route's own
+    contract: ContractResult | None = None
+    waited: float = 0.0  # seconds on providers, callers and stores; the rest is the gateway's overhead
+
+    shortcut: Response | None = None  # a filter's own answer
+    replay_of: str = ""
+
+    @classmethod
+    def of_shortcut(cls, shortcut: Shortcut) -> "Result":
+        """The result of a call that a filter answered."""
+        outcome = shortcut.outcome
+        if isinstance(outcome, GatewayError):
+            return cls(error=outcome, replay_of=shortcut.replay_of)
+        return cls(shortcut=outcome, replay_of=shortcut.replay_of)

@@ -1,0 +1,235 @@
+"""The running stage: tries a route's models, has the filters judge the reply, and streams it to the caller."""
+
+import asyncio
+from time import time
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gateway.apis.draft import Draft
+from gateway.core.answer import UNCHECKED
+from gateway.core.offload import offload
+from gateway.core.records import ContractResult, Skip, Switch
+from gateway.failures.table import falls_back
+from gateway.filters.base import ModelReply
+from gateway.filters.chain import FilterChain
+from gateway.proxy import errors
+from gateway.proxy.attempt import Attempt
+from gateway.proxy.fallback import FallbackLoop
+from gateway.proxy.headers import route_comment, stream_headers
+from gateway.proxy.keepalive import Keepalive
+from gateway.proxy.result import NOT_SERVED, Result, Round, Served
+from gateway.proxy.route import RoutedRequest
+from gateway.proxy.services import Services
+from gateway.routing.resolver import escalate
+from gateway.routing.route import Route
+
+
+async def run(services: Services, routed: RoutedRequest, filters: FilterChain) -> Result:
+    """Runs a call to its end. However that comes, every attempt is settled and the result says what happened."""
+    request = routed.request
+    call = _Call(services, routed, filters)
+    ticket = None
+    try:
+        if not routed.route.targets:
+            raise errors.nothing_eligible(request.api, routed.route)
+        if request.agent.limited:
+            tokens = services.sizing.tokens(routed.call.tenant, routed.route.targets[0].model, routed.call.features)
+            ticket = await services.limiter.admit(request.agent.accounts, tokens, time())
+        body = await (call.answer() if request.api.billed else call.answer_for_free())
+        return call.result(body=body)
+    except (Exception, asyncio.CancelledError) as error:
+        for attempt in call.attempts:
+            attempt.settle("cancelled")
+        return call.result(error=error)
+    finally:
+        if ticket is not None:
+            used = sum(attempt.record.input_tokens + attempt.record.output_tokens for attempt in call.attempts)
+            services.limiter.release(ticket, used)
+
+
+class _Call(Struct):
+    """The working state of a call while it runs."""
+
+    services: Services
+    routed: RoutedRequest
+    filters: FilterChain
+    attempts: list[Attempt] = []
+    loops: list[FallbackLoop] = []
+    rounds: list[Round] = []
+    failed: dict[str, str] = {}  # the models that it has moved on from, and why
+    skipped_ahead: list[Skip] | None = None  # of the model that served, once one has
+    served: Served = NOT_SERVED
+    switches: tuple[Switch, ...] = ()
+    contract: ContractResult | None = None
+    stream_begun: bool = False
+
+    async def answer(self) -> bytes:
+        """Gets the call answered. Returns the whole reply, or the last bytes of a stream that has gone out."""
+        request = self.routed.request
+        route = self.routed.route
+        options = route.plan.options
+        streamed = self.routed.call.features.streamed
+        whole = not streamed or self.filters.holds_reply or options.stream == "buffered"
+        keepalive = None
+        if streamed:
+            keepalive = Keepalive(self.services.loop, request, options.keepalive, self._stream_headers)
+        try:
+            attempt = await self._fall_back(route, whole=whole)
+            if self.filters.holds_reply:
+                attempt = await self._enforce(attempt)
+        finally:
+            if keepalive is not None:
+                keepalive.stop()
+        if streamed:
+            await self._stream(attempt)
+        if self.filters.reads_reply and not self.filters.holds_reply:
+            await self._judge(attempt)
+        return b"".join(attempt.relay.held)
+
+    async def answer_for_free(self) -> bytes:
+        """Answers in an API that is not billed: by the first model's provider if it can, and else by ourselves."""
+        call = self.routed.call
+        route = self.routed.route
+        target = route.targets[0]
+        if target.api == call.api:
+            only_first = replace(route, targets=[target])
+            attempt = await FallbackLoop(self.services, self.routed, only_first, self.attempts, whole=True).run()
+            if attempt is not None:
+                self.served = Served(target.model.name, adjusted=self.routed.request.adjusted)
+                return b"".join(attempt.relay.held)
+        self.served = Served(target.model.name, adjusted=(*self.routed.request.adjusted, "estimated_count"))
+        return self.routed.request.api.own_reply(self.services.sizing.tokens(call.tenant, target.model, call.features))
+
+    def result(self, *, body: bytes = b"", error: BaseException | None = None) -> Result:
+        """What has come of the call so far."""
+        waited = self.filters.waited
+        records = []
+        for attempt in self.attempts:
+            waited += attempt.waited
+            records.append(attempt.record)
+        skipped: tuple[Skip, ...] = ()
+        for loop in self.loops:
+            waited += loop.waited
+            skipped += (*loop.route.skipped, *loop.skipped)
+        return Result(
+            error=error,
+            body=body,
+            stream_begun=self.stream_begun,
+            served=self.served,
+            attempts=records,
+            rounds=self.rounds,
+            passed_over=self._passed_over(skipped),
+            skipped=skipped,
+            switches=self.switches,
+            contract=self.contract,
+            waited=waited,
+        )
+
+    def _passed_over(self, skipped: tuple[Skip, ...]) -> dict[str, str]:
+        ahead = (skipped or self.routed.route.skipped) if self.skipped_ahead is None else self.skipped_ahead
+        if not ahead and not self.failed:
+            return {}
+        reasons = {skip.model: skip.reason for skip in ahead} | self.failed
+        reasons.pop(self.served.model, None)
+        return reasons
+
+    async def _fall_back(self, route: Route, *, whole: bool, reason: str = "first") -> Attempt:
+        """Runs the fallback loop down a route, and returns the attempt that answered."""
+        loop = FallbackLoop(self.services, self.routed, route, self.attempts, whole, reason)
+        self.loops.append(loop)
+        try:
+            attempt = await loop.run()
+        finally:
+            for failed in loop.failed:
+                self._note_failure(failed)
+        if attempt is None or attempt.finished:
+            self.rounds.append(Round(route, attempt, tuple(self.failed)))
+        if attempt is None:
+            raise errors.nothing_answered(loop)
+        self._note_answer(loop, attempt)
+        return attempt
+
+    def _note_failure(self, attempt: Attempt) -> None:
+        # Only what this call could have moved on from: its conversation must not route around a refusal either.
+        failure = attempt.failure
+        if failure is not None and falls_back(failure.kind, self.routed.route.plan.options.fallback_on):
+            self.failed[attempt.target.model.name] = failure.kind.value
+
+    def _note_answer(self, loop: FallbackLoop, attempt: Attempt) -> None:
+        route = loop.route
+        target = attempt.target
+        ahead = self.skipped_ahead or []
+        if route.skipped or loop.skipped:
+            listed_before = route.listed_before(target.model.name)
+            ahead = [skip for skip in (*route.skipped, *loop.skipped) if skip.model in listed_before]
+        self.skipped_ahead = ahead if loop.outrun is None else [*ahead, loop.outrun]
+
+        degraded: tuple[str, ...] = ("read_only",) if target.read_only else ()
+        first = route.first_choice
+        if target.model is not first and first.capabilities and target.model.capabilities is not None:
+            degraded += tuple(sorted(first.capabilities - target.model.capabilities))
+        adjusted = tuple(dict.fromkeys(attempt.adjusted)) if attempt.adjusted else ()
+        self.served = Served(target.model.name, target.source, adjusted, degraded)
+
+    async def _enforce(self, attempt: Attempt) -> Attempt:
+        """Returns an attempt whose held reply the filters pass, after one escalation if need be."""
+        routed = self.routed
+        verdict = await self._judge(attempt)
+        if verdict and not verdict.passed and routed.route.plan.options.escalate and verdict.check != UNCHECKED:
+            signals = replace(routed.signals, now=time())
+            rerun = escalate(routed.call, routed.request.snapshot, signals, routed.route, attempt.target.model)
+            if rerun.targets:
+                self.switches = (Switch(routed.route.plan.role, "escalation", f"contract:{verdict.check}"),)
+                self.failed[attempt.target.model.name] = "contract_failed"
+                self.served = replace(self.served, model="")
+                attempt = await self._fall_back(rerun, whole=True, reason="escalation")
+                verdict = await self._judge(attempt)
+        if verdict and not verdict.passed:
+            raise errors.contract_failed(attempt, verdict)
+        return attempt
+
+    async def _judge(self, attempt: Attempt) -> ContractResult | None:
+        """Shows a whole reply to the filters, and notes their verdict."""
+        content = attempt.relay.transcript()
+        if content is None:
+            return None
+        request = self.routed.request
+        offered = request.body
+        if attempt.target.read_only:
+            draft = Draft(offered)
+            request.api.keep_only_tools(draft, self.routed.route.plan.options.read_tools)
+            offered = draft.body()
+        verdict = await self.filters.on_result(ModelReply(request, offered, content))
+        if verdict is not None:
+            self.contract = verdict
+            self.services.telemetry.contract(attempt.record, verdict)
+        return verdict
+
+    async def _stream(self, attempt: Attempt) -> None:
+        """Sends a stream to the caller, all but the last bytes. A reply that was held whole is all last bytes."""
+        request = self.routed.request
+        connection = request.connection
+        if not attempt.finished and not attempt.target.read_only:  # whose tools are read from the history again
+            await offload(request.body.size, request.body.release_prompt)
+        if connection.opened:
+            attempt.relay.held.insert(0, route_comment(request.id, self.routed.route, self.result()))
+        self.stream_begun = True
+        if attempt.finished:
+            return
+        try:
+            if not connection.opened:
+                await connection.open(self._stream_headers())
+            if attempt.failure is None:
+                await attempt.pass_on(keep_copy=self.filters.reads_reply or request.api.issues_items)
+        finally:
+            self._note_failure(attempt)
+            answer = attempt if attempt.failure is None else None
+            self.rounds.append(Round(self.routed.route, answer, tuple(self.failed)))
+        if attempt.failure is not None:
+            if not attempt.state.ended:  # a terminator would pass for success
+                connection.write(b"".join(attempt.relay.held))
+            raise errors.broke_off(request.api, attempt)
+
+    def _stream_headers(self) -> dict[str, str]:
+        return stream_headers(self.routed.request.id, self.routed.route, self.result())
