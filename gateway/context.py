@@ -11,6 +11,7 @@ from gateway.apis.body import Body
 from gateway.core.constraints import Constraints
 from gateway.policy.plan import Options
 from gateway.policy.snapshot import Agent, Snapshot
+from gateway.routing.selection import Selection
 
 
 class Connection(Protocol):
@@ -55,6 +56,7 @@ class RequestContext(Struct, frozen=True, kw_only=True):
 
     role: str  # as the caller named it; empty for a pin alone
     options: Options  # the role's settings for this caller
+    selection: Selection | None  # its plan, unless that is not there or has to be selected again
     pin: str
     stage: str
     category: str
@@ -70,7 +72,7 @@ class RequestContext(Struct, frozen=True, kw_only=True):
         """A copy that sends this body, and says `note` in `X-Gateway-Adjusted`. The same body changes nothing."""
         if body is self.body:
             return self
-        return replace(self, body=body, adjusted=(*self.adjusted, note))
+        return replace(self, body=body, selection=None, adjusted=(*self.adjusted, note))
 
     def narrowed(self, constraints: Constraints) -> "RequestContext":
         """A copy that goes only to models which also meet these constraints."""

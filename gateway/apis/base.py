@@ -21,7 +21,6 @@ from gateway.core.errors import GatewayError
 from gateway.core.jsontext import Json, Pieces, dumps, loads
 from gateway.core.model import Model, Provider, ProviderKey
 from gateway.core.money import Usage
-from gateway.core.offload import LARGE
 from gateway.core.request import RequestFeatures
 
 EventKind = Literal["content", "usage", "error", ""]  # "usage" is for an event that has nothing else
@@ -130,7 +129,7 @@ class Api(ABC):
 
     def adapt(self, draft: Draft, destination: Destination) -> None:
         """Applies what the role and the budget say, in the caller's own API."""
-        names = draft.original.names()
+        names = draft.original.names
         if not names.isdisjoint(_DECIDE_MONEY_OR_ACCESS):
             for name in names & _DECIDE_MONEY_OR_ACCESS:
                 draft.set(name, draft.get(name))  # as the gateway read it, so that a repeated key cannot hide inside
@@ -151,8 +150,8 @@ class Api(ABC):
         """Makes a stream report its usage. Returns whether that adds an event which the caller did not ask for."""
         return False
 
-    def encode(self, body: Body, model: Model, key: ProviderKey, passed: Mapping[str, str], size: int) -> HttpRequest:
-        """The URL, headers and bytes to send. `passed` are headers to add, and `size` is about how long it will be."""
+    def encode(self, body: Body, model: Model, key: ProviderKey, passed: Mapping[str, str]) -> HttpRequest:
+        """The URL, headers and bytes to send. `passed` are headers to add."""
         provider = model.provider
         headers = {
             "content-type": self.request_content_type,
@@ -164,7 +163,7 @@ class Api(ABC):
         if key.secret:
             name, prefix = provider.auth[self.listed_as]
             headers[name] = prefix + key.secret
-        return HttpRequest(provider.urls.get(self.name, ""), headers, body.encode(large=size > LARGE))
+        return HttpRequest(provider.urls.get(self.name, ""), headers, body.encode())
 
     # The reply.
 
@@ -180,9 +179,13 @@ class Api(ABC):
         """Notes what one event of a stream shows, and returns what kind it is."""
         return ""
 
-    def expectation(self, body: Body, *, always: bool = False) -> Expectation | None:
-        """What a request asks of its reply. None if it offers no tools and names no format, unless `always`."""
-        return None
+    def expects_anything(self, body: Body) -> bool:
+        """Whether a request offers tools or names an output format."""
+        return False
+
+    def expectation(self, body: Body) -> Expectation:
+        """What a request asks of its reply."""
+        return Expectation(schema_of=lambda call: None)
 
     def turn_called_tool(self, body: Body) -> bool:
         """Whether a tool was called earlier in the turn that the reply will continue."""

@@ -13,7 +13,7 @@ a key that is repeated there cannot mean one thing to the gateway and another to
 """
 
 from codecs import BOM_UTF8
-from collections.abc import Iterator, KeysView, Mapping
+from collections.abc import Iterator, Mapping
 from functools import partial
 from hashlib import sha256
 from typing import TYPE_CHECKING, Any
@@ -24,25 +24,19 @@ from msgspec import UNSET, Raw
 from gateway.apis import limits, values
 from gateway.apis.texts import Edit, edit_texts
 from gateway.apis.tools import Tools, read_tools
+from gateway.apis.turns import LONG_TEXT, SplitList, Turns
 from gateway.core import surrogates
-from gateway.core.errors import GatewayError
-from gateway.core.jsontext import MALFORMED, Json, Pieces, decode, dumps
+from gateway.core.jsontext import MALFORMED, Json, Pieces, dumps
+from gateway.core.offload import LARGE
 from gateway.core.request import RequestFeatures
 from gateway.core.slices import slices
 
 if TYPE_CHECKING:
     from gateway.apis.base import Api
 
-LONG_TEXT = 200  # bytes
-_TEXT_MEMBERS = frozenset({"content", "output", "text"})
-_PART_LEVELS = 3  # a turn, its parts, and the parts of a tool's result. Each is another pass over the same bytes
-_STRING, _LIST = b'"['
 _FINGERPRINTED_AT_ONCE = 16  # elements of a list
 
-_Scalar = str | int | float | bool | None
-_Parts = list[dict[str, Raw] | list[Any] | _Scalar]
-_split_fields = msgspec.json.Decoder(dict[str, _Parts | dict[str, Raw] | _Scalar]).decode
-_split_parts = msgspec.json.Decoder(_Parts).decode
+_split_fields = msgspec.json.Decoder(dict[str, SplitList | dict[str, Raw] | str | int | float | bool | None]).decode
 _split_members = msgspec.json.Decoder(dict[str, Raw]).decode
 _canonical = msgspec.json.Encoder(order="sorted").encode
 
@@ -50,45 +44,44 @@ _canonical = msgspec.json.Encoder(order="sorted").encode
 class Body:
     """The body of one request, in one API."""
 
-    __slots__ = ("_features", "_fields", "_losses", "_padding", "_size", "_tools", "api", "masked", "turns")
+    __slots__ = ("_features", "_fields", "_losses", "_padding", "_tools", "api", "masked", "names", "size", "turns")
 
     def __init__(
         self,
         api: "Api",
         fields: Json,
-        *,
-        turns: Any = UNSET,
+        turns: Turns | None = None,
         tools: Tools | None = None,
         size: int | None = None,
         masked: bool = False,
     ) -> None:
         """`fields` are the top level's, in which any part may be `Raw`. The rest is worked out unless it is given."""
         self.api = api
-        # The API's input, for `apis/` to read and never to change. A long text in it is `Raw`.
-        self.turns: Any = fields.get(api.input_field) if turns is UNSET else turns
+        if turns is None and type(fields.get(api.input_field)) is list:
+            turns = Turns(fields[api.input_field], split=False)
+        self.turns = turns  # if the API's input is a list
         self._fields = fields
         self._tools = tools
-        self._size = size
+        self.names = fields.keys()
+        self.size = sum(map(len, self._pieces())) if size is None else size  # in bytes
         self.masked = masked  # it has half an emoji; see `core/surrogates.py`
         self._features: RequestFeatures | None = None
         self._losses: dict[str, str | None] | None = None
         self._padding: int | None = None
 
-    def __contains__(self, name: str) -> bool:
-        return name in self._fields
-
-    def names(self) -> KeysView[str]:
-        """The names of its fields."""
-        return self._fields.keys()
-
     def get(self, name: str) -> Any:
         """One field as plain values, or None. It is a copy: to send a change, pass it to `edited`."""
         value = self._fields.get(name)
-        return None if value is None else values.parsed(value)
+        return values.parsed(value) if type(value) in values.COPIED else value
 
     def document(self) -> Json:
         """A copy of every field, as plain values."""
         return {name: values.parsed(value) for name, value in self._fields.items()}
+
+    @property
+    def input(self) -> Any:
+        """The API's input, for `apis/` to read and never to change. A long text in it is `Raw`."""
+        return self._fields.get(self.api.input_field) if self.turns is None else self.turns.as_list()
 
     @property
     def features(self) -> RequestFeatures:
@@ -96,13 +89,6 @@ class Body:
         if self._features is None:
             self._features = self.api.read_features(self)
         return self._features
-
-    @property
-    def size(self) -> int:
-        """Its length in bytes."""
-        if self._size is None:
-            self._size = sum(map(len, self._pieces()))
-        return self._size
 
     @property
     def tools(self) -> Tools | None:
@@ -140,17 +126,17 @@ class Body:
         for name, value in changes.items():
             if value is UNSET:
                 del fields[name]
-        turns = UNSET if self.api.input_field in changes else self.turns
+        turns = None if self.api.input_field in changes else self.turns
         tools = None if "tools" in changes else self._tools
-        return Body(self.api, fields, turns=turns, tools=tools, size=size, masked=self.masked)
+        return Body(self.api, fields, turns, tools, size, self.masked)
 
     def rewritten(self, api: "Api", document: Json, *, masked: bool) -> "Body":
         """The body that a translation made of this one's `document`. `masked` says that it added masks of its own."""
-        return Body(api, document, size=self._size, masked=masked or self.masked)
+        return Body(api, document, size=self.size, masked=masked or self.masked)
 
-    def encode(self, *, large: bool = False) -> Pieces:
-        """The JSON to send. A `large` body is written in pieces, so that other threads get the GIL."""
-        pieces: Pieces = list(self._pieces()) if large else [dumps(self._fields)]
+    def encode(self) -> Pieces:
+        """The JSON to send. A large body is written in pieces, so that other threads get the GIL."""
+        pieces: Pieces = list(self._pieces()) if self.size > LARGE else [dumps(self._fields)]
         if self.masked:
             return [surrogates.unmask_surrogates(b"".join(pieces))]
         return pieces
@@ -183,7 +169,9 @@ class Body:
         """The bytes that escapes and spacing add."""
         if self._padding is None:
             fields = {name: self.get(name) for name in self._fields if name != self.api.input_field}
-            compact = Body(self.api, fields if self.turns is None else fields | {self.api.input_field: self.turns})
+            if self.api.input_field in self._fields:
+                fields[self.api.input_field] = self.input
+            compact = Body(self.api, fields, size=0)
             parts = (part for piece in compact._pieces() for part in slices(bytes(piece)))
             # Each `\u` escape is six bytes for a character of two or so.
             self._padding = self.size - sum(len(part) - 4 * part.count(b"\\u") for part in parts)
@@ -198,7 +186,8 @@ class Body:
         if self._tools is not None:
             kept["tools"] = self._tools.written
         self._fields = kept
-        self.turns = kept.get(self.api.input_field)
+        self.names = kept.keys()
+        self.turns = Turns(kept.get(self.api.input_field, []), split=False)
 
     def _pieces(self) -> Iterator[bytes | memoryview]:
         yield b"{"
@@ -215,55 +204,27 @@ def parse_body(api: "Api", text: bytes) -> Body:
     text = text.removeprefix(BOM_UTF8)
     try:
         (fields, turns, tools), masked = surrogates.parse_leniently(partial(_split, api.input_field), text)
-    except RecursionError:
-        message = f"The body is nested more than {limits.MAX_DEPTH} levels deep. Flatten it."
-        raise GatewayError(400, "invalid_json", message) from None
     except MALFORMED as error:
-        cause = "it is not UTF-8" if isinstance(error, UnicodeDecodeError) else error
-        raise GatewayError(400, "invalid_json", f"The body must be a JSON object: {cause}.") from None
-    return Body(api, fields, turns=turns, tools=tools, size=len(text), masked=masked)
+        raise limits.malformed(error) from None
+    return Body(api, fields, turns, tools, len(text), masked)
 
 
-def _split(input_field: str, text: bytes) -> tuple[Json, Any, Tools | None]:
-    """A body's fields, its input and its tools, each checked against the limits."""
+def _split(input_field: str, text: bytes) -> tuple[Json, Turns | None, Tools | None]:
+    """A body's fields, its turns and its tools, each checked against the limits."""
     limits.check_text(text)
     fields: Json = _split_fields(text)
-    limits.check_keys(fields)
+    if len(fields) > limits.MAX_KEYS:
+        raise limits.too_many_keys()
     turns = None
     tools = None
     for name, value in fields.items():
-        if name == input_field:
-            turns = _read_parts(value, _PART_LEVELS) if type(value) is list else values.parsed(value)
-            limits.check_field(turns)
-        elif name == "tools" and type(value) is list:
+        if type(value) is list and name == input_field:
+            turns = Turns(value, split=True)
+        elif type(value) is list and name == "tools":
             tools = read_tools(value)
-        elif type(value) in (list, dict):
-            limits.check_field(values.parsed(value))
-    if type(turns) is str and len(turns) > LONG_TEXT:
-        # As it will stand among the turns of the next call, so that the two are known for one conversation.
-        turns = _split_members(text)[input_field]
-        fields[input_field] = turns
+        elif type(value) in values.COPIED:
+            limits.check_value(values.parsed(value))
+        elif name == input_field and type(value) is str and len(value) > LONG_TEXT:
+            # As it will stand among the turns of the next call, so that the two are known for one conversation.
+            fields[name] = _split_members(text)[name]
     return fields, turns, tools
-
-
-def _read_parts(parts: list[Any], levels: int) -> list[Any]:
-    """Parses the members of each turn or part, but for the long texts."""
-    read = []
-    for part in parts:
-        if type(part) is not dict:
-            read.append(part)
-            continue
-        members = {}
-        for name, written in part.items():
-            if len(written) <= LONG_TEXT or name not in _TEXT_MEMBERS:
-                members[name] = decode(written)
-                continue
-            kind = memoryview(written)[0]
-            if kind == _STRING:
-                members[name] = written
-            elif kind == _LIST and levels > 1:
-                members[name] = _read_parts(_split_parts(written), levels - 1)
-            else:
-                members[name] = decode(written)
-        read.append(members)
-    return read

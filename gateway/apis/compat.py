@@ -98,12 +98,13 @@ def is_blank(block: Json) -> bool:
     return not text or bool(text.isspace())
 
 
-def cap_output(draft: Draft, name: str, cap: int) -> None:
-    """Lowers an output limit to the model's own."""
-    limit = draft.get(name)
-    if isinstance(limit, int | float) and limit > cap:
-        draft.set(name, cap, f"{name}={cap}")
-        _fit_thinking_budget(draft, cap)
+def cap_output(draft: Draft, names: tuple[str, ...], cap: int) -> None:
+    """Lowers the output limits in these fields to the model's own."""
+    for name in names:
+        limit = draft.get(name)
+        if type(limit) in (int, float) and limit > cap:
+            draft.set(name, cap, f"{name}={cap}")
+            _fit_thinking_budget(draft, cap)
 
 
 def _fit_thinking_budget(draft: Draft, limit: int) -> None:

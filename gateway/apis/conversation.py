@@ -13,7 +13,7 @@ from gateway.apis.body import Body
 from gateway.apis.draft import Destination, Draft
 from gateway.apis.fields import whole_number
 from gateway.apis.shapes import member
-from gateway.apis.tools import tool_name
+from gateway.apis.tools import TOOL_FIELDS, tool_name
 from gateway.core.answer import Answer, Expectation
 from gateway.core.jsontext import Json
 from gateway.core.model import Model
@@ -33,14 +33,18 @@ class ConversationApi(Api):
     history_fitter: ClassVar[type[compat.HistoryFitter]]
     call_marker: ClassVar[bytes]  # a reply without these bytes calls no tool
 
+    def __init__(self) -> None:
+        super().__init__()
+        self._format_fields = tuple(path[0] for path in self.format_paths)
+        self._expecting_fields = (*TOOL_FIELDS, *self._format_fields)
+
     # The caller's request.
 
     def max_output(self, body: Body) -> int | None:
         """The caller's limit on the output."""
         highest = None
         for name in self.limit_fields:
-            limit = whole_number(body, name)
-            if limit is not None:
+            if name in body.names and (limit := whole_number(body, name)):
                 highest = max(limit, highest or 0)
         return highest
 
@@ -57,7 +61,7 @@ class ConversationApi(Api):
             return None
 
     def has_media_url(self, body: Body) -> bool:
-        return portability.has_url(body.turns)
+        return portability.has_url(body.input)
 
     # The request to a provider.
 
@@ -118,13 +122,11 @@ class ConversationApi(Api):
     def fit(self, draft: Draft, destination: Destination) -> None:
         model = destination.model
         profile = model.provider.profile
-        unfitted_turns = draft.turns
         if destination.own_from or profile.reads_history:
             self._fit_history(draft, profile, destination.own_from)
-        self.fit_settings(draft, destination, unfitted_turns)
+        self.fit_settings(draft, destination)
         if model.max_output:
-            for name in self.limit_fields:
-                compat.cap_output(draft, name, model.max_output)
+            compat.cap_output(draft, self.limit_fields, model.max_output)
         if self.listed_as in profile.refused:
             compat.drop_hints(draft, profile.refused[self.listed_as])
         for id_prefixes, hints in profile.refused_by_model.items():
@@ -132,7 +134,7 @@ class ConversationApi(Api):
                 compat.drop_hints(draft, hints)
         super().fit(draft, destination)
 
-    def fit_settings(self, draft: Draft, destination: Destination, unfitted_turns: Any) -> None:
+    def fit_settings(self, draft: Draft, destination: Destination) -> None:
         """Applies this API's own rules for the fields other than the history."""
 
     def _fit_history(self, draft: Draft, profile: ModelProfile, own_from: int) -> None:
@@ -147,20 +149,29 @@ class ConversationApi(Api):
 
     # The reply.
 
-    def expectation(self, body: Body, *, always: bool = False) -> Expectation | None:
-        output = None
-        for field, *inside in self.format_paths:
-            if output is None and field in body:
-                output = expectations.output_schema(member(body.get(field), *inside))
-        return expectations.read_expectation(body, output, always=always)
+    def expects_anything(self, body: Body) -> bool:
+        if body.names.isdisjoint(self._expecting_fields):
+            return False
+        return body.features.tools_digest is not None or self._output_schema(body) is not None
+
+    def expectation(self, body: Body) -> Expectation:
+        return expectations.read_expectation(body, self._output_schema(body))
+
+    def _output_schema(self, body: Body) -> Any:
+        for path in self.format_paths:
+            if path[0] in body.names:
+                schema = expectations.output_schema(member(body.get(path[0]), *path[1:]))
+                if schema is not None:
+                    return schema
+        return None
 
     def turn_called_tool(self, body: Body) -> bool:
-        return expectations.turn_called_tool(body.turns)
+        return expectations.turn_called_tool(body.input)
 
     def needed_for_reply(self, body: Body) -> Json:
-        names = (*expectations.FIELDS_READ, *(path[0] for path in self.format_paths))
-        kept = {name: body.get(name) for name in names if name in body}
-        kept[self.input_field] = expectations.declared_tools(body.turns)
+        names = (*expectations.FIELDS_READ, *self._format_fields)
+        kept = {name: body.get(name) for name in names if name in body.names}
+        kept[self.input_field] = expectations.declared_tools(body)
         return kept
 
     def read_answers(self, reply: bytes, *, streamed: bool, with_text: bool = True) -> list[Answer]:

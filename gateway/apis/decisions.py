@@ -18,13 +18,13 @@ class Decisions(Api):
 
     def read_features(self, body: Body) -> RequestFeatures:
         media = Media()
-        media.add(as_list(body.turns))
+        media.add(as_list(body.input))
         return common_features(
             body, needs=frozenset(media.needs), text_bytes=body.size - media.other_bytes, media_tokens=media.tokens
         )
 
     def has_media_url(self, body: Body) -> bool:
-        return portability.has_url(body.turns)
+        return portability.has_url(body.input)
 
     def observe_reply(self, reply: Json, state: ReplyState) -> bool:
         state.version = reply.get("model") or ""

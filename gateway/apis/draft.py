@@ -28,33 +28,32 @@ class Destination(Struct, frozen=True, kw_only=True, gc=False):
 class Draft:
     """Changes to a body, and the notes that report them in `X-Gateway-Adjusted`. The body itself is left alone."""
 
-    __slots__ = ("_body", "_changes", "notes")
+    __slots__ = ("_changes", "notes", "original")
 
     def __init__(self, body: Body, notes: list[str] | None = None) -> None:
-        self._body = body
+        self.original = body
         self._changes: Json = {}
         self.notes = notes or []
 
     def __contains__(self, name: str) -> bool:
         if name in self._changes:
             return self._changes[name] is not UNSET
-        return name in self._body
+        return name in self.original.names
 
     def get(self, name: str) -> Any:
         """A field as it now stands, or None."""
         if name not in self._changes:
-            return self._body.get(name)
+            return self.original.get(name)
         value = self._changes[name]
         return None if value is UNSET else value
 
     @property
     def turns(self) -> Any:
         """The input as it now stands, to read and never to change. A long text in it is `Raw`."""
-        return self._changes.get(self._body.api.input_field, self._body.turns)
-
-    @property
-    def original(self) -> Body:
-        return self._body
+        name = self.original.api.input_field
+        if name in self._changes:
+            return self._changes[name]
+        return self.original.input
 
     def set(self, name: str, value: Any, note: str = "") -> None:
         """Replaces a field, or removes it by UNSET."""
@@ -66,5 +65,5 @@ class Draft:
         self.set(name, UNSET, note)
 
     def body(self) -> Body:
-        """The body with every change made."""
-        return self._body.edited(self._changes) if self._changes else self._body
+        """The body with every change made, which counts as being of the same size."""
+        return self.original.edited(self._changes, size=self.original.size) if self._changes else self.original

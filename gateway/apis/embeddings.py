@@ -23,10 +23,10 @@ class Embeddings(Api):
     max_reply = 256 * 1024 * 1024
 
     def read_features(self, body: Body) -> RequestFeatures:
-        if type(body.turns) not in (str, Raw, list):
+        if body.turns is None and type(body.input) not in (str, Raw):
             raise invalid_request("`input` must be a string or a list")
         # Vectors of two models do not mix.
-        return common_features(body, batched=type(body.turns) is list, same_model=True)
+        return common_features(body, batched=body.turns is not None, same_model=True)
 
     def parse_reply(self, reply: bytes) -> Any:
         """The reply with its vectors left as bytes."""

@@ -6,7 +6,7 @@ from typing import Any
 
 from gateway.apis import values
 from gateway.apis.body import Body
-from gateway.apis.shapes import as_list, as_object, as_objects, as_text
+from gateway.apis.shapes import as_object, as_objects, as_text
 from gateway.core.answer import FREE_TEXT, Expectation, ToolCall
 from gateway.core.jsontext import Json
 
@@ -20,18 +20,15 @@ _ANY_OBJECT = {"type": "object"}
 _HOSTED_VERSION = re.compile(r"_(?:preview|use|\d).*")  # `computer_use_preview` makes a `computer_call`
 _DECLARE_NOTHING = ("text", "tool_use", "function_call", "function_call_output", "reasoning", "thinking")
 _NOT_DECLARATIONS = frozenset({"input", "arguments", "output"})
-_PLAIN_MEMBERS = frozenset({"role", "content", "name", "tool_call_id", "tool_calls"})
 
 _ByName = dict[str, list[Json]]  # toolsets and hosted tools have none
 _Allowed = frozenset[tuple[str, str]] | None
 
 
-def read_expectation(body: Body, output: Any, *, always: bool) -> Expectation | None:
+def read_expectation(body: Body, output: Any) -> Expectation:
     """What a request asks of its reply, given the schema of its output."""
     offers_tools = (body.tools is not None and body.tools.names) or body.get("functions")
     if not offers_tools:
-        if output is None and not always:
-            return None
         return Expectation(schema_of=_Schemas(body).of, output=output)
     choice = body.get("tool_choice") or body.get("function_call") or "auto"
     if type(choice) is not dict:
@@ -55,9 +52,9 @@ def output_schema(output_format: Any) -> Any:
     return _ANY_OBJECT if schema is None else schema
 
 
-def declared_tools(turns: Any) -> list[Json]:
+def declared_tools(body: Body) -> list[Json]:
     """Copies of the tools that a search or an update added along the way, oldest first."""
-    declared: list[Json] = values.parsed(list(_declared_in(turns)))
+    declared: list[Json] = values.parsed(list(_declared_in(body.turns.structured if body.turns else [])))
     return declared[::-1]
 
 
@@ -129,7 +126,7 @@ class _Schemas:
         if schema is not None:
             return schema
         if self._declared is None:
-            self._declared = _by_name(reversed(declared_tools(body.turns)))
+            self._declared = _by_name(reversed(declared_tools(body)))
         schema = _find_among(self._declared, call)
         if schema is None and _tools_kept_by_provider(body, self._offered.get("", [])):
             return _ANY_OBJECT
@@ -171,7 +168,7 @@ def _find(tools: list[Json], name: str) -> Any:
 
 def _declared_in(turns: Any) -> Iterator[Json]:
     """The tools that some turns declare, newest first."""
-    pending = [turn for turn in as_list(turns) if type(turn) is dict and not _is_plain(turn)]
+    pending = as_objects(turns)
     while pending:
         item = pending.pop()
         if "parameters" in item or "input_schema" in item or item.get("type") in ("namespace", "custom"):
@@ -180,10 +177,6 @@ def _declared_in(turns: Any) -> Iterator[Json]:
             for name, value in item.items():
                 if type(value) in (dict, list) and name not in _NOT_DECLARATIONS:
                     pending += [value] if type(value) is dict else as_objects(value)
-
-
-def _is_plain(turn: Json) -> bool:
-    return _PLAIN_MEMBERS.issuperset(turn) and type(turn.get("content")) not in (list, dict)
 
 
 def _tools_kept_by_provider(body: Body, unnamed_tools: list[Json]) -> bool:

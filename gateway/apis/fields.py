@@ -20,9 +20,9 @@ _NO_LIMIT = -1  # as local servers take it
 
 def check_field_names(body: Body) -> None:
     """Refuses a field by which a provider would serve another request than the gateway has read."""
-    if body.names() <= _HARMLESS:
+    if body.names <= _HARMLESS:
         return
-    for name in body.names():
+    for name in body.names:
         if name in _CHOOSE_MODELS and body.get(name):
             raise invalid_request(
                 f"`{name}` lets the provider choose other models. Put them in the role's chain instead"
@@ -36,16 +36,22 @@ def check_field_names(body: Body) -> None:
 
 def common_features(body: Body, **particular: Any) -> RequestFeatures:
     """The features that every API's body gives alike, with those that are particular to this one."""
-    streamed = body.get("stream")
-    if streamed is not None and type(streamed) is not bool:
-        raise invalid_request("`stream` must be true or false")
     particular.setdefault("text_bytes", body.size)
     return RequestFeatures(
         model=as_text(body.get("model")),
-        streamed=bool(streamed) and body.api.generates,
+        streamed=is_streamed(body),
         service_tier=as_text(body.get("service_tier")),
         **particular,
     )
+
+
+def is_streamed(body: Body) -> bool:
+    streamed = body.get("stream")
+    if streamed is None:
+        return False
+    if type(streamed) is not bool:
+        raise invalid_request("`stream` must be true or false")
+    return streamed and body.api.generates
 
 
 def whole_number(body: Body, name: str) -> int | None:

@@ -9,9 +9,10 @@ from msgspec import Raw
 
 from gateway.apis import values
 from gateway.apis.body import Body
-from gateway.apis.fields import common_features
-from gateway.apis.shapes import member, text_at
+from gateway.apis.fields import is_streamed
+from gateway.apis.shapes import as_text, member, text_at
 from gateway.apis.tools import read_tools
+from gateway.apis.turns import Turns
 from gateway.core.errors import invalid_request
 from gateway.core.jsontext import Json, decode, dumps
 from gateway.core.request import RequestFeatures
@@ -82,45 +83,56 @@ class Media:
 
 def conversation_features(
     body: Body,
-    turns: Any,
+    turns: Turns | None,
     *,
     system: Any = None,
-    has_schema: bool = False,
     more_tools: tuple[str, ...] = (),
-    refers_back: bool = False,
-    **particular: Any,
+    has_schema: bool = False,
+    max_output: int | None = None,
+    choices: int = 1,
+    effort: str | None = None,
+    previous: str | None = None,
+    has_items: bool = False,
+    points_at_items: bool = False,
+    stores: bool = False,
 ) -> RequestFeatures:
-    """The features of a conversation, with those that are particular to its API.
+    """The features of a conversation, given those that each API keeps in a place of its own.
 
-    `system` is a prompt that stands apart from the turns, `more_tools` are offered by the turns, and `refers_back`
-    says that the call continues from something held at a provider.
+    `system` is a prompt that stands apart from the turns, and `more_tools` are offered by the turns.
     """
-    if type(turns) is not list:
+    if turns is None:
         raise invalid_request("The conversation (`messages`, or `input` on Responses) must be a list")
     tools, tools_digest = _offered_tools(body)
     media = Media()
-    media.add(turns)
+    media.add(turns.structured)
     if has_schema:
         media.needs.add("json_schema")
     if tools or more_tools:
         media.needs.add("tools")
 
-    first = _first_after_system(turns)
-    system_digest = values.digest([system, values.parsed(turns[:first])]) if system or first else None
-    gist = dumps(_gist(turns[first])) if first < len(turns) else b""
-    answered = len(turns) > first + 1 and any(map(_is_answer, turns))
-    return common_features(
-        body,
+    system_turns, gist = _opening(turns)
+    system_digest = values.digest([system, values.parsed(system_turns)]) if system or system_turns else None
+    answered = turns.count > len(system_turns) + 1 and any(_is_answer(turns[index]) for index in range(turns.count))
+    return RequestFeatures(
+        model=as_text(body.get("model")),
+        streamed=is_streamed(body),
         needs=frozenset(media.needs),
         tools=tools + more_tools,
+        effort=effort,
+        service_tier=as_text(body.get("service_tier")),
         text_bytes=body.size - media.other_bytes,
         media_tokens=media.tokens,
-        turns=len(turns),
-        continued=answered or refers_back,
+        max_output=max_output,
+        choices=choices,
+        turns=turns.count,
+        continued=answered or bool(previous) or points_at_items,
         opening=f"{system_digest}{blake2b(gist, digest_size=12).hexdigest()}",
         system_digest=system_digest,
         tools_digest=tools_digest,
-        **particular,
+        previous=previous,
+        has_items=has_items,
+        points_at_items=points_at_items,
+        stores=stores,
     )
 
 
@@ -128,13 +140,13 @@ def _offered_tools(body: Body) -> tuple[tuple[str, ...], str | None]:
     """The names of the tools, and of the `functions` that came before them, and a digest."""
     names: tuple[str, ...] = ()
     digest = None
-    if "tools" in body:
+    if "tools" in body.names:
         if body.tools is None and body.get("tools"):
             raise invalid_request("`tools` must be a list")
         if body.tools is not None and body.tools.names:
             names = body.tools.names
             digest = body.tools.digest
-    if "functions" in body and (functions := body.get("functions")):
+    if "functions" in body.names and (functions := body.get("functions")):
         if type(functions) is not list:
             raise invalid_request("`functions` must be a list")
         summary = read_tools(functions)
@@ -143,11 +155,15 @@ def _offered_tools(body: Body) -> tuple[tuple[str, ...], str | None]:
     return names, digest
 
 
-def _first_after_system(turns: list[Any]) -> int:
-    for index, turn in enumerate(turns):
+def _opening(turns: Turns) -> tuple[list[Json], bytes]:
+    """The system turns that a conversation opens with, and the gist of the turn after them."""
+    system_turns: list[Json] = []
+    for index in range(turns.count):
+        turn = turns[index]
         if type(turn) is not dict or turn.get("role") not in SYSTEM_ROLES:
-            return index
-    return len(turns)
+            return system_turns, dumps(_gist(turn))
+        system_turns.append(turn)
+    return system_turns, b""
 
 
 def _is_answer(turn: Any) -> bool:

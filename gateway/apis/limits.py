@@ -30,24 +30,33 @@ def check_text(text: bytes) -> None:
             part.decode()  # since nothing else reads the long texts
 
 
-def check_field(value: Any) -> None:
-    """Refuses a parsed top-level field that has too many keys. Raises RecursionError, as msgspec does, if too deep."""
+def check_value(value: Any, depth: int = 2) -> None:
+    """Refuses a parsed value with too many keys. Raises RecursionError, as msgspec does, for one that is too deep.
+
+    `depth` is its own level: the body's is 1, and so a top-level field's is 2.
+    """
     level = [value]
-    for _ in range(MAX_DEPTH - 1):
+    for _ in range(MAX_DEPTH + 1 - depth):
         inside = gc.get_referents(*level)  # every member of every list and dict, without a Python loop
         if not inside:
             return
-        if len(inside) > MAX_KEYS:
-            for holder in level:
-                check_keys(holder)
+        if len(inside) > MAX_KEYS and any(type(each) is dict and len(each) > MAX_KEYS for each in level):
+            raise too_many_keys()
         level = inside
     if any(isinstance(each, list | dict) for each in level):
         raise RecursionError
 
 
-def check_keys(value: Any) -> None:
-    if type(value) is dict and len(value) > MAX_KEYS:
-        raise GatewayError(413, "request_too_large", f"An object has more than {MAX_KEYS:,} keys. Send less.")
+def too_many_keys() -> GatewayError:
+    return GatewayError(413, "request_too_large", f"An object has more than {MAX_KEYS:,} keys. Send less.")
+
+
+def malformed(error: Exception) -> GatewayError:
+    """What a caller is told when parsing its body raises this."""
+    if isinstance(error, RecursionError):
+        return GatewayError(400, "invalid_json", f"The body is nested more than {MAX_DEPTH} levels deep. Flatten it.")
+    cause = "it is not UTF-8" if isinstance(error, UnicodeDecodeError) else error
+    return GatewayError(400, "invalid_json", f"The body must be a JSON object: {cause}.")
 
 
 def _values(parts: Iterator[bytes]) -> int:

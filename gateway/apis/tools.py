@@ -8,6 +8,7 @@ from msgspec import Raw, Struct
 from gateway.apis import limits, values
 from gateway.core.jsontext import decode, dumps
 
+TOOL_FIELDS = ("tools", "functions")
 MAX_CACHED_BYTES = 128 * 1024
 
 
@@ -33,7 +34,7 @@ def _read_once(written: bytes) -> Tools:
 
 
 def _summary(written: bytes, tools: list[Any]) -> Tools:
-    limits.check_field(tools)
+    limits.check_value(tools)
     return Tools(Raw(written), tuple(map(tool_name, tools)), values.digest(tools))
 
 

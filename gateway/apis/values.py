@@ -4,24 +4,26 @@ from collections.abc import Iterator
 from hashlib import sha256
 from typing import Any
 
-from msgspec import Raw
+from msgspec import DecodeError, Raw
 
+from gateway.apis import limits
 from gateway.core.jsontext import decode, dumps
 
 RUN = 500  # elements
+COPIED = frozenset({list, dict, Raw})  # the types that `parsed` does not return as they are
 
 
 def parsed(value: Any) -> Any:
     """A copy that shares nothing, with every `Raw` part parsed."""
-    kind = type(value)
-    if kind is list:
+    if type(value) is list and len(value) > RUN:
         copy = []
         for start in range(0, len(value), RUN):
-            copy += decode(dumps(value[start : start + RUN]))
+            copy += parsed(value[start : start + RUN])
         return copy
-    if kind is dict or kind is Raw:
-        return decode(dumps(value))
-    return value
+    try:
+        return decode(dumps(value)) if type(value) in COPIED else value
+    except DecodeError as error:  # a number out of range, which is all that splitting a body lets through
+        raise limits.malformed(error) from None
 
 
 def written(value: Any) -> Iterator[bytes | memoryview]:

@@ -118,8 +118,7 @@ class Subject:
         reply = Reply(request_id=headers["X-Gateway-Request-Id"], seconds=seconds, cost=cost, body=response.body)
         if response.status == 200 and not response.abort:
             streamed = "stream" in request
-            expected = _CHAT.expectation(Body(_CHAT, request), always=True)
-            assert expected is not None
+            expected = _CHAT.expectation(Body(_CHAT, request))
             reply.answer = _CHAT.read_answers(lf_only(reply.body) if streamed else reply.body, streamed=streamed)[0]
             checker = self.services.filter_resources.checker
             reply.violation = await checker.check(expected, [reply.answer], tenant=self.agent.tenant)

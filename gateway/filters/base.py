@@ -57,7 +57,7 @@ class Filter:
 
     # Whether no byte of the reply may reach the caller before `on_result` has seen all of it.
     holds_reply = False
-    # Seconds spent waiting on something else, which do not count as the gateway's overhead.
+    # Seconds that `on_request` spent waiting on something else, which do not count as the gateway's overhead.
     waited = 0.0
 
     def __init__(self, request: RequestContext, resources: Resources) -> None:

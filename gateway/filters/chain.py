@@ -10,17 +10,13 @@ from gateway.filters.base import Filter, ModelReply, Resources, Shortcut
 class FilterChain:
     """One call's filters."""
 
-    __slots__ = ("_filters", "holds_reply", "reads_reply")
+    __slots__ = ("active", "holds_reply", "reads_reply", "waited")
 
     def __init__(self) -> None:
-        self._filters: list[Filter] = []
+        self.active: list[Filter] = []
         self.holds_reply = False
         self.reads_reply = False  # so a stream must be copied as it goes out
-
-    @property
-    def waited(self) -> float:
-        """Seconds that the filters have spent waiting."""
-        return sum([each.waited for each in self._filters]) if self._filters else 0.0
+        self.waited = 0.0
 
     async def on_request(self, request: RequestContext, resources: Resources) -> RequestContext | Shortcut:
         """The request as the last filter leaves it, or the answer of the first that has one."""
@@ -28,8 +24,9 @@ class FilterChain:
             if not kind.applies(request):
                 continue
             instance = kind(request, resources)
-            self._filters.append(instance)
+            self.active.append(instance)
             outcome = await instance.on_request(request)
+            self.waited += instance.waited
             if isinstance(outcome, Shortcut):
                 return outcome
             if outcome.body is not request.body:
@@ -44,7 +41,7 @@ class FilterChain:
     async def on_result(self, reply: ModelReply) -> ContractResult | None:
         """The first verdict that fails the reply, or else one that passes it, if any filter gave one."""
         passed = None
-        for each in self._filters:
+        for each in self.active:
             verdict = await each.on_result(reply)
             if verdict is not None and not verdict.passed:
                 return verdict
@@ -52,5 +49,5 @@ class FilterChain:
         return passed
 
     async def on_finish(self, response: Response | None) -> None:
-        for each in self._filters:
+        for each in self.active:
             await each.on_finish(response)

@@ -112,10 +112,11 @@ async def admit(services: Services, arrival: Arrival, agent: Agent, *, evaluatio
     role, pin = _role_and_pin(arrival, agent, stage, features.model)
     name = _conversation_name(headers)
     try:
-        plan, _ = select_plan(snapshot, agent.tenant, agent.name, stage=stage, role=role, pin=pin, tools=features.tools)
-        options = plan.options
+        selection = select_plan(
+            snapshot, agent.tenant, agent.name, stage=stage, role=role, pin=pin, tools=features.tools
+        )
     except GatewayError:  # routing will say so, unless a filter has an answer first
-        options = _NO_OPTIONS
+        selection = None
     return RequestContext(
         id=arrival.id,
         api=arrival.api,
@@ -125,7 +126,8 @@ async def admit(services: Services, arrival: Arrival, agent: Agent, *, evaluatio
         agent=agent,
         snapshot=snapshot,
         role=role,
-        options=options,
+        options=selection.plan.options if selection else _NO_OPTIONS,
+        selection=selection,
         pin=pin,
         stage=stage,
         category=category,

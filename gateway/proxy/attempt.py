@@ -14,6 +14,7 @@ To settle is to write the true cost to the ledger, let go of the hold, and tell 
 """
 
 import asyncio
+from collections.abc import Awaitable
 from time import perf_counter, time
 
 from gateway.apis.scanner import TooLarge
@@ -101,7 +102,7 @@ async def begin(
         services.budgets.settle(hold, record)
         raise
     relay = Relay(features, sending, limits, services.loop.time, whole=whole)
-    return Attempt(services, routed, target, key, record, hold, sending, relay, limits, disowned=disowned)
+    return Attempt(services, routed, target, key, record, hold, sending, relay, limits, own_from=destination.own_from)
 
 
 class Attempt:
@@ -119,7 +120,7 @@ class Attempt:
         relay: Relay,
         limits: TimeLimits,
         *,
-        disowned: bool,
+        own_from: int,
     ) -> None:
         self.target = target
         self.key = key
@@ -127,7 +128,7 @@ class Attempt:
         self.relay = relay
         self.state = relay.scanner.state
         self.adjusted = sending.adjusted
-        self.disowned = disowned  # it goes without what the model refused as not its own
+        self.own_from = own_from  # as its request was fitted; see `sessions/authorship.py`
         self.failure: Failure | None = None
         self.finished = False
         self.waited = 0.0  # seconds on the provider and the caller
@@ -156,9 +157,9 @@ class Attempt:
         self._health.count_call(record.started)
         self.is_trial = self._health.begin_trial()
 
-    async def start(self) -> None:
+    def start(self) -> Awaitable[None]:
         """Sends the request, and reads as far as its relay was told to."""
-        await self._read(self._limits.first)
+        return self._read(self._limits.first)
 
     async def pass_on(self, *, keep_copy: bool) -> None:
         """Relays the rest of a stream to the caller."""

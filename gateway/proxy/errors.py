@@ -1,5 +1,6 @@
 """What a caller is told when its call is not answered."""
 
+import asyncio
 from math import ceil
 from time import time
 
@@ -11,6 +12,8 @@ from gateway.failures.redaction import redacted, redacted_body, secrets_of
 from gateway.failures.table import CONSEQUENCES, MAX_COOLDOWN
 from gateway.proxy.attempt import Attempt
 from gateway.proxy.fallback import FallbackLoop
+from gateway.proxy.result import HungUp
+from gateway.proxy.services import Services
 from gateway.routing.route import Route
 
 GRACE_OVER = "grace over"  # the message that a call is cancelled with when the gateway stops
@@ -20,6 +23,21 @@ _ADVICE = {
     FailureClass.BILLING: "Check the account's balance at the provider.",
     FailureClass.MODEL_UNAVAILABLE: "Check the model's id in the gateway's settings.",
 }
+
+
+def as_value(services: Services, request_id: str, error: BaseException) -> GatewayError | HungUp:
+    """What a result says of the exception that ended a call."""
+    if isinstance(error, GatewayError):
+        # The frames in its traceback would keep the whole request in memory.
+        error.__traceback__ = None
+        error.__context__ = None
+        return error
+    if isinstance(error, asyncio.CancelledError) and error.args == (GRACE_OVER,):
+        return shutting_down()
+    if isinstance(error, asyncio.CancelledError | ConnectionError):
+        return HungUp(type(error))
+    services.telemetry.crashed(error, request_id)
+    return GatewayError(500, "internal_error", f"The gateway failed. Its log has {request_id}.")
 
 
 def shutting_down() -> GatewayError:

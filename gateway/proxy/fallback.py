@@ -7,9 +7,10 @@ from time import time
 from msgspec import Struct
 from tenacity import AsyncRetrying, RetryCallState, retry_if_result, wait_random_exponential
 
+from gateway.apis.compat import DISOWNED
 from gateway.core.errors import BudgetError
 from gateway.core.failure import FailureClass
-from gateway.core.model import Model, ProviderKey
+from gateway.core.model import Model
 from gateway.core.records import Skip
 from gateway.failures.table import CONSEQUENCES, MAX_MODELS, MAX_RETRY_WAIT, falls_back
 from gateway.proxy.attempt import Attempt, begin
@@ -194,11 +195,24 @@ class FallbackLoop(Struct):
         key = (health.usable_keys(model, target.keys, time()) or target.keys)[0]
         refused: list[Attempt] = []
         while True:
-            attempt = await self._attempt(target, key, reason)
+            attempt = await begin(
+                self.services,
+                self.routed,
+                self.route,
+                target,
+                key,
+                earlier=self.attempts,
+                reason=reason,
+                limits=self._limits(model),
+                whole=self.whole,
+                disowned=model.name in self._disowned_by,
+            )
+            self.attempts.append(attempt)
+            await attempt.start()
             failure = attempt.failure
             if failure is None or self._answers(attempt):
                 return attempt
-            if not attempt.disowned and is_disowning(failure, self.routed.request.body, self.routed.references):
+            if attempt.own_from != DISOWNED and is_disowning(failure, self.routed.request.body, self.routed.references):
                 self._disowned_by += (model.name,)
                 reason = "retry"
                 continue
@@ -211,23 +225,6 @@ class FallbackLoop(Struct):
                 return _most_hopeful(refused)
             key = unused[0]
             reason = "next_key"
-
-    async def _attempt(self, target: Target, key: ProviderKey, reason: str) -> Attempt:
-        attempt = await begin(
-            self.services,
-            self.routed,
-            self.route,
-            target,
-            key,
-            earlier=self.attempts,
-            reason=reason,
-            limits=self._limits(target.model),
-            whole=self.whole,
-            disowned=target.model.name in self._disowned_by,
-        )
-        self.attempts.append(attempt)
-        await attempt.start()
-        return attempt
 
     # Hedging.
 

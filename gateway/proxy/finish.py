@@ -1,6 +1,5 @@
 """The last stage: a call's response, trace, session and quality record, all made from its result."""
 
-import asyncio
 from time import perf_counter
 
 from msgspec.structs import replace
@@ -12,7 +11,6 @@ from gateway.core.records import Trace
 from gateway.policy.snapshot import Agent
 from gateway.proxy.admission import Arrival
 from gateway.proxy.attempt import Attempt
-from gateway.proxy.errors import GRACE_OVER, shutting_down
 from gateway.proxy.headers import route_comment, route_headers, stream_headers, whole_headers
 from gateway.proxy.outbound import stores
 from gateway.proxy.result import Result
@@ -21,7 +19,6 @@ from gateway.proxy.services import Services
 from gateway.quality import CanarySide, Run
 from gateway.routing.canary import on_canary
 from gateway.routing.route import ConversationState, Placement, Route
-from gateway.sessions.authorship import own_from
 from gateway.sessions.bindings import Binding
 from gateway.sessions.conversations import after_call
 
@@ -45,10 +42,10 @@ def finish(
         response = _answer(arrival, route, result, streamed=streamed)
         status = response.status
         outcome = "ok"
-    elif error := _error_for_caller(services, arrival, result.error):
-        response = _failure(arrival, route, result, error, streamed=streamed)
-        status = error.status
-        outcome = error.code
+    elif isinstance(result.error, GatewayError):
+        response = _failure(arrival, route, result, result.error, streamed=streamed)
+        status = result.error.status
+        outcome = result.error.code
     else:
         status = HUNG_UP
         outcome = "cancelled"
@@ -82,16 +79,6 @@ def _answer(arrival: Arrival, route: Route | None, result: Result, *, streamed: 
     if streamed:
         return Response(200, stream_headers(arrival.id, route, result), result.body)
     return Response(200, whole_headers(arrival.id, route, result, arrival.api.reply_content_type), result.body)
-
-
-def _error_for_caller(services: Services, arrival: Arrival, error: BaseException) -> GatewayError | None:
-    """What to tell the caller of whatever ended its call, or None if it has hung up."""
-    if isinstance(error, GatewayError):
-        return error
-    if isinstance(error, asyncio.CancelledError | ConnectionError):
-        return shutting_down() if error.args == (GRACE_OVER,) else None
-    services.telemetry.crashed(error, arrival.id)
-    return GatewayError(500, "internal_error", f"The gateway failed. Its log has {arrival.id}.")
 
 
 def _failure(arrival: Arrival, route: Route | None, result: Result, error: GatewayError, *, streamed: bool) -> Response:
@@ -182,20 +169,15 @@ def _remember(services: Services, routed: RoutedRequest, result: Result, trace: 
 
 def _conversation_after(routed: RoutedRequest, result: Result) -> ConversationState:
     features = routed.call.features
-    state = routed.signals.conversation
+    state = routed.signals.conversation or _NEW_CONVERSATION
     for each in result.rounds:
+        plan = each.route.plan
+        answer = each.answer
         placement = None
-        if each.answer is not None:
-            model = each.answer.target.model.name
-            key = each.answer.key.label
-            if each.answer.disowned:
-                since = features.turns
-            else:
-                since = own_from(features, state, routed.references, each.route, model, key)
-            placement = Placement(model, key, each.route.plan.stamp, since)
-        role = None if routed.call.pin else each.route.plan.role
-        state = after_call(state or _NEW_CONVERSATION, each.failed, placement, features.opening, role)
-    assert state is not None
+        if answer is not None:
+            since = min(answer.own_from, features.turns)
+            placement = Placement(answer.target.model.name, answer.key.label, plan.stamp, since)
+        state = after_call(state, each.failed, placement, features.opening, None if routed.call.pin else plan.role)
     return state
 
 

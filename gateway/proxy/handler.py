@@ -16,9 +16,9 @@ from gateway.filters.base import Shortcut
 from gateway.filters.chain import FilterChain
 from gateway.policy.snapshot import Agent
 from gateway.proxy.admission import admit, arrive, authenticate, authorize
-from gateway.proxy.errors import GRACE_OVER
+from gateway.proxy.errors import GRACE_OVER, as_value
 from gateway.proxy.finish import finish
-from gateway.proxy.result import Result
+from gateway.proxy.result import HungUp, Result
 from gateway.proxy.route import route
 from gateway.proxy.run import run
 from gateway.proxy.services import Services
@@ -50,19 +50,20 @@ async def handle(
             routed = await route(services, request)
             result = await run(services, routed, filters)
     except (Exception, asyncio.CancelledError) as error:
-        result = Result(error=error)
+        result = Result(error=as_value(services, arrival.id, error))
 
     response = None
     try:
         response = finish(services, arrival, agent, request, routed, result)
     finally:
         try:
-            await filters.on_finish(response if result.error is None else None)
+            if filters.active:
+                await filters.on_finish(response if result.error is None else None)
         finally:
             services.in_flight.discard(task)
-    if response is None:
-        assert result.error is not None
-        raise result.error
+    if isinstance(result.error, HungUp):
+        raise result.error.noticed_as
+    assert response is not None
     return response
 
 

@@ -55,7 +55,7 @@ def build(routed: RoutedRequest, target: Target, key: ProviderKey, destination: 
         asked_for_usage = api.ask_for_usage(draft)
     return Outbound(
         api=api,
-        http=api.encode(draft.body(), model, key, passed, request.body.size),
+        http=api.encode(draft.body(), model, key, passed),
         adjusted=draft.notes,
         hide_usage=asked_for_usage and translation is None,
         translation=translation,

@@ -33,10 +33,16 @@ class Served(Struct, frozen=True, gc=False):
 NOT_SERVED = Served()
 
 
+class HungUp(Struct, frozen=True):
+    """The caller has gone, so there is nobody to tell."""
+
+    noticed_as: type[BaseException]
+
+
 class Result(Struct, frozen=True, kw_only=True):
     """The end of a call, good or bad. With no `error`, it was answered."""
 
-    error: BaseException | None = None
+    error: GatewayError | HungUp | None = None
     body: bytes = b""  # the whole reply, or the last bytes of its stream
     stream_begun: bool = False  # a provider's event has gone out
     served: Served = NOT_SERVED

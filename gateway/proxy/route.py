@@ -47,7 +47,7 @@ async def route(services: Services, request: RequestContext) -> RoutedRequest:
         judged = replace(call, features=replace(call.features, text_bytes=0))
     if request.body.size > LARGE:
         await offload(request.body.size, read_ahead, judged, request.snapshot.models.values(), signals.sizing)
-    found = resolve(judged, request.snapshot, signals)
+    found = resolve(judged, request.snapshot, signals, request.selection)
 
     if found.reason and is_measured(request, found):  # at once, so that the next call does not explore too
         services.quality.decided(call.tenant, found.plan.role, call.category, found.targets[0].model.name, found.reason)

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from gateway.apis.draft import Draft
 from gateway.core.answer import UNCHECKED
+from gateway.core.errors import GatewayError
 from gateway.core.offload import offload
 from gateway.core.records import ContractResult, Skip, Switch
 from gateway.failures.table import falls_back
@@ -18,7 +19,7 @@ from gateway.proxy.attempt import Attempt
 from gateway.proxy.fallback import FallbackLoop
 from gateway.proxy.headers import route_comment, stream_headers
 from gateway.proxy.keepalive import Keepalive
-from gateway.proxy.result import NOT_SERVED, Result, Round, Served
+from gateway.proxy.result import NOT_SERVED, HungUp, Result, Round, Served
 from gateway.proxy.route import RoutedRequest
 from gateway.proxy.services import Services
 from gateway.routing.resolver import escalate
@@ -41,7 +42,7 @@ async def run(services: Services, routed: RoutedRequest, filters: FilterChain) -
     except (Exception, asyncio.CancelledError) as error:
         for attempt in call.attempts:
             attempt.settle("cancelled")
-        return call.result(error=error)
+        return call.result(error=errors.as_value(services, request.id, error))
     finally:
         if ticket is not None:
             used = sum(attempt.record.input_tokens + attempt.record.output_tokens for attempt in call.attempts)
@@ -101,7 +102,7 @@ class _Call(Struct):
         self.served = Served(target.model.name, adjusted=(*self.routed.request.adjusted, "estimated_count"))
         return self.routed.request.api.own_reply(self.services.sizing.tokens(call.tenant, target.model, call.features))
 
-    def result(self, *, body: bytes = b"", error: BaseException | None = None) -> Result:
+    def result(self, *, body: bytes = b"", error: GatewayError | HungUp | None = None) -> Result:
         """What has come of the call so far."""
         waited = self.filters.waited
         records = []

@@ -20,15 +20,18 @@ from gateway.routing import auto
 from gateway.routing.canary import on_canary
 from gateway.routing.eligibility import Verdict, api_for, unfit, unmet
 from gateway.routing.route import ConversationState, Route, Signals, Target
-from gateway.routing.selection import select_plan
+from gateway.routing.selection import Selection, select_plan
 from gateway.settings.schema import AutoSettings
 
 _TYPICAL_OUTPUT = 500
+_Keys = tuple[ProviderKey, ...]
 
 
-def resolve(call: RoutingRequest, snapshot: Snapshot, signals: Signals) -> Route:
-    """A call's route. Raises a GatewayError only for a role or a pin that does not exist."""
-    plan, switches = _plan_of(call, snapshot, call.role)
+def resolve(call: RoutingRequest, snapshot: Snapshot, signals: Signals, selection: Selection | None = None) -> Route:
+    """A call's route, by its `selection` if that is known. Raises a GatewayError only for an unknown role or pin."""
+    selection = selection or _select(call, snapshot, call.role)
+    plan = selection.plan
+    switches = selection.switches
     tenant = snapshot.tenants[call.tenant]
     route = _Resolution(call, tenant, signals, plan, despite_health=plan.fixed).route(switches)
     if not route.targets and any(skip.reason == "unhealthy" for skip in route.skipped):
@@ -39,7 +42,7 @@ def resolve(call: RoutingRequest, snapshot: Snapshot, signals: Signals) -> Route
 def escalate(call: RoutingRequest, snapshot: Snapshot, signals: Signals, route: Route, failed: Model) -> Route:
     """The route for re-running a broken contract: the `escalation` role, inside the bounds of the role that called."""
     calling = route.plan
-    escalation, _ = _plan_of(call, snapshot, "escalation")
+    escalation = _select(call, snapshot, "escalation").plan
     # The re-run need not call tools, so what `escalation` implies of them is left out.
     bounds = replace(escalation.constraints, implied=frozenset()) + calling.constraints
     providers = None
@@ -57,7 +60,7 @@ def escalate(call: RoutingRequest, snapshot: Snapshot, signals: Signals, route: 
     return replace(resolution.route(()), first_choice=route.first_choice)
 
 
-def _plan_of(call: RoutingRequest, snapshot: Snapshot, role: str) -> tuple[Plan, tuple[Switch, ...]]:
+def _select(call: RoutingRequest, snapshot: Snapshot, role: str) -> Selection:
     tools = call.features.tools
     return select_plan(snapshot, call.tenant, call.agent, stage=call.stage, role=role, pin=call.pin, tools=tools)
 
@@ -141,7 +144,7 @@ class _Resolution(Struct):
         call = self.call
         scores = self.signals.measures.scores(call.tenant, self.plan.role, call.category)
         # Exploring a model that cannot take the call would never end, since it would never gain a run.
-        names = [model.name for model in models if self.ineligible(model, plan, None) is None]
+        names = [model.name for model in models if self.ineligible(model, self.keys_of(model), plan, None) is None]
         if not names:
             return models
         may_explore = not self.signals.tight
@@ -153,18 +156,19 @@ class _Resolution(Struct):
         known = self.considered.get(model.name)
         if type(known) is Target:
             return known
-        verdict = self.ineligible(model, plan, admitted)
-        found = self.target_now(model, source) if verdict is None else Skip(model.name, *verdict)
+        keys = self.keys_of(model)
+        verdict = self.ineligible(model, keys, plan, admitted)
+        found = self.target_now(model, keys, source) if verdict is None else Skip(model.name, *verdict)
         if isinstance(found, Skip):
             self.considered.setdefault(model.name, found)
             return None
         self.considered[model.name] = found
         return found
 
-    def keys_of(self, model: Model) -> tuple[ProviderKey, ...]:
+    def keys_of(self, model: Model) -> _Keys:
         return self.tenant.keys.get(model.provider.name, model.provider.keys)
 
-    def ineligible(self, model: Model, plan: Plan, admitted: set[str] | None) -> Verdict:
+    def ineligible(self, model: Model, keys: _Keys, plan: Plan, admitted: set[str] | None) -> Verdict:
         """Why a model may not take the call."""
         call = self.call
         if admitted is not None and model.provider.name not in admitted:
@@ -172,11 +176,10 @@ class _Resolution(Struct):
         verdict = unmet(self.plan, model)
         if verdict is None and plan is not self.plan:
             verdict = unmet(plan, model)
-        return verdict or unfit(call, self.plan, model, self.signals) or self.unusable(model)
+        return verdict or unfit(call, self.plan, model, self.signals) or self.unusable(model, keys)
 
-    def unusable(self, model: Model) -> Verdict:
+    def unusable(self, model: Model, keys: _Keys) -> Verdict:
         """Why a model that suits the call cannot be called."""
-        keys = self.keys_of(model)
         if not keys:
             return "no_credentials", f"provider {model.provider.name} has no key"
         if model.price is None and self.tenant.agents.get(self.call.agent, self.tenant.anyone).hard_budget:
@@ -185,13 +188,12 @@ class _Resolution(Struct):
             return "unhealthy", "has been failing"
         return None
 
-    def target_now(self, model: Model, source: str) -> Target | Skip:
+    def target_now(self, model: Model, keys: _Keys, source: str) -> Target | Skip:
         """An eligible model as a target, narrowed to what it may do and with which keys; or why it must wait."""
         signals = self.signals
         unlike = self.unlike_first(model) if self.steady else None
         if unlike and (self.plan.options.degrade != "read_only" or self.call.features.same_model):
             return Skip(model.name, *unlike)
-        keys = self.keys_of(model)
         if issuer := signals.issuer:
             keys = tuple(key for key in keys if key.label == issuer.key)
             if model.name != issuer.model or not keys:

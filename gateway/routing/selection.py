@@ -1,5 +1,7 @@
 """Which plan a call goes by: its role's, the `tool` role's if it offers tools, or its pin's."""
 
+from msgspec import Struct
+
 from gateway.core.errors import GatewayError
 from gateway.core.records import Switch
 from gateway.policy.plan import Plan, pinned, plan_for, role_names
@@ -8,11 +10,19 @@ from gateway.policy.snapshot import Snapshot
 _TO_TOOL = (Switch("chat", "tool", "action_tools"),)
 
 
+class Selection(Struct, frozen=True):
+    """A call's plan, and any change of role that led to it."""
+
+    plan: Plan
+    switches: tuple[Switch, ...]
+
+
 def select_plan(
     snapshot: Snapshot, tenant: str, agent: str, *, stage: str, role: str, pin: str, tools: tuple[str, ...]
-) -> tuple[Plan, tuple[Switch, ...]]:
-    """The plan, and any change of role that led to it. Raises a GatewayError for a role or pin that does not exist."""
-    stage = known_stage(snapshot, tenant, stage)
+) -> Selection:
+    """Selects a call's plan. Raises a GatewayError for a role or pin that does not exist."""
+    if stage:
+        stage = known_stage(snapshot, tenant, stage)
     plan = plan_for(snapshot, tenant, agent, stage, role)
     if plan is None and (role or not pin):
         roles = ", ".join(role_names(snapshot, tenant, agent, stage))
@@ -27,9 +37,9 @@ def select_plan(
             raise GatewayError(404, "unknown_model", f"No model is named {pin[:80]!r}. Pin one from the settings.")
         plan = pinned(snapshot, snapshot.layers(tenant, agent, stage), plan, snapshot.models[pin])
     assert plan is not None
-    return plan, switches
+    return Selection(plan, switches)
 
 
 def known_stage(snapshot: Snapshot, tenant: str, stage: str) -> str:
     """The stage if the tenant has a layer for it, and otherwise none."""
-    return stage if stage and stage in snapshot.tenants[tenant].stages else ""
+    return stage if stage in snapshot.tenants[tenant].stages else ""

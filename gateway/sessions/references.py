@@ -88,7 +88,7 @@ class _Lookup:
 
     async def references(self) -> References:
         features = self._body.features
-        for index, item in items.issued(self._body.turns) if features.has_items else ():
+        for index, item in items.issued(self._body.input) if features.has_items else ():
             reference = items.reference_id(item)
             if reference is None:
                 await self._read_whole_item(index, item)

@@ -26,7 +26,7 @@ def piece(name=None, arguments="", **fields):
 @pytest.mark.parametrize("api", [*CONVERSATION_APIS, "embeddings"])
 def test_a_plain_request_expects_nothing(api):
     plain = {"tools": [], "tool_choice": "auto", "response_format": {"type": "text"}, "text": {"verbosity": "low"}}
-    assert APIS[api].expectation(body_of(api, plain)) is None
+    assert not APIS[api].expects_anything(body_of(api, plain | {"messages": [], "input": []}))
 
 
 @pytest.mark.parametrize(
@@ -128,7 +128,7 @@ async def test_odd_shapes_never_raise(request_body, odd):
     }
     checker = Checker()
     for api in CONVERSATION_APIS:
-        expected = APIS[api].expectation(body_of(api, request_body), always=True)
+        expected = APIS[api].expectation(body_of(api, request_body))
         for reply, streamed in (json.dumps(body).encode(), False), (sse(odd, body), True), (b"\xff{", False):
             read = APIS[api].read_answers(reply, streamed=streamed)
             assert read

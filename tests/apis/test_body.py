@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from msgspec import UNSET, Raw
 
 from gateway.apis import APIS, CONVERSATION_APIS, body, limits, values
+from gateway.apis import turns as turns_module
 from gateway.apis.body import parse_body
 from gateway.apis.compat import is_blank
 from gateway.apis.draft import Destination, Draft
@@ -43,8 +44,8 @@ def test_an_edit_changes_only_what_was_asked(document, indent, large):
     text = json.dumps(document, indent=indent).encode()
     expected = {name: value for name, value in json.loads(text).items() if name != "stream"} | {"model": "m"}
     original = parse_body(CHAT, text)
-    with patch.object(values, "RUN", 2):
-        assert json.loads(b"".join(original.edited({"model": "m", "stream": UNSET}).encode(large=large))) == expected
+    with patch.object(values, "RUN", 2), patch.object(body, "LARGE", 0 if large else 1 << 30):
+        assert sent(original.edited({"model": "m", "stream": UNSET})) == expected
     assert sent(original) == json.loads(text)
 
 
@@ -52,10 +53,17 @@ def test_an_edit_changes_only_what_was_asked(document, indent, large):
 @given(st.fixed_dictionaries({"messages": turns, "input": turns, "tools": turns}), st.sampled_from([None, 2]))
 def test_every_way_of_reading_a_body_has_all_of_it(api, document, indent):
     text = json.dumps(document, indent=indent).encode()
-    with patch.object(body, "LONG_TEXT", 3), patch.object(values, "RUN", 2):
+    with patch.object(turns_module, "LONG_TEXT", 3), patch.object(values, "RUN", 2):
         parsed = parse_body(APIS[api], text)
-        for copy in parsed, parsed.edited(parsed.document()), parsed.edited({parsed.api.input_field: parsed.turns}):
+        for copy in parsed, parsed.edited(parsed.document()), parsed.edited({parsed.api.input_field: parsed.input}):
             assert sent(copy) == json.loads(text)
+
+
+def test_a_number_out_of_range_is_refused_whenever_it_is_read():
+    parsed = read("chat", b'{"messages":[{"role":"user"},{"role":"assistant"},{"tool_calls":[1e999]}]}')
+    for reading in parsed.document, parsed.turns.as_list:
+        with pytest.raises(GatewayError, match="out of range"):
+            reading()
 
 
 def test_the_members_of_turns_and_objects_go_on_as_the_callers_bytes():

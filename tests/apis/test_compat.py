@@ -28,7 +28,7 @@ def fitted(preset, api, data, own_from=0, model_id="m", max_output=None):
     body.api.fit(draft, Destination(model=model, features=RequestFeatures(), own_from=own_from))
     request = sent(draft.body())
     assert request.pop("model") == model_id
-    assert sent(body.edited({body.api.input_field: body.turns}) if body.turns else body) == data
+    assert sent(body.edited({body.api.input_field: body.input}) if body.input else body) == data
     assert (request != data) == bool(draft.notes)
     assert all(re.fullmatch(r"[\w.=]+", note) for note in draft.notes)
     return request, draft.notes

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from typing import Any
 
 from gateway.apis.base import ERROR_MARKER, EventKind, ReplyState
 from gateway.apis.body import Body
@@ -58,8 +57,8 @@ class Chat(ConversationApi):
             draft.remove(name)
         draft.set(model.provider.profile.output_limit, limit)
 
-    def fit_settings(self, draft: Draft, destination: Destination, unfitted_turns: Any) -> None:
-        compat.fit_settings(draft, destination.model, unfitted_turns)
+    def fit_settings(self, draft: Draft, destination: Destination) -> None:
+        compat.fit_settings(draft, destination.model)
 
     def ask_for_usage(self, draft: Draft) -> bool:
         options = as_object(draft.get("stream_options"))

@@ -1,7 +1,6 @@
 """Makes a chat request acceptable to a provider."""
 
 from contextlib import suppress
-from typing import Any
 
 from gateway.apis.compat import (
     DEVELOPER_ROLE,
@@ -113,21 +112,21 @@ def _is_signed(call: Json) -> bool:
     return bool(extra and (extra.get("google") or {}).get("thought_signature"))
 
 
-def fit_settings(draft: Draft, model: Model, unfitted_turns: Any) -> None:
+def fit_settings(draft: Draft, model: Model) -> None:
     """Fits the fields other than the history."""
     profile = model.provider.profile
     if profile.signed_thinking and "claude" in model.id:
         with suppress(*MALFORMED_REQUEST):
-            _fit_claudes_thinking(draft, unfitted_turns)
+            _fit_claudes_thinking(draft)
     for old, new in profile.renamed.items():
         if old in draft:
             _rename(draft, old, new)
 
 
-def _fit_claudes_thinking(draft: Draft, unfitted_turns: Any) -> None:
+def _fit_claudes_thinking(draft: Draft) -> None:
     """Applies a rule of Messages to Claude behind litellm: a tool turn that began without thinking ends so."""
     switches = [name for name in ("thinking", "reasoning_effort") if draft.get(name)]
-    if not switches or unfitted_turns[-1]["role"] != "tool":
+    if not switches or draft.original.input[-1]["role"] != "tool":
         return
     for message in reversed(draft.turns):
         if message.get("thinking_blocks"):

@@ -15,7 +15,7 @@ _OPTIONAL_FIELDS = frozenset({"response_format", "n", "reasoning_effort", "reaso
 
 
 def read_features(body: Body, max_output: int | None) -> RequestFeatures:
-    if body.names().isdisjoint(_OPTIONAL_FIELDS):
+    if body.names.isdisjoint(_OPTIONAL_FIELDS):
         return conversation_features(body, body.turns, max_output=max_output)
     return conversation_features(
         body,
@@ -39,7 +39,7 @@ def losses(body: Body, target: str) -> Iterator[str]:
         if "function" not in tool:
             yield portability.named("tool", tool.get("type"))
     yield from portability.tool_choice_losses(body, ("function",))
-    for turn in body.turns:
+    for turn in body.input:
         yield from _turn_losses(turn, target)
 
 

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from typing import Any
 
 from msgspec import UNSET
 
@@ -57,11 +56,11 @@ class Messages(ConversationApi):
         draft.remove("thinking")
         draft.set("output_config", without(as_object(draft.get("output_config")), ("effort",)) or UNSET)
 
-    def fit_settings(self, draft: Draft, destination: Destination, unfitted_turns: Any) -> None:
+    def fit_settings(self, draft: Draft, destination: Destination) -> None:
         with suppress(*MALFORMED_REQUEST):
-            thinking.effort_to_budget(draft, destination.model, unfitted_turns)
+            thinking.effort_to_budget(draft, destination.model)
             compat.fit_system(draft, destination.model.provider.profile)
-            thinking.fit_to_open_turn(draft, destination, unfitted_turns)
+            thinking.fit_to_open_turn(draft, destination)
 
     def observe_reply(self, reply: Json, state: ReplyState) -> bool:
         return response.observe_reply(reply, state)

@@ -27,7 +27,6 @@ def read_features(body: Body, max_output: int | None) -> RequestFeatures:
         body.turns,
         system=body.get("system"),
         has_schema=bool(member(output_config, "format") or body.get("output_format")),
-        refers_back=previous is not None,
         max_output=max_output,
         effort=_effort_of(body.get("thinking")) if effort is None else effort,
         previous=previous,
@@ -52,7 +51,7 @@ def losses(body: Body) -> Iterator[str]:
     for tool in body.get("tools") or ():
         if tool.get("type") not in (None, "custom"):
             yield portability.named("tool", tool["type"])
-    for turn in body.turns:
+    for turn in body.input:
         yield from _content_losses(turn["content"])
 
 

@@ -1,7 +1,6 @@
 """Fits a Messages request's thinking to the model, and to the turn that it continues."""
 
 import re
-from typing import Any
 
 from msgspec import UNSET
 
@@ -19,7 +18,7 @@ _BUDGET_ONLY = re.compile(r"claude-(3|(opus|sonnet|haiku)-4([-.][015](?!\d)|-20|
 _ALSO_TAKES_EFFORT = re.compile(r"opus-4[-.]5")
 
 
-def effort_to_budget(draft: Draft, model: Model, turns: Any) -> None:
+def effort_to_budget(draft: Draft, model: Model) -> None:
     """Gives a thinking budget to a Claude from before `output_config.effort` and adaptive thinking."""
     if ("output_config" not in draft and "thinking" not in draft) or not _BUDGET_ONLY.search(model.id):
         return
@@ -30,27 +29,27 @@ def effort_to_budget(draft: Draft, model: Model, turns: Any) -> None:
     if drops_effort:
         draft.set("output_config", without(config, ("effort",)) or UNSET, "effort_dropped")
     if mode == "adaptive" or (drops_effort and not mode):
-        _set_budget(draft, effort, turns)
+        _set_budget(draft, effort)
 
 
-def _set_budget(draft: Draft, effort: str | None, turns: Any) -> None:
+def _set_budget(draft: Draft, effort: str | None) -> None:
     limit = draft.get("max_tokens") or 2 * HIGH_BUDGET  # a count of tokens has none
     wanted = _BUDGETS.get(effort or "medium", HIGH_BUDGET)
     budget = max(min(wanted, limit // 2), LEAST_THINKING_BUDGET)
-    if budget < limit and _may_think(draft, turns):
+    if budget < limit and _may_think(draft):
         draft.set("thinking", {"type": "enabled", "budget_tokens": budget}, f"budget_tokens={budget}")
     elif (draft.get("thinking") or {}).get("type"):
         turn_thinking_off(draft)
 
 
-def _may_think(draft: Draft, turns: Any) -> bool:
+def _may_think(draft: Draft) -> bool:
     """Whether Claude takes thinking here: not before a forced call, after a prefill, or with unusual sampling."""
     forced = (draft.get("tool_choice") or {}).get("type") in ("any", "tool")
     sampled = draft.get("temperature") not in (None, 1) or draft.get("top_k") or draft.get("top_p") is not None
-    return not (forced or sampled or turns[-1]["role"] == "assistant")
+    return not (forced or sampled or draft.original.input[-1]["role"] == "assistant")
 
 
-def fit_to_open_turn(draft: Draft, destination: Destination, unfitted_turns: Any) -> None:
+def fit_to_open_turn(draft: Draft, destination: Destination) -> None:
     """Turns thinking off in a tool turn that began without any, where the provider would refuse it."""
     mode = (draft.get("thinking") or {}).get("type")
     # With adaptive thinking a model may itself have chosen not to think, so only a foreign turn counts.
@@ -58,7 +57,7 @@ def fit_to_open_turn(draft: Draft, destination: Destination, unfitted_turns: Any
     if not strict and not (destination.own_from and mode in ("enabled", "adaptive")):
         return
     answers = _open_tool_turn(draft.turns)
-    foreign = len(unfitted_turns) - 2 * len(answers) < destination.own_from
+    foreign = len(draft.original.input) - 2 * len(answers) < destination.own_from
     if answers and (strict or foreign) and not any(_has(message, THINKING_BLOCKS) for message in answers):
         turn_thinking_off(draft)
 

@@ -12,6 +12,7 @@ from gateway.apis.history import Media, conversation_features
 from gateway.apis.responses import items
 from gateway.apis.shapes import as_list, text_at
 from gateway.apis.tools import tool_name
+from gateway.apis.turns import Turns
 from gateway.core.errors import invalid_request
 from gateway.core.jsontext import Json, dumps
 from gateway.core.request import RequestFeatures
@@ -32,7 +33,9 @@ def read_features(body: Body, max_output: int | None) -> RequestFeatures:
         )
     if body.get("background"):
         raise invalid_request("A `background` response could not be metered or fetched here. Use `stream` instead")
-    turns = body.turns if "input" in body else []
+    turns = body.input if "input" in body.names else []
+    if isinstance(turns, str | Raw):
+        turns = [turns]
     issued = items.issued(turns)
     if len(issued) > MAX_IDS:
         raise invalid_request(f"A call may have at most {MAX_IDS:,} items with ids")
@@ -41,11 +44,10 @@ def read_features(body: Body, max_output: int | None) -> RequestFeatures:
     previous = None if previous_id is None else str(previous_id)
     return conversation_features(
         body,
-        [turns] if isinstance(turns, str | Raw) else turns,
+        Turns(turns, split=False) if type(turns) is list else None,
         system=body.get("instructions"),
         has_schema=text_at(body.get("text"), "format", "type") == "json_schema",
         more_tools=tuple(tool_name(tool) for item in items.tool_carriers(turns) for tool in item["tools"]),
-        refers_back=bool(previous) or points_at_items,
         max_output=max_output,
         effort=text_at(body.get("reasoning"), "effort"),
         previous=previous,
@@ -61,7 +63,7 @@ def with_items(body: Body, copies: dict[int, Json]) -> tuple[Body, RequestFeatur
     media = Media()
     media.add(copies.values())
     added = len(dumps(list(copies.values())))
-    whole = body.edited({"input": items.expanded(body.turns, copies)}, size=body.size + added)
+    whole = body.edited({"input": items.expanded(body.input, copies)}, size=body.size + added)
     return whole, replace(
         features,
         needs=features.needs | media.needs,
@@ -78,7 +80,7 @@ def losses(body: Body, target: str) -> Iterator[str]:
     yield from portability.format_losses((body.get("text") or {}).get("format"))
     yield from _tool_losses(body.get("tools"))
     yield from portability.tool_choice_losses(body, ("function", "custom"))
-    for item in as_list(body.turns):
+    for item in as_list(body.input):
         yield from _item_losses(item, target)
 
 

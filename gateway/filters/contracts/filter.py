@@ -20,12 +20,11 @@ class Contract(Filter):
         # These two also catch a tool call in reply to a request that offered none.
         if is_enforced(request) or request.options.claim_check:
             return True
-        return request.api.expectation(request.body) is not None
+        return request.api.expects_anything(request.body)
 
     async def on_result(self, reply: ModelReply) -> ContractResult | None:
         request = reply.request
-        expected = request.api.expectation(reply.offered, always=True)
-        assert expected is not None
+        expected = request.api.expectation(reply.offered)
         with_text = expected.concerns_text or request.options.claim_check
         answers = await offload(len(reply.content), lambda: reply.answers(with_text=with_text))
         violation = await self.resources.checker.check(expected, answers, tenant=request.agent.tenant)

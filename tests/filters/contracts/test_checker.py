@@ -16,7 +16,7 @@ async def judge():
 
     async def judge(api, request, reply, *, streamed=False, claim_check=False):
         asked = body_of(api, request)
-        expected = asked.api.expectation(asked, always=True)
+        expected = asked.api.expectation(asked)
         body = "".join(f"data: {json.dumps(e)}\n\n" for e in reply) if streamed else json.dumps(reply)
         answers = asked.api.read_answers(
             body.encode(), streamed=streamed, with_text=expected.concerns_text or claim_check

@@ -7,12 +7,13 @@ import sys
 import pytest
 from msgspec.structs import replace
 
-from gateway.apis.compat import mend
 from gateway.core.errors import GatewayError
-from gateway.core.jsontext import dumps, loads, unmask_surrogates
+from gateway.core.jsontext import dumps, loads
 from gateway.core.model import Model
+from gateway.core.surrogates import unmask_surrogates
 from gateway.providers.presets import PRESETS
 from gateway.upstream.translated import translate
+from tests.apis.test_compat import without_foreign
 from tests.upstream.translated.samples import DIRECTIONS, SCHEMA, TOOLS, chat_stream, events, model, request
 
 every_direction = pytest.mark.parametrize(("source", "target"), DIRECTIONS)
@@ -437,6 +438,6 @@ def test_geminis_signature_comes_back_on_its_call(source, stream, text):
     else:
         result = {"type": "tool_result", "tool_use_id": "call_0", "content": "Rain"}
         body["messages"] += [{"role": "assistant", "content": reply["content"]}, {"role": "user", "content": [result]}]
-        assert "gemini" not in json.dumps(mend("messages", body, model(), 1 << 20)[0]["messages"])
+        assert "gemini" not in json.dumps(without_foreign("messages", body, 1 << 20)[0]["messages"])
     again = translate(source, "chat", body, gemini)
     assert (again.request["messages"][-2]["tool_calls"][0]["extra_content"], again.dropped) == (signed, [])

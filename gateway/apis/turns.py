@@ -1,0 +1,107 @@
+"""The list of turns in a body, read only as far as it is needed."""
+
+from typing import Any
+
+import msgspec
+from msgspec import Raw
+
+from gateway.apis import limits
+from gateway.core.jsontext import decode
+
+# A list that has been split down to the members of its objects, which are still the caller's bytes.
+SplitList = list[dict[str, Raw] | list[Any] | str | int | float | bool | None]
+
+LONG_TEXT = 200  # bytes
+
+_TEXT_MEMBERS = frozenset({"content", "output", "text"})
+_PLAIN_MEMBERS = frozenset({"role", "name", "tool_call_id", "tool_calls"})  # and `content`, if that is a text
+_TURN_DEPTH = 3  # the body is level 1, and its list of turns level 2
+_DEEPEST_PARTS = 7  # those in a tool's result. Each list of parts is another pass over the same bytes
+_TOO_SHORT_TO_NEST = 2 * (limits.MAX_DEPTH - _TURN_DEPTH)  # bytes
+_UNPARSED = object()
+_STRING, _LIST = b'"['
+
+_split_list = msgspec.json.Decoder(SplitList).decode
+
+
+class Turns:
+    """Every turn of a conversation, or every input of a batch. A long text in one is `Raw`, at any size of body.
+
+    Most turns are *plain*: a role with a text or some tool calls. They say nothing about where a call may go, so they
+    are parsed only when someone reads them. All others are parsed at once, and checked against the limits.
+    """
+
+    __slots__ = ("_split", "_turns", "count", "structured")
+
+    def __init__(self, turns: list[Any], *, split: bool) -> None:
+        """`turns` are plain values, or with `split` a SplitList."""
+        self.count = len(turns)
+        self.structured = turns  # all that are not plain, and perhaps more
+        self._turns = turns
+        self._split = turns if split else None  # until every turn has been parsed
+        if split:
+            self._turns = []
+            self.structured = []
+            for turn in turns:
+                if _is_plain(turn):
+                    self._turns.append(_UNPARSED)
+                else:
+                    self._turns.append(_parse_part(turn, _TURN_DEPTH))
+                    self.structured.append(self._turns[-1])
+
+    def __getitem__(self, index: int) -> Any:
+        turn = self._turns[index]
+        if turn is _UNPARSED:
+            assert self._split is not None
+            try:
+                turn = _parse_part(self._split[index], _TURN_DEPTH)
+            except msgspec.DecodeError as error:  # a number out of range, which is all that splitting lets through
+                raise limits.malformed(error) from None
+            self._turns[index] = turn
+        return turn
+
+    def as_list(self) -> list[Any]:
+        """All of them, to read and never to change."""
+        if self._split is not None and len(self.structured) < self.count:
+            self._turns = [self[index] for index in range(self.count)]
+        self._split = None
+        return self._turns
+
+
+def _is_plain(turn: Any) -> bool:
+    if type(turn) is not dict:
+        return False
+    for name, written in turn.items():
+        if name == "content":
+            if memoryview(written)[0] in b"[{":
+                return False
+        elif name not in _PLAIN_MEMBERS or len(written) > _TOO_SHORT_TO_NEST:
+            return False
+    return True
+
+
+def _parse_part(part: Any, depth: int) -> Any:
+    """Parses the members of a turn, or of a part of one, but for the long texts."""
+    if type(part) is not dict:
+        if type(part) is list:
+            limits.check_value(part, depth)
+        return part
+    members = {}
+    for name, written in part.items():
+        if len(written) <= LONG_TEXT:  # and so too short to pass a limit
+            members[name] = decode(written)
+        elif name in _TEXT_MEMBERS and memoryview(written)[0] == _STRING:
+            members[name] = written
+        else:
+            members[name] = _parse_long_member(name, written, depth + 1)
+    if len(members) > limits.MAX_KEYS:
+        raise limits.too_many_keys()
+    return members
+
+
+def _parse_long_member(name: str, written: Raw, depth: int) -> Any:
+    if name in _TEXT_MEMBERS and depth < _DEEPEST_PARTS and memoryview(written)[0] == _LIST:
+        return [_parse_part(part, depth + 1) for part in _split_list(written)]
+    value = decode(written)
+    limits.check_value(value, depth)
+    return value
