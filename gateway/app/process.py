@@ -44,7 +44,9 @@ from gateway.telemetry.logs import capture_library_logs
 from gateway.upstream.http.client import HttpClient
 from gateway.upstream.translated import LitellmUpstream
 from gateway.web.api import POLICIES
-from gateway.web.server import application, skip_router
+from gateway.web.calls import call_handlers
+from gateway.web.fast_path import skip_router
+from gateway.web.server import application
 
 NEEDS_RESTART = ("host", "port", "data_dir", "workers", "idle_connection")
 
@@ -179,7 +181,7 @@ class Process:
         )
         await runner.setup()
         assert runner.server is not None
-        skip_router(runner.server, services)
+        skip_router(runner.server, call_handlers(services))
         site = web.SockSite(runner, listener, backlog=4096)
         await site.start()
         gc.freeze()  # what start-up made lives for good

@@ -19,7 +19,8 @@ from gateway.proxy.admission import bearer
 from gateway.proxy.services import Services
 from gateway.settings.nodes import MAX_BYTES, MAX_VALUES
 from gateway.settings.problems import SettingsError, unknown
-from gateway.web.calls import Handler, error_response, json_response
+from gateway.web.calls import error_response, json_response
+from gateway.web.fast_path import Handler
 from gateway.web.uploads import read_upload
 
 EndpointHandler = TypeVar("EndpointHandler", bound=Callable[..., Awaitable[Any]])

@@ -1,6 +1,6 @@
 """The endpoints that call a model, and the shape of every /v1 reply."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Mapping
 
 from aiohttp import web
 
@@ -10,16 +10,17 @@ from gateway.core.errors import GatewayError
 from gateway.core.jsontext import dumps
 from gateway.proxy.handler import handle
 from gateway.proxy.services import Services
-from gateway.web.connection import HttpConnection
-
-Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
+from gateway.web.fast_path import Handler, HttpConnection
 
 PATHS = {f"/v1{api.path}": api for api in APIS.values()}
 
 
-def call_handler(services: Services, api: Api) -> Handler:
-    """The handler for one API's path."""
+def call_handlers(services: Services) -> dict[str, Handler]:
+    """A handler for each API, by its path."""
+    return {path: _call_handler(services, api) for path, api in PATHS.items()}
 
+
+def _call_handler(services: Services, api: Api) -> Handler:
     async def serve(request: web.Request) -> web.StreamResponse:
         connection = HttpConnection(request, services.snapshot.settings.server.caller_timeout)
         try:

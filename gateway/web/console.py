@@ -4,7 +4,7 @@ from pathlib import Path
 
 from aiohttp import web
 
-from gateway.web.calls import Handler
+from gateway.web.fast_path import Handler
 
 FILES = Path(__file__).with_name("ui")
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}

@@ -11,7 +11,8 @@ from gateway.policy.plan import Plan, plan_for, role_names
 from gateway.proxy.admission import authenticate
 from gateway.proxy.services import Services
 from gateway.routing.eligibility import unmet
-from gateway.web.calls import Handler, error_response, json_response
+from gateway.web.calls import error_response, json_response
+from gateway.web.fast_path import Handler
 
 _STARTED = int(time())
 

@@ -9,7 +9,8 @@ from gateway.proxy.admission import authenticate
 from gateway.proxy.services import Services
 from gateway.quality import Outcome
 from gateway.web.api import read_body
-from gateway.web.calls import Handler, error_response, json_response
+from gateway.web.calls import error_response, json_response
+from gateway.web.fast_path import Handler
 
 MAX_BYTES = 64 * 1024
 

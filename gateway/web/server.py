@@ -1,15 +1,12 @@
 """Every path that the gateway answers on."""
 
-from collections.abc import Awaitable
-from typing import Any
-
 from aiohttp import web
 
 import gateway.web.admin  # noqa: F401
 from gateway.core.errors import GatewayError
 from gateway.proxy.services import Services
 from gateway.web.api import ENDPOINTS, admin_handler
-from gateway.web.calls import PATHS, call_handler, error_response
+from gateway.web.calls import PATHS, call_handlers, error_response
 from gateway.web.console import add_console
 from gateway.web.models import models_handler
 from gateway.web.monitoring import Monitoring
@@ -21,8 +18,8 @@ def application(services: Services) -> web.Application:
     app = web.Application()
     router = app.router
     monitoring = Monitoring(services)
-    for path, api in PATHS.items():
-        router.add_post(path, call_handler(services, api))
+    for path, handler in call_handlers(services).items():
+        router.add_post(path, handler)
     router.add_post("/v1/outcomes", outcomes_handler(services))
     router.add_get("/v1/models", models_handler(services))
     router.add_get("/v1/models/{role}", models_handler(services))
@@ -34,17 +31,6 @@ def application(services: Services) -> web.Application:
     add_console(router)
     router.add_route("*", "/{path:.*}", _not_found)
     return app
-
-
-def skip_router(server: web.Server, services: Services) -> None:
-    """Hands calls straight to their handlers, which is cheaper than finding them by the router."""
-    routed, calls = server.request_handler, {path: call_handler(services, api) for path, api in PATHS.items()}
-
-    def dispatch(request: Any) -> Awaitable[web.StreamResponse]:
-        plain = request.method == "POST" and "expect" not in request.headers
-        return (calls.get(request.rel_url.raw_path, routed) if plain else routed)(request)
-
-    server.request_handler = dispatch
 
 
 async def _not_found(request: web.Request) -> web.Response:

@@ -12,7 +12,7 @@ from gateway.apis.scanner import Scanner, StreamScanner
 from gateway.context import RequestContext
 from gateway.upstream.http.connection import HttpReply
 from gateway.upstream.translated import Translation
-from gateway.web.connection import HttpConnection
+from gateway.web.fast_path import HttpConnection
 from tests.harness import STREAMING_APIS, Gateway, eventually
 
 WATCHED = (RequestContext, Body, Scanner, StreamScanner, HttpReply, Translation, HttpConnection)

@@ -1,0 +1,143 @@
+"""The two ways round aiohttp's public interface, which model calls take and nothing else does.
+
+- `skip_router` hands a call straight to its handler. The router adds 6% to a small call.
+- `HttpConnection` writes through the request's own writer. A `Response` adds 8% to a small call, and a
+  `StreamResponse`, whose `write` must be awaited, adds 19% to a stream whose events come one at a time.
+
+Both lean on aiohttp's internals, so `pyproject.toml` bounds its version, and `tests/web/test_fast_path.py` fails when
+they move.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping
+from http.client import responses as reasons
+from typing import Any, cast
+
+from aiohttp import hdrs, http, web
+from aiohttp.helpers import rfc822_formatted_time
+from multidict import CIMultiDict
+
+from gateway.apis.limits import MAX_BYTES
+from gateway.context import Response
+from gateway.web.uploads import read_upload
+
+Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
+
+ONE_WRITE = 32 * 1024  # a longer reply could fill the transport, and so be made to wait for its caller
+
+
+def skip_router(server: web.Server, handlers: Mapping[str, Handler]) -> None:
+    """Has plain POSTs to these paths go straight to their handlers."""
+    routed = server.request_handler
+
+    def dispatch(request: Any) -> Awaitable[web.StreamResponse]:
+        handler = handlers.get(request.raw_path.partition("?")[0])
+        if handler is None or request.method != "POST" or "expect" in request.headers:
+            return routed(request)
+        return handler(request)
+
+    server.request_handler = dispatch
+
+
+class _Sent(web.StreamResponse):
+    """What a handler returns to tell aiohttp that its reply has been written already."""
+
+    keep_alive = True
+
+    async def prepare(self, request: web.BaseRequest) -> None:
+        pass
+
+    async def write_eof(self, data: Any = b"") -> None:
+        pass
+
+
+class _SentLast(_Sent):
+    keep_alive = False
+
+
+_KEPT_ALIVE = _Sent()
+_CLOSED = _SentLast()
+
+
+class HttpConnection:
+    """A call's `Connection`. Its reply is written without waiting, and a caller that stops reading is dropped."""
+
+    def __init__(self, request: web.Request, caller_timeout: float) -> None:
+        self.opened = False
+        self._request = request
+        self._writer = cast(http.StreamWriter, request.writer)
+        self._caller_timeout = caller_timeout
+        self._keep_alive = request.keep_alive
+
+    def read(self) -> Awaitable[bytes]:
+        return read_upload(self._request, MAX_BYTES, self._caller_timeout)
+
+    async def open(self, headers: Mapping[str, str]) -> None:
+        self.opened = True
+        await self._write_head(200, headers, None)
+        self._writer.send_headers()
+
+    def write(self, events: bytes) -> bool:
+        protocol = self._request.protocol
+        if protocol.transport is None or protocol.transport.is_closing():
+            raise ConnectionResetError
+        if events:
+            protocol.transport.write(b"%x\r\n%b\r\n" % (len(events), events) if self._writer.chunked else events)
+        return not protocol.writing_paused
+
+    async def catch_up(self) -> None:
+        transport = self._request.transport
+        while transport is not None and (waiting := transport.get_write_buffer_size()):
+            try:
+                async with asyncio.timeout(self._caller_timeout):
+                    await self._writer.drain()
+                return
+            except TimeoutError:
+                if transport.get_write_buffer_size() >= waiting:  # a caller that reads at all is waited for
+                    transport.abort()
+                    raise ConnectionResetError from None
+
+    async def finish(self, response: Response) -> web.StreamResponse:
+        """Sends a whole reply or the last of a stream, and returns what the handler must."""
+        request = self._request
+        body = response.body
+        if not self.opened:
+            await self._write_head(response.status, response.headers, len(body))
+            await asyncio.sleep(0)  # so that a turn's replies go out together, as its requests do
+        if not self._keep_alive and "content-encoding" in request.headers:
+            request.protocol.close()  # any rest of its body is read and dropped, not inflated
+        transport = request.transport
+        if transport and len(body) + transport.get_write_buffer_size() < ONE_WRITE and not response.abort:
+            await self._writer.write_eof(body)
+        else:
+            self._writer.send_headers()
+            if not self.write(body):
+                await self.catch_up()
+            if response.abort:
+                return self.drop()
+            self._writer.set_eof()
+        return _KEPT_ALIVE if self._keep_alive else _CLOSED
+
+    def drop(self) -> web.StreamResponse:
+        """Closes the connection without ending the reply, and returns what the handler must."""
+        self._request.protocol.force_close()
+        return _CLOSED
+
+    def _write_head(self, status: int, headers: Mapping[str, str], length: int | None) -> Awaitable[None]:
+        """Gives the writer a reply's head, which it holds until the body or `send_headers`."""
+        head = CIMultiDict(headers)
+        head[hdrs.DATE] = rfc822_formatted_time()
+        is_http_1_0 = self._request.version < http.HttpVersion11
+        if length is not None:
+            head[hdrs.CONTENT_LENGTH] = str(length)
+        elif is_http_1_0:  # only closing can end its stream
+            self._keep_alive = False
+        else:
+            head[hdrs.TRANSFER_ENCODING] = "chunked"
+            self._writer.enable_chunking()
+        if not (self._keep_alive and self._request.content.is_eof()) or hdrs.CONNECTION in head:
+            self._keep_alive = False
+            head[hdrs.CONNECTION] = "close"
+        elif is_http_1_0:
+            head[hdrs.CONNECTION] = "keep-alive"
+        return self._writer.write_headers(f"HTTP/1.1 {status} {reasons.get(status, '')}", head)
