@@ -43,7 +43,7 @@ class Response(Struct, frozen=True, array_like=True, gc=False):
     abort: bool = False  # close without HTTP's last chunk, which is what makes every SDK raise
 
 
-class RequestContext(Struct, frozen=True, kw_only=True):
+class RequestContext(Struct, frozen=True):
     """An admitted request. To change one is to make a copy."""
 
     id: str

@@ -11,7 +11,7 @@ from gateway.apis import values
 from gateway.apis.body import Body
 from gateway.apis.fields import is_streamed
 from gateway.apis.shapes import as_text, member, text_at
-from gateway.apis.tools import read_tools
+from gateway.apis.tools import TOOL_FIELDS, read_tools
 from gateway.apis.turns import Turns
 from gateway.core.errors import invalid_request
 from gateway.core.jsontext import Json, decode, dumps
@@ -81,6 +81,10 @@ class Media:
             self.add(part["source"]["content"])
 
 
+_NO_MEDIA = Media()
+_NO_TOOLS: tuple[tuple[str, ...], str | None] = ((), None)
+
+
 def conversation_features(
     body: Body,
     turns: Turns | None,
@@ -91,10 +95,6 @@ def conversation_features(
     max_output: int | None = None,
     choices: int = 1,
     effort: str | None = None,
-    previous: str | None = None,
-    has_items: bool = False,
-    points_at_items: bool = False,
-    stores: bool = False,
 ) -> RequestFeatures:
     """The features of a conversation, given those that each API keeps in a place of its own.
 
@@ -102,13 +102,16 @@ def conversation_features(
     """
     if turns is None:
         raise invalid_request("The conversation (`messages`, or `input` on Responses) must be a list")
-    tools, tools_digest = _offered_tools(body)
-    media = Media()
-    media.add(turns.structured)
+    tools, tools_digest = _NO_TOOLS if body.names.isdisjoint(TOOL_FIELDS) else _offered_tools(body)
+    media = _NO_MEDIA
+    if turns.structured:
+        media = Media()
+        media.add(turns.structured)
+    needs = frozenset(media.needs)
     if has_schema:
-        media.needs.add("json_schema")
+        needs |= {"json_schema"}
     if tools or more_tools:
-        media.needs.add("tools")
+        needs |= {"tools"}
 
     system_turns, gist = _opening(turns)
     system_digest = values.digest([system, values.parsed(system_turns)]) if system or system_turns else None
@@ -116,23 +119,19 @@ def conversation_features(
     return RequestFeatures(
         model=as_text(body.get("model")),
         streamed=is_streamed(body),
-        needs=frozenset(media.needs),
+        needs=needs,
         tools=tools + more_tools,
         effort=effort,
-        service_tier=as_text(body.get("service_tier")),
+        service_tier=as_text(body.get("service_tier")) if "service_tier" in body.names else "",
         text_bytes=body.size - media.other_bytes,
         media_tokens=media.tokens,
         max_output=max_output,
         choices=choices,
         turns=turns.count,
-        continued=answered or bool(previous) or points_at_items,
+        continued=answered,
         opening=f"{system_digest}{blake2b(gist, digest_size=12).hexdigest()}",
         system_digest=system_digest,
         tools_digest=tools_digest,
-        previous=previous,
-        has_items=has_items,
-        points_at_items=points_at_items,
-        stores=stores,
     )
 
 

@@ -1,6 +1,7 @@
 """What a provider is particular about in a request. The defaults describe a server that accepts everything."""
 
 import re
+from functools import cached_property
 
 from msgspec import Struct
 
@@ -13,7 +14,7 @@ class ToolIds(Struct, frozen=True):
     digits: int = 24
 
 
-class ModelProfile(Struct, frozen=True):
+class ModelProfile(Struct, frozen=True, dict=True):
     """The rules that a request is fitted to before a provider's model gets it."""
 
     stream_usage: bool = True  # accepts `stream_options.include_usage` on chat streams
@@ -37,7 +38,7 @@ class ModelProfile(Struct, frozen=True):
     thought_signatures: bool = False  # a tool call must come back with Gemini's signature
     item_id_prefixes: dict[str, str] = {}  # by Responses item type: how the ids that it accepts start
 
-    @property
+    @cached_property
     def reads_history(self) -> bool:
         """Whether even a history that this provider wrote itself is worth a look."""
         return bool(

@@ -118,13 +118,13 @@ async def admit(services: Services, arrival: Arrival, agent: Agent, *, evaluatio
     except GatewayError:  # routing will say so, unless a filter has an answer first
         selection = None
     return RequestContext(
-        id=arrival.id,
-        api=arrival.api,
-        body=body,
-        headers=headers,
-        connection=arrival.connection,
-        agent=agent,
-        snapshot=snapshot,
+        arrival.id,
+        arrival.api,
+        body,
+        headers,
+        arrival.connection,
+        agent,
+        snapshot,
         role=role,
         options=selection.plan.options if selection else _NO_OPTIONS,
         selection=selection,
@@ -157,7 +157,9 @@ def _role_and_pin(arrival: Arrival, agent: Agent, stage: str, model: str) -> tup
     if role:
         return role, pin
     model = model.strip()
-    if plan_for(snapshot, agent.tenant, agent.name, known_stage(snapshot, agent.tenant, stage), model.lower()):
+    if stage:
+        stage = known_stage(snapshot, agent.tenant, stage)
+    if plan_for(snapshot, agent.tenant, agent.name, stage, model.lower()):
         return model.lower(), pin
     if pin:
         return "", pin

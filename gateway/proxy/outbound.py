@@ -72,9 +72,10 @@ def destination_of(
     copies = None
     if references is not None:
         copies = references.copies if disowned else references.unresolvable(model.name, key.label)
+    first_own = 0
     if disowned:
         first_own = DISOWNED
-    else:
+    elif call.features.continued or references is not None:
         first_own = own_from(call.features, routed.signals.conversation, references, route, model.name, key.label)
     return Destination(
         model=model,

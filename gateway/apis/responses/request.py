@@ -42,7 +42,7 @@ def read_features(body: Body, max_output: int | None) -> RequestFeatures:
     points_at_items = any(len(item) < 3 and items.reference_id(item) for _, item in issued)
     previous_id = body.get("previous_response_id")
     previous = None if previous_id is None else str(previous_id)
-    return conversation_features(
+    features = conversation_features(
         body,
         Turns(turns, split=False) if type(turns) is list else None,
         system=body.get("instructions"),
@@ -50,6 +50,10 @@ def read_features(body: Body, max_output: int | None) -> RequestFeatures:
         more_tools=tuple(tool_name(tool) for item in items.tool_carriers(turns) for tool in item["tools"]),
         max_output=max_output,
         effort=text_at(body.get("reasoning"), "effort"),
+    )
+    return replace(
+        features,
+        continued=features.continued or bool(previous) or points_at_items,
         previous=previous,
         has_items=bool(issued),
         points_at_items=points_at_items,
