@@ -1,5 +1,6 @@
 """The list of turns in a body, read only as far as it is needed."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
@@ -50,22 +51,25 @@ class Turns:
                     self.structured.append(self._turns[-1])
 
     def __getitem__(self, index: int) -> Any:
-        turn = self._turns[index]
-        if turn is _UNPARSED:
-            assert self._split is not None
-            try:
-                turn = _parse_part(self._split[index], _TURN_DEPTH)
-            except msgspec.DecodeError as error:  # a number out of range, which is all that splitting lets through
-                raise limits.malformed(error) from None
-            self._turns[index] = turn
-        return turn
+        if self._turns[index] is _UNPARSED:
+            self._parse((index,))
+        return self._turns[index]
 
     def as_list(self) -> list[Any]:
         """All of them, to read and never to change."""
         if self._split is not None and len(self.structured) < self.count:
-            self._turns = [self[index] for index in range(self.count)]
+            self._parse(range(self.count))
         self._split = None
         return self._turns
+
+    def _parse(self, indexes: Iterable[int]) -> None:
+        assert self._split is not None
+        try:
+            for index in indexes:
+                if self._turns[index] is _UNPARSED:
+                    self._turns[index] = _parse_part(self._split[index], _TURN_DEPTH)
+        except msgspec.DecodeError as error:  # a number out of range, which is all that splitting lets through
+            raise limits.malformed(error) from None
 
 
 def _is_plain(turn: Any) -> bool:

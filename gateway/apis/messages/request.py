@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
+from msgspec.structs import replace
+
 from gateway.apis import portability
 from gateway.apis.body import Body
 from gateway.apis.history import conversation_features
@@ -19,19 +21,20 @@ _SOURCE_NAMES = {"file": "file id", "url": "file URL"}
 
 def read_features(body: Body, max_output: int | None) -> RequestFeatures:
     output_config = body.get("output_config")
-    thread = body.get("thread")
-    previous = text_at(thread, "previous_message_id")
     effort = text_at(output_config, "effort")
-    return conversation_features(
+    features = conversation_features(
         body,
         body.turns,
         system=body.get("system"),
         has_schema=bool(member(output_config, "format") or body.get("output_format")),
         max_output=max_output,
         effort=_effort_of(body.get("thinking")) if effort is None else effort,
-        previous=previous,
-        stores=bool(thread),
     )
+    thread = body.get("thread")
+    if not thread:
+        return features
+    previous = text_at(thread, "previous_message_id")
+    return replace(features, continued=features.continued or bool(previous), previous=previous, stores=True)
 
 
 def _effort_of(thinking: Any) -> str | None:
