@@ -114,11 +114,21 @@ class _Schemas:
 
     def __init__(self, body: Body) -> None:
         self._body = body
+        self._usual: dict[str, Any] = {}  # by name: the schema of a plain tool in `tools`, which most calls are to
         self._offered: _ByName | None = None
         self._declared: _ByName | None = None
 
     def of(self, call: ToolCall) -> Any:
         """The schema of a call's input, or None if the request offered no such tool."""
+        tools = self._body.tools
+        if call.namespace or tools is None:
+            return self._search(call)
+        if call.name not in self._usual:
+            self._usual[call.name] = _find(as_objects(tools.named(call.name)), call.name)
+        schema = self._usual[call.name]
+        return self._search(call) if schema is None else schema
+
+    def _search(self, call: ToolCall) -> Any:
         body = self._body
         if self._offered is None:
             self._offered = _by_name(as_objects(body.get("tools") or body.get("functions")))

@@ -1,8 +1,9 @@
 """The tools that a request offers."""
 
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
+import msgspec
 from msgspec import Raw, Struct
 
 from gateway.apis import limits, values
@@ -11,13 +12,26 @@ from gateway.core.jsontext import decode, dumps
 TOOL_FIELDS = ("tools", "functions")
 MAX_CACHED_BYTES = 128 * 1024
 
+_split_elements = msgspec.json.Decoder(list[Raw]).decode
 
-class Tools(Struct, frozen=True, gc=False):
+
+class Tools(Struct, frozen=True, dict=True):
     """What routing needs of a list of tools. Calls share one, so it holds nothing that can be changed."""
 
     written: Raw
     names: tuple[str, ...]
     digest: str
+
+    def named(self, name: str) -> list[Any]:
+        """Copies of the tools that have this name, without parsing the rest."""
+        return list(map(decode, self._written_by_name.get(name, ())))
+
+    @cached_property
+    def _written_by_name(self) -> dict[str, list[Raw]]:
+        by_name: dict[str, list[Raw]] = {}
+        for name, tool in zip(self.names, _split_elements(self.written), strict=True):
+            by_name.setdefault(name, []).append(tool)
+        return by_name
 
 
 def read_tools(tools: list[Any]) -> Tools:
