@@ -1,1 +1,1 @@
-"""A reverse proxy for LLM calls: callers name a role, and the gateway walks its chain of models."""
+"""A reverse proxy for LLM calls: callers name a role, and the gateway tries its chain of models."""

@@ -29,4 +29,4 @@ class _Commands(click.Group):
 @click.group("gateway", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="role-gateway")
 def main() -> None:
-    """A reverse proxy for LLM calls: callers name a role, and the gateway walks its chain of models."""
+    """A reverse proxy for LLM calls: callers name a role, and the gateway tries its chain of models."""

@@ -1,1 +1,1 @@
-"""Pure decisions: which models, in what order, and what a failure means. Time is an argument."""
+"""Which models may take a call, and in what order. No I/O, and time is an argument."""

@@ -1,1 +1,1 @@
-"""Reaching providers: a UpstreamRequest goes out and a Reply comes back."""
+"""Reaching providers: an UpstreamRequest goes out and a Reply comes back."""

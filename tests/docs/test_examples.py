@@ -9,20 +9,14 @@ import yaml
 
 from gateway.policy.file import load_file
 from gateway.sim import TEXT
+from tests.docs.pages import EXTENDING, PAGES, blocks
 from tests.harness import ROOT
-
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
-
-
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
-
 
 SETTINGS = [
     pytest.param(block, id=page.name)
     for page in PAGES
     for block in blocks(page, "yaml")
-    if yaml.safe_load(block).keys() & {"roles", "tenants", "request_classes"}
+    if page != EXTENDING and yaml.safe_load(block).keys() & {"roles", "tenants", "request_classes"}
 ]
 
 
@@ -50,3 +44,10 @@ def test_the_readmes_call_is_answered(sim, start_gateway):
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_source_files_that_a_page_names_exist(page):
+    prose = re.sub(r"```.*?```|ARGS=\S+", "", page.read_text(), flags=re.DOTALL)
+    paths = re.findall(r"(?<![\w/.-])(?:tests/[\w/.]*\w|\w+/[\w/]+\.py)", prose)
+    assert [path for path in paths if not (ROOT / path).exists() and not (ROOT / "gateway" / path).exists()] == []

@@ -177,7 +177,7 @@ def test_references_reach_their_issuer_as_they_are(gateway, sim):
 
 @pytest.mark.parametrize(("role", "fallback"), [("chat", "openai2"), ("to-mistral", "mistral")])
 @pytest.mark.parametrize("streamed", [False, True])
-def test_items_are_expanded_and_mended_for_another_model(gateway, sim, role, fallback, streamed):
+def test_items_are_expanded_and_fitted_for_another_model(gateway, sim, role, fallback, streamed):
     sim.script("openai", LOOKS_UP, DOWN)
     reply = gateway.call("responses", role, input=by_reference(respond(gateway, role, stream=streamed)))
 

@@ -80,7 +80,7 @@ class CallerSide(ABC):
         self.data = data
         self.outcome = outcome
         self.dropped = dropped
-        self.token = f"gw{token_hex(12)}"  # makes this reply's ids unique, and tells the mends whose they are
+        self.token = f"gw{token_hex(12)}"  # makes this reply's ids unique, and tells fitting whose they are
 
     @abstractmethod
     def request(self) -> Json: ...

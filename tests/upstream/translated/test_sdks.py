@@ -219,7 +219,7 @@ async def run_langchain_responses(bridge, streamed):
     ],
 )
 async def test_agent_sdks_finish_a_tool_run(bridge, run, target, streamed):
-    bridge.to(target, TWO_CALLS, Answer(), strict=target != "chat")  # the mends give DeepSeek its reasoning back
+    bridge.to(target, TWO_CALLS, Answer(), strict=target != "chat")  # fitting gives DeepSeek its reasoning back
     assert await run(bridge, streamed) == TEXT
     second = bridge.sim.seen()[1]
     assert second.stream == streamed
