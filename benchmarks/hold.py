@@ -19,6 +19,7 @@ from benchmarks.loads import CORE, WIDE, Load, agent, image, prose, small, with_
 from benchmarks.measure import percentiles, staged
 from benchmarks.targets import gateway, tensorzero
 from benchmarks.traffic import UPSTREAM_MODEL, Caller, Provider, Run, drive, requests_for, verify
+from gateway.apis.limits import MAX_VALUES
 from gateway.sim import Answer, huge
 from tests.harness import eventually
 
@@ -30,6 +31,8 @@ STAMP = re.compile(rb"@(\d{14})@")
 PATIENCE = 2  # seconds, in place of the defaults of 30 and 75
 IMPATIENT = {"caller_timeout": PATIENCE, "idle_connection": PATIENCE}
 LARGE = 20_000_000
+MOST_VALUES = MAX_VALUES - 1000  # the shapes that have many values go as far as a body may
+NUMBER = 0.12345678901234567
 
 
 def _start_times(load):
@@ -159,18 +162,18 @@ def _with(**fields):
 
 async def large():
     """how long a 20 MB request delays other callers"""
-    history, part = partial(agent, turns=LARGE // 5500), {"type": "text", "text": "Go on."}
+    history, part = partial(agent, turns=LARGE // 5500), {"type": "text", "text": prose(55)}
     cases = {
         "one string": ("chat", _saying(prose(LARGE))),
         "one string, ending in half an emoji": ("chat", _saying(prose(LARGE) + "\ud83d")),
-        "small messages": ("chat", _saying("Go on, please.", LARGE // 43)),
-        "one message of small parts": ("chat", _saying([part] * (LARGE // 32))),
+        "small messages": ("chat", _saying(prose(50), MOST_VALUES // 4)),
+        "one message of small parts": ("chat", _saying([part] * (MOST_VALUES // 4))),
         "an agent's history": ("chat", history),
         "an agent's history, gzipped": ("chat", history),
         "an image": ("chat", partial(image, size=LARGE)),
         "tools": ("chat", partial(with_tools, count=LARGE // 1050)),
-        "lists of numbers": ("chat", _with(numbers=[[12345] * 2000] * (LARGE // 12_000))),
-        "one list of numbers": ("chat", _with(numbers=[12345] * (LARGE // 6))),
+        "lists of numbers": ("chat", _with(numbers=[[NUMBER] * 2000] * (MOST_VALUES // 2002))),
+        "one list of numbers": ("chat", _with(numbers=[NUMBER] * MOST_VALUES)),
         "one object of many keys": ("chat", _with(keys=dict.fromkeys(map(str, range(LARGE // 100)), "x" * 88))),
         "a history, translated from Messages": ("messages", history),
         "a history, translated from Responses": ("responses", history),

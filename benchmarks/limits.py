@@ -50,7 +50,7 @@ def refusals():
         "a gzip bomb of 1 GiB": (413, post(lambda: zeros, GZIP)),
         "20 million empty lists": (413, post(lambda: _body(b"[%b[]]" % (b"[]," * 20_000_000)))),
         "10 million lists, 100 deep": (413, post(lambda: _body(b"[%b[]]" % (nest * 100_000)))),
-        "1.5 million keys": (413, post(lambda: _body(json.dumps(dict.fromkeys(range(1_500_000))).encode()))),
+        "900,000 keys": (413, post(lambda: _body(json.dumps(dict.fromkeys(range(900_000))).encode()))),
         "201 levels": (400, post(lambda: _body(b"[" * 200 + b"]" * 200))),
         "10 million levels": (400, post(lambda: _body(b"[" * 10_000_000 + b"]" * 10_000_000))),
         "60 MB of JSON, cut short": (400, post(lambda: _body(b'"' + b"x" * 60_000_000))),

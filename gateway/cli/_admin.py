@@ -11,6 +11,7 @@ from urllib.parse import quote, urlencode
 import click
 
 from gateway.cli._options import config_option, data_dir_option, reported
+from gateway.settings.names import DEFAULT_TENANT
 
 
 @dataclass
@@ -68,7 +69,7 @@ class AdminClient:
     def default_tenant(self) -> str:
         """The tenant that is meant when none is named: the admin's own, or `default`."""
         own: str | None = self.call("GET", "/me")["tenant"]
-        return own or "default"
+        return own or DEFAULT_TENANT
 
 
 def admin_options(command: Callable[..., None]) -> Callable[..., None]:

@@ -7,6 +7,7 @@ import click
 
 from gateway.cli._admin import AdminClient, admin_options, print_table, printable, segment, to_the_second
 from gateway.cli._options import yaml_text
+from gateway.settings.names import CHOICES
 
 tenant_option = click.option("--tenant", help="A tenant's policy. By default, the platform's (or your own tenant's).")
 reason_option = click.option("--reason", "-m", default="", help="Why, for the record.")
@@ -15,7 +16,6 @@ confirm_option = click.option("--confirm", is_flag=True, help="Accept that a rol
 agent_option = click.option("--agent", help="The layer of this agent of the tenant.")
 stage_option = click.option("--stage", help="The layer of this stage of the tenant.")
 
-_CHOICES = ("chain", "fixed", "auto", "inherits")  # a role has one of these, so giving one removes the others
 _STATUSES = {
     "applied": "Version {version} is in force.",
     "pending": "Nothing has changed yet. Another admin must run: gateway policy approve {change}",
@@ -198,8 +198,8 @@ def _layer(policy: dict[str, Any], agent: str | None, stage: str | None) -> dict
 def _merged(existing: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
     """A role's settings with the given ones applied."""
     settings = existing
-    if any(given.get(name) for name in _CHOICES):
-        settings = {name: value for name, value in existing.items() if name not in _CHOICES}
+    if any(given.get(name) for name in CHOICES):  # a role has one of these, so giving one removes the others
+        settings = {name: value for name, value in existing.items() if name not in CHOICES}
     for name, value in given.items():
         settings = _with_setting(settings, name, value)
     return settings

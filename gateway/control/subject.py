@@ -20,13 +20,14 @@ from gateway.core.jsontext import Json, dumps, loads
 from gateway.core.model import Model
 from gateway.core.money import nano
 from gateway.filters.contracts.checker import Violation
-from gateway.policy.compile import DEFAULT_TENANT, is_provider_and_id
+from gateway.policy.compile import is_provider_and_id
 from gateway.policy.plan import role_names
 from gateway.policy.providers import compile_model
 from gateway.policy.snapshot import Snapshot
 from gateway.proxy.handler import handle
 from gateway.proxy.services import Services
 from gateway.records.queries import AttemptFilters, list_attempts
+from gateway.settings.names import DEFAULT_TENANT
 from gateway.settings.problems import unknown
 from gateway.settings.schema import ModelSettings
 

@@ -16,12 +16,10 @@ from gateway.policy.providers import check_name, compile_keys, compile_model, co
 from gateway.policy.role_checks import role_problems
 from gateway.policy.snapshot import Admin, Agent, Layer, Pool, Rule, Snapshot, Tenant, key_digest
 from gateway.settings import schema
+from gateway.settings.names import DEFAULT_TENANT, MODEL_POLICIES
 from gateway.settings.problems import SettingsError, Where, unknown
 
 T = TypeVar("T")
-
-DEFAULT_TENANT = "default"
-MODEL_POLICIES = ("chain", "fixed", "auto")  # the ways in which a role names its models, of which it may use one
 
 
 def compile_settings(settings: schema.Settings) -> Snapshot:

@@ -3,9 +3,10 @@
 import os
 from pathlib import Path
 
-from gateway.policy.compile import DEFAULT_TENANT, compile_settings
+from gateway.policy.compile import compile_settings
 from gateway.policy.snapshot import Snapshot
 from gateway.settings.document import Document
+from gateway.settings.names import DEFAULT_TENANT
 from gateway.settings.nodes import reading
 from gateway.settings.problems import SettingsError, unknown
 from gateway.settings.schema import Settings

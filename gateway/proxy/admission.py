@@ -15,13 +15,13 @@ from gateway.core.errors import GatewayError
 from gateway.core.model import Capability
 from gateway.core.offload import offload
 from gateway.core.records import new_request_id
-from gateway.policy.compile import DEFAULT_TENANT
 from gateway.policy.plan import Options, plan_for
 from gateway.policy.snapshot import Agent, Snapshot, key_digest
 from gateway.proxy.errors import shutting_down
 from gateway.proxy.services import Services
 from gateway.routing.selection import known_stage, select_plan
 from gateway.sessions.conversations import conversation_key
+from gateway.settings.names import DEFAULT_TENANT
 
 MAX_LABEL = 256
 _NO_OPTIONS = Options()

@@ -11,7 +11,7 @@ _Z = 1.959964  # 95%
 
 
 class ModelScore(Struct, gc=False):
-    """One model's. All but the first two fields are sums over its last WINDOW settled outcomes."""
+    """What has been measured of one model. All but the first two fields are sums over its last WINDOW settled outcomes."""
 
     runs: int = 0  # conversations that `auto` placed on it
     last_used: float = 0.0
@@ -23,7 +23,7 @@ class ModelScore(Struct, gc=False):
 
 
 class ModelScores(Struct):
-    """For one tenant, role and category."""
+    """What `auto` goes by for one tenant, role and category."""
 
     records: dict[str, ModelScore] = {}
     decisions: int = 0
@@ -48,6 +48,7 @@ def wilson(passes: int, settled: int) -> float:
 
 
 def explores(reason: str) -> bool:
+    """Whether a reason that `order` gave is for trying a model that is not the best."""
     return reason in ("explore", "remeasure")
 
 
@@ -60,8 +61,10 @@ def order(
     ranked = _rank(measured, objective) + [model for model in records if model not in measured]
     reason = _exploration_due(scores, explore) if may_explore and len(ranked) > 1 else ""
     if reason:
-        by_need = (lambda m: records[m].runs) if reason == "explore" else (lambda m: records[m].last_used)
-        chosen = min(records, key=by_need)
+        if reason == "explore":
+            chosen = min(records, key=lambda model: records[model].runs)
+        else:
+            chosen = min(records, key=lambda model: records[model].last_used)
         if chosen != ranked[0]:
             ranked.remove(chosen)
             return [chosen, *ranked], reason
@@ -69,7 +72,10 @@ def order(
 
 
 def _exploration_due(scores: ModelScores, percent: float) -> str:
-    """Turns are evenly spaced, and one that goes unused is not saved up for a burst."""
+    """The reason to explore on this decision, or "".
+
+    Turns are evenly spaced, and one that goes unused is not saved up for a burst.
+    """
     decision = scores.decisions + 1
     turns = int(decision * percent // 100)
     if turns == scores.decisions * percent // 100 or scores.explorations >= turns:
@@ -79,13 +85,15 @@ def _exploration_due(scores: ModelScores, percent: float) -> str:
 
 
 def _rank(records: dict[str, ModelScore], objective: str) -> list[str]:
+    """The measured models, best first."""
     quality = {model: wilson(record.passes, record.settled) for model, record in records.items()}
     ranked = sorted(records, key=quality.__getitem__, reverse=True)
     if objective == "quality" or not ranked:
         return ranked
     # Thrift counts only among models that mostly pass and are within reach of the best.
     best = quality[ranked[0]]
-    sound = [m for m in ranked if 2 * records[m].passes > records[m].settled and 2 * quality[m] >= best]
+    mostly_pass = [model for model in ranked if 2 * records[model].passes > records[model].settled]
+    sound = [model for model in mostly_pass if 2 * quality[model] >= best]
     if objective == "balanced":
         score = {model: (1 - sum(_BALANCE.values())) * quality[model] / best for model in sound}
         for resource, weight in _BALANCE.items():
@@ -97,7 +105,7 @@ def _rank(records: dict[str, ModelScore], objective: str) -> list[str]:
 
 
 def _thrift(records: dict[str, ModelScore], models: list[str], resource: str) -> dict[str, float]:
-    """1 for the model that spends least on a conversation, 0.5 for one that spends twice that."""
+    """How little each model spends on a conversation: 1 for the least, and 0.5 for twice that."""
     spent = {model: _SPENT[resource](records[model]) / records[model].settled + 1 for model in models}
     least = min(spent.values(), default=inf)
     return {model: 0.0 if amount == inf else least / amount for model, amount in spent.items()}

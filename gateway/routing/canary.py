@@ -14,18 +14,23 @@ _CONTROL_PRIOR = ((0.8, 1, 30), (0.2, 1, 1))
 
 
 class Arm(Struct, gc=False):
+    """The counts of one side of a trial: the canary, or its control."""
+
     trials: int = 0
     failures: int = 0
 
 
 def on_canary(role: str, conversation: str, percent: float) -> bool:
-    """The same in every process, and raising `percent` only adds conversations."""
+    """Whether a conversation goes to the canary.
+
+    The answer is the same in every process, and raising `percent` only adds conversations.
+    """
     digest = blake2b(f"{role}\0{conversation}".encode(errors="surrogatepass"), digest_size=6).digest()
     return int.from_bytes(digest) * 100 < percent * 2**48
 
 
 def clearly_worse(canary: Arm, control: Arm) -> bool:
-    """May be asked after every call.
+    """Whether the canary fails more often than its control, beyond doubt. It may be asked after every call.
 
     The evidence is how likely the counts are if the arms differ, averaged over the priors, against how likely they
     are under the single rate that fits them best. For equal arms that is never more than a martingale that starts
@@ -35,7 +40,8 @@ def clearly_worse(canary: Arm, control: Arm) -> bool:
         return False
     if canary.failures / canary.trials < control.failures / control.trials + MIN_GAP:
         return False
-    trials, failures = canary.trials + control.trials, canary.failures + control.failures
+    trials = canary.trials + control.trials
+    failures = canary.failures + control.failures
     if_equal = sum(count * log(count / trials) for count in (failures, trials - failures))
     if_different = _log_likelihood(canary, _CANARY_PRIOR) + _log_likelihood(control, _CONTROL_PRIOR)
     return if_different - if_equal >= -log(FALSE_ALARM)

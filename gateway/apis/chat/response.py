@@ -31,11 +31,11 @@ def observe(chunk: Json, state: ReplyState, field: Field) -> EventKind:
         if kind == "error":
             break
         counts = counts or choice.get("usage")
-    if counts or "x_groq" in chunk:
-        usage = openai_usage(counts or member(chunk, "x_groq", "usage"), chunk.get("service_tier"))
-        if usage is not None:
-            state.usage = usage
-            state.usage_final = state.finishes > 0 or field == "message"
+    if not counts and "x_groq" in chunk:
+        counts = member(chunk, "x_groq", "usage")
+    if counts and (usage := openai_usage(counts, chunk.get("service_tier"))):
+        state.usage = usage
+        state.usage_final = state.finishes > 0 or field == "message"
     state.version = chunk.get("model") or state.version
     return "error" if _is_error(chunk) else kind
 

@@ -10,8 +10,9 @@ from gateway.control.litellm_import.deployments import Deployments, timeouts
 from gateway.control.litellm_import.roles import MAX_RETRIES, Roles
 from gateway.control.litellm_import.source import Part, Source
 from gateway.core.jsontext import Json
-from gateway.policy.compile import DEFAULT_TENANT, compile_settings
+from gateway.policy.compile import compile_settings
 from gateway.settings.document import Document
+from gateway.settings.names import DEFAULT_TENANT
 from gateway.settings.problems import SettingsError
 from gateway.settings.schema import Settings
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from gateway.control.policies.documents import CHOICES, CONSTRAINTS, PLATFORM, allowed, at, called, place, roles
+from gateway.control.policies.documents import CONSTRAINTS, PLATFORM, allowed, at, called, place, roles
 from gateway.control.policies.effective import Scopes, compile_scopes, is_gone, plan_at
 from gateway.core.constraints import Constraints
 from gateway.core.errors import GatewayError
@@ -14,6 +14,7 @@ from gateway.policy.plan import build_plan, written_constraints
 from gateway.policy.role_checks import role_problems
 from gateway.policy.snapshot import Layer, Snapshot
 from gateway.records.policies import Kind, Policy
+from gateway.settings.names import CHOICES
 from gateway.settings.problems import SettingsError, Where, unknown
 from gateway.settings.schema import Settings
 

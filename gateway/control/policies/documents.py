@@ -8,16 +8,16 @@ import msgspec
 from msgspec import Struct
 
 from gateway.core.jsontext import dumps
-from gateway.policy.compile import MODEL_POLICIES, folded, without_secrets
+from gateway.policy.compile import folded, without_secrets
 from gateway.records.policies import Difference, Policy
 from gateway.settings.document import Document
+from gateway.settings.names import CHOICES
 from gateway.settings.problems import SettingsError
 from gateway.settings.schema import ConstraintSettings, RoleSettings, Settings, TenantSettings
 
 Path = tuple[str, ...]
 
 PLATFORM = ""  # the platform's scope; any other is a tenant's name
-CHOICES = (*MODEL_POLICIES, "inherits")  # the settings that give a role its models
 CONSTRAINTS = (*ConstraintSettings.__struct_fields__, "writes")
 _INNER_LAYERS = ("stages", "agents")
 _COLLECTIONS = ("roles", *_INNER_LAYERS)  # mappings whose names are the operator's

@@ -12,10 +12,10 @@ from msgspec import Struct
 from gateway.control.policies.documents import PLATFORM, called_names, policies_of
 from gateway.control.policies.effective import compile_scopes, with_keys
 from gateway.core.errors import GatewayError
-from gateway.policy.compile import DEFAULT_TENANT
 from gateway.policy.snapshot import Snapshot
 from gateway.proxy.services import Services
 from gateway.records.policies import Batch, Entry, Policy, Stored, catch_up, commit
+from gateway.settings.names import DEFAULT_TENANT
 from gateway.settings.schema import Settings
 
 T = TypeVar("T")

@@ -5,9 +5,9 @@ from msgspec import Struct
 from gateway.control.policies.documents import CONSTRAINTS, PLATFORM, Path, allowed, chosen, with_roles, without
 from gateway.control.policies.effective import compile_scopes, is_gone, plan_at, provider_of
 from gateway.core.model import Model
-from gateway.policy.compile import MODEL_POLICIES
 from gateway.policy.snapshot import Snapshot
 from gateway.records.policies import Policy
+from gateway.settings.names import MODEL_POLICIES
 from gateway.settings.schema import Settings
 
 

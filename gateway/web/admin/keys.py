@@ -9,8 +9,8 @@ from msgspec.structs import asdict
 
 from gateway.control.policies import keys
 from gateway.control.policies.file import FILE
-from gateway.policy.compile import DEFAULT_TENANT
 from gateway.records import policies as records
+from gateway.settings.names import DEFAULT_TENANT
 from gateway.web.admin.common import Label, Scoped
 from gateway.web.api import Context, endpoint
 

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from gateway.control.explain import Explanation, ModelStatus, explain, model_statuses
 from gateway.control.policies.live import existing
 from gateway.core.errors import GatewayError
-from gateway.policy.compile import DEFAULT_TENANT
+from gateway.settings.names import DEFAULT_TENANT
 from gateway.settings.problems import unknown
 from gateway.web.api import Context, endpoint
 

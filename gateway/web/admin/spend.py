@@ -18,9 +18,9 @@ from gateway.billing.status import BudgetStatus
 from gateway.core.errors import GatewayError
 from gateway.core.jsontext import dumps
 from gateway.core.money import NANO, nano, usd_text
-from gateway.policy.compile import DEFAULT_TENANT
 from gateway.records import spend
 from gateway.records.spend import Dimension, SpendFilters, SpendReport, SpendRow
+from gateway.settings.names import DEFAULT_TENANT
 from gateway.settings.problems import unknown
 from gateway.web.admin.common import Label, Reason, Scoped
 from gateway.web.api import ADMIN_HEADERS, Context, endpoint

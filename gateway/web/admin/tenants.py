@@ -11,9 +11,9 @@ from gateway.control.policies.saving import Proposal, Saved, save
 from gateway.core.errors import GatewayError
 from gateway.core.model import Model
 from gateway.core.money import NANO
-from gateway.policy.compile import DEFAULT_TENANT
 from gateway.policy.providers import check_name
 from gateway.records.policies import Kind, Policy, Stored
+from gateway.settings.names import DEFAULT_TENANT
 from gateway.web.admin.common import Label, Number, Why, require_agent
 from gateway.web.api import Context, endpoint
 
