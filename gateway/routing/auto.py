@@ -11,7 +11,7 @@ _Z = 1.959964  # 95%
 
 
 class ModelScore(Struct, gc=False):
-    """What has been measured of one model. All but the first two fields are sums over its last WINDOW settled outcomes."""
+    """One model's results. All but the first two fields are sums over its last WINDOW settled outcomes."""
 
     runs: int = 0  # conversations that `auto` placed on it
     last_used: float = 0.0
