@@ -1,23 +1,36 @@
-"""Finds the texts in a request: the strings that a model reads, as against ids, names, settings and media."""
+"""Finds the texts in a request: the strings that a model reads, as against ids, names, settings and media.
+
+Providers keep adding kinds of turns and tools, so the list here is of what is *not* a text. A new kind is then seen by
+every filter from the day that it is first sent.
+"""
 
 from collections.abc import Callable
 from typing import Any
 
-from gateway.core.jsontext import MALFORMED, decode, dumps
+import msgspec
+
+from gateway.core.jsontext import MALFORMED, Json, dumps
 from gateway.core.surrogates import beneath_masks, parse_leniently, unmask_surrogates
 
 Edit = Callable[[str], str]
 
-# A string under one of these names is a text, wherever it is.
-_TEXTS = frozenset(
+# A string under one of these names, or under one with such an ending, is no text.
+_NOT_TEXTS = frozenset(
     {
-        *("content", "text", "refusal", "transcript", "title", "context", "description", "instructions"),
-        *("thinking", "reasoning", "reasoning_content", "summary", "cited_text"),
-        *("output", "stdout", "stderr", "query", "queries", "command", "commands", "code", "diff"),
+        *("type", "role", "status", "phase", "execution", "id", "name", "namespace", "server_label", "model"),
+        *("signature", "encrypted_content", "encrypted_index", "fingerprint", "authorization"),
+        *("data", "url", "result", "media_type", "format", "detail", "verbosity", "effort", "ttl", "keep", "syntax"),
+        *("allowed_callers", "allowed_tools", "exclude_tools", "require_approval", "search_context_size"),
+        *("$ref", "$schema", "required", "propertyOrdering"),
     }
 )
+_NOT_TEXT_ENDINGS = ("_id", "_ids", "_name", "_names", "_url", "_data", "_signature", "_domains", "_format")
+_SETTINGS = frozenset({"headers", "extra_content", "provider_specific_fields"})  # with no text at any depth
 # These hold values of the caller's own design, such as a tool's input, in which every string is a text.
-_FREE_FORM = frozenset({"input", "arguments", "variables"})
+_FREE_FORM = frozenset({"input", "arguments", "input_examples", "env", "enum", "const", "default", "examples"})
+_NAMED_BY_CALLER = frozenset({"properties", "$defs", "definitions", "variables"})  # whose keys say nothing to us
+
+_decode_exactly = msgspec.json.Decoder(float_hook=msgspec.Raw).decode
 
 
 def edit_texts(value: Any, edit: Edit, *, is_text: bool = True) -> Any:
@@ -31,14 +44,19 @@ def edit_texts(value: Any, edit: Edit, *, is_text: bool = True) -> Any:
     return value
 
 
-def _edit_member(holder: dict[str, Any], name: str, edit: Edit) -> Any:
+def _edit_member(holder: Json, name: str, edit: Edit) -> Any:
     value = holder[name]
     if name == "arguments" and type(value) is str:
         return _edit_inner_json(value, edit)
+    if name in _SETTINGS:
+        return value
     if name in _FREE_FORM:
         return _edit_strings(value, edit)
-    is_plain_document = name == "data" and holder.get("type") == "text"
-    return edit_texts(value, edit, is_text=name in _TEXTS or is_plain_document)
+    if name in _NAMED_BY_CALLER and type(value) is dict:
+        return {key: edit_texts(each, edit) for key, each in value.items()}
+    if name == "data" and holder.get("type") == "text":  # a plain-text document
+        return edit_texts(value, edit)
+    return edit_texts(value, edit, is_text=name not in _NOT_TEXTS and not name.endswith(_NOT_TEXT_ENDINGS))
 
 
 def _edit_strings(value: Any, edit: Edit) -> Any:
@@ -52,7 +70,7 @@ def _edit_strings(value: Any, edit: Edit) -> Any:
 def _edit_inner_json(arguments: str, edit: Edit) -> str:
     """Edits the strings inside a tool call's arguments, so that escapes hide nothing and the JSON stays whole."""
     try:
-        before, masked = parse_leniently(decode, arguments.encode())
+        before, masked = parse_leniently(_decode_exactly, arguments.encode())
         after = _edit_strings(before, beneath_masks(edit) if masked else edit)
     except MALFORMED:  # a model's mistake, which is still text
         return edit(arguments)

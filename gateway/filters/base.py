@@ -8,7 +8,6 @@ from gateway.apis.body import Body
 from gateway.context import RequestContext, Response
 from gateway.core.answer import Answer
 from gateway.core.errors import GatewayError
-from gateway.core.records import ContractResult
 from gateway.state import State
 
 if TYPE_CHECKING:
@@ -30,14 +29,25 @@ class Shortcut(Struct, frozen=True):
     outcome: Response | GatewayError
     replay_of: str = ""  # the request whose answer it repeats
 
+    def __post_init__(self) -> None:
+        if not isinstance(self.outcome, Response | GatewayError):
+            raise TypeError("a Shortcut takes a Response or a GatewayError")
+
+
+class Verdict(Struct, frozen=True):
+    """What a filter makes of a reply. It goes into the trace, so it must quote neither the reply nor the request."""
+
+    passed: bool
+    check: str = ""  # a name for what failed
+    detail: str = ""
+
 
 class ModelReply:
     """A model's whole reply, in the caller's API."""
 
     def __init__(self, request: RequestContext, offered: Body, content: bytes) -> None:
         self.request = request
-        # The request with only the tools that this model was offered. A live stream has let go of its prompt by now.
-        self.offered = offered
+        self.offered = offered  # the request with only the tools that this model was offered
         self.content = content  # a stream's lines end in LF
         self._answers: list[Answer] | None = None
 
@@ -57,6 +67,8 @@ class Filter:
 
     # Whether no byte of the reply may reach the caller before `on_result` has seen all of it.
     holds_reply = False
+    # Whether `on_result` or `on_finish` reads the request's body. If none does, a live stream lets go of its prompt.
+    needs_prompt = True
     # Seconds that `on_request` spent waiting on something else, which do not count as the gateway's overhead.
     waited = 0.0
 
@@ -80,7 +92,7 @@ class Filter:
         """
         return request
 
-    async def on_result(self, reply: ModelReply) -> ContractResult | None:
+    async def on_result(self, reply: ModelReply) -> Verdict | None:
         """Runs when a model's reply is whole, and may return a verdict on it for the trace.
 
         With `holds_reply`, a failed verdict becomes an escalation or a 502. Without it, a stream has gone out by
@@ -90,4 +102,7 @@ class Filter:
         return None
 
     async def on_finish(self, response: Response | None) -> None:
-        """Runs last, however the call ended. `response` is None unless it was answered."""
+        """Runs last, however the call ended. `response` is None unless it was answered.
+
+        It is too late to change the answer, so an exception is only logged.
+        """

@@ -6,16 +6,20 @@ from gateway.core.records import ContractResult
 from gateway.filters import FILTERS
 from gateway.filters.base import Filter, ModelReply, Resources, Shortcut
 
+ENFORCE = "enforce"
+OBSERVE = "observe"
+
 
 class FilterChain:
     """One call's filters."""
 
-    __slots__ = ("active", "holds_reply", "reads_reply", "waited")
+    __slots__ = ("active", "holds_reply", "needs_prompt", "reads_reply", "waited")
 
     def __init__(self) -> None:
         self.active: list[Filter] = []
         self.holds_reply = False
         self.reads_reply = False  # so a stream must be copied as it goes out
+        self.needs_prompt = False
         self.waited = 0.0
 
     async def on_request(self, request: RequestContext, resources: Resources) -> RequestContext | Shortcut:
@@ -36,18 +40,39 @@ class FilterChain:
                 self.holds_reply = True
             if kind.on_result is not Filter.on_result:
                 self.reads_reply = True
+            if kind.needs_prompt and (kind.on_result is not Filter.on_result or kind.on_finish is not Filter.on_finish):
+                self.needs_prompt = True
         return request
 
     async def on_result(self, reply: ModelReply) -> ContractResult | None:
-        """The first verdict that fails the reply, or else one that passes it, if any filter gave one."""
-        passed = None
+        """The gravest verdict on a reply: one that stops it, or else the first to fail it, or else one that passes it.
+
+        Only a filter that holds the reply can stop it.
+        """
+        gravest = None
         for each in self.active:
             verdict = await each.on_result(reply)
-            if verdict is not None and not verdict.passed:
-                return verdict
-            passed = passed or verdict
-        return passed
+            if verdict is None:
+                continue
+            mode = ENFORCE if each.holds_reply else OBSERVE
+            result = ContractResult(mode, verdict.passed, verdict.check, verdict.detail)
+            if stops_reply(result):
+                return result
+            if gravest is None or (gravest.passed and not result.passed):
+                gravest = result
+        return gravest
 
-    async def on_finish(self, response: Response | None) -> None:
+    async def on_finish(self, response: Response | None) -> list[Exception]:
+        """Gives every filter its last turn, and returns what any of them raised."""
+        raised = []
         for each in self.active:
-            await each.on_finish(response)
+            try:
+                await each.on_finish(response)
+            except Exception as error:
+                raised.append(error)
+        return raised
+
+
+def stops_reply(result: ContractResult) -> bool:
+    """Whether the reply must not reach the caller."""
+    return not result.passed and result.mode == ENFORCE

@@ -3,10 +3,9 @@
 from gateway.context import RequestContext
 from gateway.core.answer import Answer
 from gateway.core.offload import offload
-from gateway.core.records import ContractResult
-from gateway.filters.base import Filter, ModelReply, Resources
+from gateway.filters.base import Filter, ModelReply, Resources, Verdict
 from gateway.filters.contracts.claims import claimed_actions
-from gateway.filters.contracts.filter import mode
+from gateway.filters.contracts.filter import is_enforced
 
 _DETAIL = "the reply says that an action was done, but this turn called no tool"
 
@@ -14,8 +13,11 @@ _DETAIL = "the reply says that an action was done, but this turn called no tool"
 class ClaimCheck(Filter):
     """Under `claim_check: true`, fails a reply that claims an action. The role's `contract` says what follows."""
 
+    needs_prompt = False
+
     def __init__(self, request: RequestContext, resources: Resources) -> None:
         super().__init__(request, resources)
+        self.holds_reply = is_enforced(request)
         self._called_tool = False
 
     @classmethod
@@ -27,12 +29,12 @@ class ClaimCheck(Filter):
         self._called_tool = await offload(request.body.size, request.api.turn_called_tool, request.body)
         return request
 
-    async def on_result(self, reply: ModelReply) -> ContractResult | None:
+    async def on_result(self, reply: ModelReply) -> Verdict | None:
         if self._called_tool:  # so the reply is a report
             return None
         answers = await offload(len(reply.content), reply.answers)
         if any(map(claims_action, answers)):
-            return ContractResult(mode(reply.request), passed=False, check="claim", detail=_DETAIL)
+            return Verdict(passed=False, check="claim", detail=_DETAIL)
         return None
 
 

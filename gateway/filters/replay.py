@@ -19,6 +19,8 @@ _ROUTING_HEADERS = ("x-gateway-role", "x-gateway-pin", "x-gateway-stage", "x-gat
 class Replay(Filter):
     """Answers a repeat from the store. A first call claims its key, and leaves its answer there."""
 
+    needs_prompt = False
+
     def __init__(self, request: RequestContext, resources: Resources) -> None:
         super().__init__(request, resources)
         self._recording = _Recording(request.connection)

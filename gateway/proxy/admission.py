@@ -111,6 +111,7 @@ async def admit(services: Services, arrival: Arrival, agent: Agent, *, evaluatio
     requires = parse_requires(headers["x-gateway-requires"]) if "x-gateway-requires" in headers else UNCONSTRAINED
     role, pin = _role_and_pin(arrival, agent, stage, features.model)
     name = _conversation_name(headers)
+    # Selected now, since filters go by the role's options. Routing selects again if one of them edits the body.
     try:
         selection = select_plan(
             snapshot, agent.tenant, agent.name, stage=stage, role=role, pin=pin, tools=features.tools

@@ -58,7 +58,8 @@ async def handle(
     finally:
         try:
             if filters.active:
-                await filters.on_finish(response if result.error is None else None)
+                for crash in await filters.on_finish(response if result.error is None else None):
+                    services.telemetry.crashed(crash, arrival.id)
         finally:
             services.in_flight.discard(task)
     if isinstance(result.error, HungUp):

@@ -1,4 +1,4 @@
-"""Builds the request that one attempt sends. It always starts from the caller's own."""
+"""Builds the request that one attempt sends. Each starts afresh from the body as the filters left it."""
 
 from msgspec import Struct
 from msgspec.structs import replace

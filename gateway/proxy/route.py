@@ -20,7 +20,7 @@ class RoutedRequest(Struct, frozen=True):
     """A request with its route, and with what was looked up on the way to it."""
 
     request: RequestContext
-    call: RoutingRequest  # its features count the history that is held at a provider too
+    call: RoutingRequest  # as routing sees it. Unlike the body's, its features count history that a provider holds
     signals: Signals
     references: References | None
     route: Route  # with no targets, if nothing is eligible

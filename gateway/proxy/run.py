@@ -13,7 +13,7 @@ from gateway.core.offload import offload
 from gateway.core.records import ContractResult, Skip, Switch
 from gateway.failures.table import falls_back
 from gateway.filters.base import ModelReply
-from gateway.filters.chain import FilterChain
+from gateway.filters.chain import FilterChain, stops_reply
 from gateway.proxy import errors
 from gateway.proxy.attempt import Attempt
 from gateway.proxy.fallback import FallbackLoop
@@ -50,16 +50,26 @@ async def run(services: Services, routed: RoutedRequest, filters: FilterChain) -
 
 
 class _Call(Struct):
-    """The working state of a call while it runs."""
+    """The working state of a call while it runs.
+
+    A reply takes one of two ways to the caller:
+
+        whole   read to its end, judged, and then sent. It is unstreamed, or buffered, or a filter holds it. Any
+                failure can still fall back.
+        live    read to its first content, and then passed on as it comes. A failure from then on is the caller's.
+
+    While a stream's caller waits for either, a keep-alive may open its connection. That is why `connection.opened`
+    (its headers have gone out) is not `stream_begun` (a provider's event has).
+    """
 
     services: Services
     routed: RoutedRequest
     filters: FilterChain
     attempts: list[Attempt] = []
-    loops: list[FallbackLoop] = []
-    rounds: list[Round] = []
+    loops: list[FallbackLoop] = []  # one, and a second if the call is escalated
+    rounds: list[Round] = []  # how each loop ended, which for a live stream is known only at the stream's end
     failed: dict[str, str] = {}  # the models that it has moved on from, and why
-    skipped_ahead: list[Skip] | None = None  # of the model that served, once one has
+    skipped_ahead: list[Skip] | None = None  # the skipped models that are listed before the one that served
     served: Served = NOT_SERVED
     switches: tuple[Switch, ...] = ()
     contract: ContractResult | None = None
@@ -177,7 +187,7 @@ class _Call(Struct):
         """Returns an attempt whose held reply the filters pass, after one escalation if need be."""
         routed = self.routed
         verdict = await self._judge(attempt)
-        if verdict and not verdict.passed and routed.route.plan.options.escalate and verdict.check != UNCHECKED:
+        if verdict and stops_reply(verdict) and routed.route.plan.options.escalate and verdict.check != UNCHECKED:
             signals = replace(routed.signals, now=time())
             rerun = escalate(routed.call, routed.request.snapshot, signals, routed.route, attempt.target.model)
             if rerun.targets:
@@ -186,7 +196,7 @@ class _Call(Struct):
                 self.served = replace(self.served, model="")
                 attempt = await self._fall_back(rerun, whole=True, reason="escalation")
                 verdict = await self._judge(attempt)
-        if verdict and not verdict.passed:
+        if verdict and stops_reply(verdict):
             raise errors.contract_failed(attempt, verdict)
         return attempt
 
@@ -211,7 +221,8 @@ class _Call(Struct):
         """Sends a stream to the caller, all but the last bytes. A reply that was held whole is all last bytes."""
         request = self.routed.request
         connection = request.connection
-        if not attempt.finished and not attempt.target.read_only:  # whose tools are read from the history again
+        needs_prompt = self.filters.needs_prompt or attempt.target.read_only  # whose tools are read from it again
+        if not attempt.finished and not needs_prompt:
             await offload(request.body.size, request.body.release_prompt)
         if connection.opened:
             attempt.relay.held.insert(0, route_comment(request.id, self.routed.route, self.result()))

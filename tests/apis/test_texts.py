@@ -7,13 +7,15 @@ import pytest
 from tests.apis.bodies import body_of, sent
 
 TEXT, OTHER = "say cat", "cat"  # each stands where its name says
-SCHEMA = {"type": "object", "properties": {OTHER: {"type": "string", "description": TEXT, "enum": [OTHER]}}}
+PROPERTY = {"type": OTHER, "format": OTHER, "description": TEXT, "enum": [TEXT], "default": {"name": TEXT}}
+SCHEMA = {"type": "object", "properties": {OTHER: PROPERTY, "input": PROPERTY}, "required": [OTHER]}
 ARGUMENTS = json.dumps({OTHER: [TEXT]}, separators=(",", ":"))
 REQUESTS = {
     "chat": {
         "model": OTHER,
         "user": OTHER,
         "tools": [{"type": "function", "function": {"name": OTHER, "description": TEXT, "parameters": SCHEMA}}],
+        "documents": [{"title": TEXT}],
         "prediction": {"type": "content", "content": TEXT},
         "messages": [
             {"role": "system", "content": TEXT},
@@ -37,11 +39,16 @@ REQUESTS = {
             {"type": "function_call", "call_id": OTHER, "name": OTHER, "arguments": ARGUMENTS},
             {"type": "custom_tool_call", "call_id": OTHER, "name": OTHER, "input": TEXT},
             {"type": "function_call_output", "call_id": OTHER, "output": TEXT},
+            {"type": "apply_patch_call", "status": OTHER, "operation": {"path": TEXT, "diff": TEXT}},
+            {"type": "local_shell_call", "action": {"env": {"name": TEXT}, "working_directory": TEXT}},
+            {"type": "mcp_call", "server_label": OTHER, "error": TEXT},
+            {"type": "not_invented_yet", "remark": TEXT, "file_id": OTHER},
         ],
     },
     "messages": {
         "system": [{"type": "text", "text": TEXT}],
-        "tools": [{"name": OTHER, "description": TEXT, "input_schema": SCHEMA}],
+        "tools": [{"name": OTHER, "description": TEXT, "input_schema": SCHEMA, "input_examples": [{"id": TEXT}]}],
+        "context_management": {"edits": [{"type": OTHER, "instructions": TEXT}]},
         "messages": [
             {"role": "user", "content": [{"type": "document", "source": {"type": "text", "data": TEXT}}]},
             {"role": "user", "content": [{"type": "image", "source": {"type": "base64", "data": OTHER}}]},
@@ -80,10 +87,11 @@ def calling(arguments):
     ("arguments", "edited"),
     [
         (r'{"cat": "\u0063at"}', r'{"cat":"\"dog\""}'),
+        ('["cat", 1.10, 1e3]', r'["\"dog\"",1.10,1e3]'),
         ('{"a": "cat', '{"a": ""dog"'),
         (r'{"a": "cat \ud83d"}', r'{"a":"\"dog\" \ud83d"}'),
     ],
-    ids=["escaped", "malformed", "half an emoji"],
+    ids=["escaped", "numbers", "malformed", "half an emoji"],
 )
 def test_arguments_are_edited_inside_their_json(arguments, edited):
     body = body_of("chat", calling(arguments)).with_texts(lambda said: said.replace("cat", '"dog"'))

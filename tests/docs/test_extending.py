@@ -10,6 +10,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from gateway.sim import Answer, ToolCall
 from tests.docs.pages import EXTENDING, blocks
 from tests.harness import ROOT
 
@@ -88,6 +89,32 @@ def test_the_filter_leaves_other_roles_alone(extended, sim, start_gateway):
 
     assert reply.headers["X-Gateway-Adjusted"] is None
     assert sim.seen()[0].body["messages"][0]["content"] == "help@example.com"
+
+
+@pytest.fixture(scope="module")
+def confidential(extended, module_sim, start_module_gateway):
+    settings = {
+        "providers": {region: {"base_url": module_sim.url, "region": region} for region in ("us", "eu")},
+        "roles": {"legal": {"chain": ["us/first", "eu/second"], "confidential": True}},
+    }
+    return start_module_gateway(settings, env={"PYTHONPATH": str(extended)})
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_the_second_filter_narrows_refuses_answers_and_holds(confidential, module_sim, stream):
+    module_sim.script("second", Answer("Fine."), Answer("It says CONFIDENTIAL."))
+    assert confidential.call(role="legal", stream=stream).model == "eu/second"
+    leak = confidential.call(role="legal", stream=stream)
+    assert (leak.status, leak.code, b"It says" in leak.raw) == (502, "contract_failed", False)
+    assert confidential.call(role="legal", stream=stream, user="guest").code == "confidential"
+    assert confidential.call(role="legal", user="monitor").json == {"ok": True}
+
+
+def test_a_filter_that_holds_replies_does_not_enforce_anothers_verdict(confidential, module_sim):
+    module_sim.script("second", Answer(tools=[ToolCall("not_offered", {})]))
+    reply = confidential.call(role="legal", tools=[{"type": "function", "function": {"name": "offered"}}])
+    contract = confidential.trace(reply)["contract"]
+    assert (reply.status, contract["mode"], contract["check"]) == (200, "observe", "tool_name")
 
 
 def test_the_api_falls_back_and_is_metered(extended, reranker, start_gateway):

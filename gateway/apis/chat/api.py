@@ -19,7 +19,7 @@ class Chat(ConversationApi):
     name = "chat"
     path = "/chat/completions"
     input_field = "messages"
-    text_fields = ("messages", "tools", "functions", "prediction", "response_format")
+    text_fields = ("messages", "tools", "functions", "prediction", "response_format", "documents")
     limit_fields = ("max_tokens", "max_completion_tokens")
     format_paths = (("response_format",),)
     passed_headers = ("openai-beta",)

@@ -25,7 +25,7 @@ class Messages(ConversationApi):
     name = "messages"
     path = "/messages"
     input_field = "messages"
-    text_fields = ("system", "messages", "tools", "output_config", "output_format")
+    text_fields = ("system", "messages", "tools", "output_config", "output_format", "context_management")
     limit_fields = ("max_tokens",)
     format_paths = (("output_config", "format"), ("output_format",))
     storing_fields = ("thread",)

@@ -2,12 +2,13 @@
 
 from gateway.context import RequestContext
 from gateway.core.offload import offload
-from gateway.core.records import ContractResult
-from gateway.filters.base import Filter, ModelReply, Resources
+from gateway.filters.base import Filter, ModelReply, Resources, Verdict
 
 
 class Contract(Filter):
     """Checks a reply against what its request asked for. Under `contract: enforce`, a bad one goes no further."""
+
+    needs_prompt = False  # what it reads, `Api.needed_for_reply` keeps
 
     def __init__(self, request: RequestContext, resources: Resources) -> None:
         super().__init__(request, resources)
@@ -22,21 +23,17 @@ class Contract(Filter):
             return True
         return request.api.expects_anything(request.body)
 
-    async def on_result(self, reply: ModelReply) -> ContractResult | None:
+    async def on_result(self, reply: ModelReply) -> Verdict | None:
         request = reply.request
         expected = request.api.expectation(reply.offered)
         with_text = expected.concerns_text or request.options.claim_check
         answers = await offload(len(reply.content), lambda: reply.answers(with_text=with_text))
         violation = await self.resources.checker.check(expected, answers, tenant=request.agent.tenant)
         if violation is None:
-            return ContractResult(mode(request), passed=True)
-        return ContractResult(mode(request), passed=False, check=violation.check, detail=violation.detail)
+            return Verdict(passed=True)
+        return Verdict(passed=False, check=violation.check, detail=violation.detail)
 
 
 def is_enforced(request: RequestContext) -> bool:
     """Whether a failed check fails the call. An eval sees the bad reply instead."""
     return request.options.contract == "enforce" and not request.evaluation
-
-
-def mode(request: RequestContext) -> str:
-    return "enforce" if is_enforced(request) else "observe"
