@@ -52,6 +52,8 @@ class FallbackLoop(Struct):
         """The attempt that answered, which for a live stream has only just begun; or None."""
         self._ahead = self.route.targets.copy()
         self._began = self.services.loop.time()
+        if self.attempts:
+            self._disowned_by = tuple(each.target.model.name for each in self.attempts if each.own_from == DISOWNED)
         while (target := self._next_target()) is not None:
             if self.route.plan.options.hedge_after:
                 attempt = await self._hedge(target)

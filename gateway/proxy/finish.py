@@ -63,7 +63,10 @@ def finish(
     services.telemetry.request(trace, result.attempts, seconds - waited, arrival.headers)
 
     if routed is not None and result.attempts:
-        _remember(services, routed, result, trace)
+        try:
+            _remember(services, routed, result, trace)
+        except Exception as error:  # the call has been answered and paid for
+            services.telemetry.crashed(error, arrival.id)
     return response
 
 
