@@ -7,18 +7,18 @@ copy, and adds a note for `X-Gateway-Adjusted`.
 
 import re
 import sys
+from contextlib import suppress
 from hashlib import sha256
 
-from msgspec import UNSET, Raw
+from msgspec import Raw
 
-from gateway.apis.draft import Draft
-from gateway.apis.shapes import without
+from gateway.apis.draft import Destination, Draft
+from gateway.core.history_profile import ToolIds
 from gateway.core.jsontext import Json, decode
-from gateway.core.profile import ModelProfile, ToolIds
+from gateway.core.profile import ModelProfile
 
 REASONING_DROPPED = "reasoning_dropped"
 REASONING_FILLED = "reasoning_filled"
-THINKING_OFF = "thinking_off"
 TOOL_CALL_IDS = "tool_call_ids"
 DEVELOPER_ROLE = "developer_role"
 EMPTY_BLOCKS = "empty_blocks"
@@ -26,9 +26,9 @@ EMPTY_BLOCKS = "empty_blocks"
 DISOWNED = sys.maxsize  # as `own_from`: the model has refused even what would usually pass between models
 GEMINI_SIGNATURE = "gemini_thought:"  # opens redacted thinking in which translation carries a call's signature
 PLACEHOLDER_REASONING = " "
-LEAST_THINKING_BUDGET = 1024
 MALFORMED_REQUEST = (AttributeError, LookupError, TypeError)  # the provider, or translation, will say what is wrong
 
+_ACCEPTS_EVERYTHING = ModelProfile()
 _SURELY_NOT_SPACE = re.compile(rb'[^" \\nrtu0-9a-fA-F\x80-\xff]')  # however JSON spells it
 _SIGNATURE_IN_ID = "__thought__"  # litellm appends Gemini's signature to a tool call's id after this
 _ALPHANUMERIC = "0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
@@ -43,6 +43,29 @@ class HistoryFitter:
         self.own_from = own_from
         self.notes: list[str] = []
         self.new_ids: dict[str, str] = {}  # of tool calls, so that their results follow
+
+    @classmethod
+    def fit(cls, draft: Draft, destination: Destination) -> None:
+        """Fits a request's turns and tools to the model."""
+        profile = destination.model.profile
+        if destination.own_from or profile.reads_history:
+            cls._fit_turns(draft, profile, destination.own_from)
+
+    @classmethod
+    def drop_foreign(cls, draft: Draft, own_from: int) -> None:
+        """Takes out what other models signed or encrypted."""
+        cls._fit_turns(draft, _ACCEPTS_EVERYTHING, own_from)
+
+    @classmethod
+    def _fit_turns(cls, draft: Draft, profile: ModelProfile, own_from: int) -> None:
+        if type(draft.turns) is not list:
+            return
+        fitter = cls(draft, profile, own_from)
+        with suppress(*MALFORMED_REQUEST):
+            turns = fitter.fitted()
+            if fitter.notes:
+                draft.set(draft.original.api.input_field, turns)
+                draft.notes += dict.fromkeys(fitter.notes)
 
     def fit_turn(self, turn: Json, index: int) -> Json | None:
         """The turn as the provider should get it, or None to leave it out."""
@@ -96,53 +119,3 @@ def is_blank(block: Json) -> bool:
     if isinstance(text, Raw):
         return not _SURELY_NOT_SPACE.search(text, 0, 200) and bool(decode(text).isspace())
     return not text or bool(text.isspace())
-
-
-def cap_output(draft: Draft, names: tuple[str, ...], cap: int) -> None:
-    """Lowers the output limits in these fields to the model's own."""
-    for name in names:
-        limit = draft.get(name)
-        if type(limit) in (int, float) and limit > cap:
-            draft.set(name, cap, f"{name}={cap}")
-            _fit_thinking_budget(draft, cap)
-
-
-def _fit_thinking_budget(draft: Draft, limit: int) -> None:
-    """Keeps the thinking budget under the output limit, of which it is a part."""
-    thinking = draft.get("thinking")
-    match thinking:
-        case {"budget_tokens": int(budget)} if budget >= limit:
-            if limit <= LEAST_THINKING_BUDGET:
-                turn_thinking_off(draft)
-            else:
-                budget = max(limit // 2, LEAST_THINKING_BUDGET)
-                draft.set("thinking", {**thinking, "budget_tokens": budget}, f"budget_tokens={budget}")
-
-
-def turn_thinking_off(draft: Draft) -> None:
-    """Takes out `thinking`, and what is refused without it."""
-    draft.remove("thinking", THINKING_OFF)  # models that always think refuse `disabled`
-    management = draft.get("context_management")
-    match management:
-        case {"edits": list(edits)}:
-            kept = [edit for edit in edits if not _clears_thinking(edit)]
-            if kept != edits:
-                draft.set("context_management", {**management, "edits": kept} if kept else UNSET)
-
-
-def _clears_thinking(edit: object) -> bool:
-    return isinstance(edit, dict) and str(edit.get("type")).startswith("clear_thinking")
-
-
-def drop_hints(draft: Draft, hints: tuple[str, ...]) -> None:
-    """Takes out the hints that a provider refuses, each given as `field` or `field.member`."""
-    for hint in hints:
-        if hint in draft:
-            draft.remove(hint, f"{hint}_dropped")
-        elif "." in hint:
-            field, _, member = hint.partition(".")
-            value = draft.get(field)
-            if isinstance(value, dict) and member in value:
-                draft.set(field, without(value, (member,)) or UNSET, f"{hint}_dropped")
-            elif isinstance(value, list) and member in value:
-                draft.set(field, [each for each in value if each != member] or UNSET, f"{hint}_dropped")

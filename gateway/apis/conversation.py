@@ -2,12 +2,11 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any, ClassVar
 
 from msgspec import UNSET
 
-from gateway.apis import compat, expectations, portability
+from gateway.apis import compat, expectations, hints, portability
 from gateway.apis.base import Api
 from gateway.apis.body import Body
 from gateway.apis.draft import Destination, Draft
@@ -17,9 +16,6 @@ from gateway.apis.tools import TOOL_FIELDS, tool_name
 from gateway.core.answer import Answer, Expectation
 from gateway.core.jsontext import Json
 from gateway.core.model import Model
-from gateway.core.profile import ModelProfile
-
-_ACCEPTS_EVERYTHING = ModelProfile()
 
 
 class ConversationApi(Api):
@@ -117,35 +113,26 @@ class ConversationApi(Api):
 
     def drop_foreign(self, draft: Draft, own_from: int) -> None:
         if own_from:
-            self._fit_history(draft, _ACCEPTS_EVERYTHING, own_from)
+            self.history_fitter.drop_foreign(draft, own_from)
 
     def fit(self, draft: Draft, destination: Destination) -> None:
         model = destination.model
-        profile = model.provider.profile
-        if destination.own_from or profile.reads_history:
-            self._fit_history(draft, profile, destination.own_from)
+        profile = model.profile
+        self.history_fitter.fit(draft, destination)
         self.fit_settings(draft, destination)
         if model.max_output:
-            compat.cap_output(draft, self.limit_fields, model.max_output)
+            hints.cap_output(draft, self.limit_fields, model.max_output)
         if self.listed_as in profile.refused:
-            compat.drop_hints(draft, profile.refused[self.listed_as])
-        for id_prefixes, hints in profile.refused_by_model.items():
+            hints.drop_hints(draft, profile.refused[self.listed_as])
+        for id_prefixes, refused in profile.refused_by_model.items():
             if model.id.startswith(id_prefixes):
-                compat.drop_hints(draft, hints)
+                hints.drop_hints(draft, refused)
+        if destination.unsupported:
+            hints.drop_hints(draft, destination.unsupported)
         super().fit(draft, destination)
 
     def fit_settings(self, draft: Draft, destination: Destination) -> None:
         """Applies this API's own rules for the fields other than the history."""
-
-    def _fit_history(self, draft: Draft, profile: ModelProfile, own_from: int) -> None:
-        if type(draft.turns) is not list:
-            return
-        fitter = self.history_fitter(draft, profile, own_from)
-        with suppress(*compat.MALFORMED_REQUEST):
-            turns = fitter.fitted()
-            if fitter.notes:
-                draft.set(self.input_field, turns)
-                draft.notes += dict.fromkeys(fitter.notes)
 
     # The reply.
 

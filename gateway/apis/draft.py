@@ -3,6 +3,7 @@
 from typing import Any
 
 from msgspec import UNSET, Struct
+from msgspec.structs import replace
 
 from gateway.apis.body import Body
 from gateway.core.constraints import UNCONSTRAINED, Constraints
@@ -23,17 +24,30 @@ class Destination(Struct, frozen=True, kw_only=True, gc=False):
     stores: bool = True  # a later call can continue from what this model answers
     own_from: int = 0  # the first turn that this model wrote itself; see `sessions/authorship.py`
     item_copies: dict[int, Json] | None = None  # by index: items to send in place of references to them
+    input_tokens: int = 0  # as estimated for this model
+    unsupported: tuple[str, ...] = ()  # hints that this model has said that it does not take
+    translated: bool = False  # the caller wrote in another API
+    cache_marks: bool = False  # the call is likely to be continued, so marks are to be added if the model needs them
+
+
+class ReplyRules(Struct, frozen=True):
+    """What the gateway must do to a reply, to keep a meaning that the request had to give up."""
+
+    tool_names: dict[str, str] = {}  # the caller's, by those that the model was given
+    stop: tuple[str, ...] = ()  # sequences at which to end its text
+    must_call: frozenset[str] | None = None  # it fails unless it calls one of these tools, or if empty any
 
 
 class Draft:
     """Changes to a body, and the notes that report them in `X-Gateway-Adjusted`. The body itself is left alone."""
 
-    __slots__ = ("_changes", "notes", "original")
+    __slots__ = ("_changes", "notes", "original", "reply_rules")
 
     def __init__(self, body: Body, notes: list[str] | None = None) -> None:
         self.original = body
         self._changes: Json = {}
         self.notes = notes or []
+        self.reply_rules: ReplyRules | None = None
 
     def __contains__(self, name: str) -> bool:
         if name in self._changes:
@@ -63,6 +77,10 @@ class Draft:
 
     def remove(self, name: str, note: str = "") -> None:
         self.set(name, UNSET, note)
+
+    def keep_meaning(self, **rules: Any) -> None:
+        """Adds to the `ReplyRules`."""
+        self.reply_rules = replace(self.reply_rules or ReplyRules(), **rules)
 
     def body(self) -> Body:
         """The body with every change made, which counts as being of the same size."""

@@ -21,8 +21,8 @@ from gateway.core.model import Model
 from gateway.core.money import nano
 from gateway.filters.contracts.checker import Violation
 from gateway.policy.compile import is_provider_and_id
+from gateway.policy.models import compile_model
 from gateway.policy.plan import role_names
-from gateway.policy.providers import compile_model
 from gateway.policy.snapshot import Snapshot
 from gateway.proxy.handler import handle
 from gateway.proxy.services import Services

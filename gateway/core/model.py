@@ -70,6 +70,7 @@ class Model(Struct, frozen=True, eq=False):
     equivalent: frozenset[str] = frozenset()
     slow: float | None = None
     enabled: bool = True
+    profile: ModelProfile = ModelProfile()  # its provider's, with its own rules over that
 
     def __repr__(self) -> str:
         return f"Model({self.name})"

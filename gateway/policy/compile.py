@@ -11,8 +11,9 @@ from gateway.core.constraints import UNCONSTRAINED, Constraints
 from gateway.core.jsontext import dumps
 from gateway.core.model import Model
 from gateway.core.money import Account, Budget, Limits, nano
+from gateway.policy.models import compile_model
 from gateway.policy.plan import Options
-from gateway.policy.providers import check_name, compile_keys, compile_model, compile_provider
+from gateway.policy.providers import check_name, compile_keys, compile_provider
 from gateway.policy.role_checks import role_problems
 from gateway.policy.snapshot import Admin, Agent, Layer, Pool, Rule, Snapshot, Tenant, key_digest
 from gateway.settings import schema

@@ -55,6 +55,7 @@ class Options(Struct, frozen=True):
     stream: str = "live"
     hedge_after: float | None = None
     economy: bool = False
+    prompt_cache: str = "auto"
     keep_items: bool = True
     contract: str = "observe"
     escalate: bool = False

@@ -1,24 +1,18 @@
-"""Compiles providers and models: the settings, over a preset and the catalogue."""
+"""Compiles providers: the settings, over a preset."""
 
 import re
 from urllib.parse import urlsplit
 from urllib.request import getproxies_environment, proxy_bypass
 
-from msgspec.structs import astuple
-
 from gateway.apis import APIS
-from gateway.core.model import Model, Provider, ProviderKey, Timeouts
-from gateway.core.money import Price, Rates, nano
-from gateway.providers.catalogue import Described, describe
+from gateway.core.model import Provider, ProviderKey
 from gateway.providers.presets import Preset, find_preset, preset_names
+from gateway.providers.profiles import profile_of
 from gateway.settings.problems import SettingsError, Where, unknown
-from gateway.settings.schema import ModelSettings, PriceSettings, ProviderSettings
+from gateway.settings.schema import ProviderSettings
 
 _NAME = re.compile(r"[!-~]([ -~]{0,198}[!-~])?")
 _HEADER = re.compile(r"[\w-]+", re.ASCII)
-
-
-_UNKNOWN = Described(capabilities=None, context=None, max_output=None, price=None, apis=None)
 
 
 def check_name(name: str, path: Where, *, listed: bool = False) -> None:
@@ -55,7 +49,7 @@ def compile_provider(name: str, settings: ProviderSettings) -> Provider:
         keys=compile_keys(name, settings.keys) or keyless,
         auth={api: preset.api_key_headers.get(api, preset.key_header) for api in apis},
         headers={header.lower(): value for header, value in (preset.headers | settings.headers).items()},
-        profile=preset.profile,
+        profile=profile_of(kind),
         through_litellm=preset.through_litellm,
         base_url=_address(base_url, settings, path) if base_url else "",
         options=settings.options,
@@ -115,68 +109,6 @@ def _ambient_proxy(url: str) -> str | None:
     return f"http://{proxy}" if proxy and "://" not in proxy else proxy
 
 
-def compile_model(name: str, settings: ModelSettings, providers: dict[str, Provider], path: Where) -> Model:
-    """A model from its settings, over what the catalogue says."""
-    check_name(name, path, listed=True)
-    provider = providers.get(settings.provider)
-    if provider is None:
-        raise SettingsError((*path, "provider"), unknown("provider", settings.provider, providers))
-    model_id = settings.id or name
-    known = describe(provider.type, model_id) or _UNKNOWN
-    apis = _model_apis(model_id, provider, settings, known, path)
-    if settings.price and settings.price.output is None:
-        apis = _without_output(apis, path)
-    return Model(
-        name=name,
-        provider=provider,
-        id=model_id,
-        capabilities=known.capabilities if settings.capabilities is None else frozenset(settings.capabilities),
-        context=settings.context or known.context,
-        max_output=settings.max_output or known.max_output,
-        price=_price(settings.price) if settings.price else known.price,
-        apis=apis,
-        timeouts=Timeouts(*astuple(settings.timeouts)) if settings.timeouts else Timeouts(),
-        equivalent=frozenset(settings.equivalent),
-        slow=settings.health.slow if settings.health else None,
-        enabled=settings.enabled and provider.enabled,
-    )
-
-
-def _model_apis(
-    model_id: str, provider: Provider, settings: ModelSettings, known: Described, path: Where
-) -> tuple[str, ...]:
-    """The APIs that a model answers on, the best one to translate to first."""
-    for api in settings.apis or ():
-        if api not in provider.apis:
-            raise SettingsError((*path, "apis"), f"provider {provider.name!r} does not speak {api}")
-    listed = settings.apis or known.apis or provider.apis
-    # The operator's word on the provider outranks the catalogue's on the model.
-    apis = tuple(api for api in provider.apis if api in listed) or provider.apis
-    prefers_responses = provider.profile.prefers_responses
-    if prefers_responses and prefers_responses.match(model_id):
-        return tuple(sorted(apis, key=lambda api: api != "responses"))
-    return apis
-
-
-def _without_output(apis: tuple[str, ...], path: Where) -> tuple[str, ...]:
-    """The APIs left to a model with no price for output, which would otherwise count as free."""
-    left = tuple(api for api in apis if not APIS[api].generates)
-    if not left:
-        raise SettingsError((*path, "price"), "needs `output`")
-    return left
-
-
-def _price(price: PriceSettings) -> Price:
-    def first(*amounts: float | None) -> int:
-        return nano(next((amount for amount in amounts if amount is not None), 0))
-
-    return Price(
-        Rates(
-            input=first(price.input),
-            output=first(price.output),
-            cached_input=first(price.cached_input, price.input),
-            cache_write=first(price.cache_write, price.input),
-            cache_write_1h=first(price.cache_write_1h, price.cache_write, price.input),
-            reasoning=first(price.reasoning, price.output),
-        )
-    )
+def apis_of_model(provider: Provider, model_id: str) -> tuple[str, ...]:
+    """The APIs on which a provider serves this model, unless the model's settings name some."""
+    return provider.apis

@@ -1,11 +1,8 @@
-"""What a provider's `type` stands for: its address, APIs, way of taking a key, and profile."""
-
-import re
+"""What a provider's `type` stands for: its address, APIs and way of taking a key."""
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gateway.core.profile import ModelProfile, ToolIds
 from gateway.providers import litellm_data
 
 KeyHeader = tuple[str, str]  # the header for a key, and what goes before the key
@@ -14,7 +11,7 @@ _X_API_KEY_FOR_MESSAGES = {"messages": ("x-api-key", "")}
 
 
 class Preset(Struct, frozen=True):
-    """The settings that a provider need not write, and what its models are particular about."""
+    """The settings that a provider need not write."""
 
     base_url: str = ""  # may hold `{resource}` or `{account}`, filled from the provider's settings
     apis: tuple[str, ...] = ("chat", "embeddings")  # native, the best one to translate to first
@@ -26,48 +23,15 @@ class Preset(Struct, frozen=True):
     key_env: str = ""
     starter_model: str = ""
     through_litellm: dict[str, str] = {}  # by API: litellm's name for the provider, where litellm makes the call
-    profile: ModelProfile = ModelProfile()
 
 
 _OPEN = Preset()
 _KEYED = replace(_OPEN, needs_key=True)
 _THREE_APIS = ("chat", "responses", "messages")
 
-# Hints that OpenAI's clients send by default, or nearly so. An answer is as good without them.
-_CACHE_HINTS = ("prompt_cache_key", "prompt_cache_retention", "safety_identifier")
-_CHAT_HINTS = ("store", "metadata", "verbosity", *_CACHE_HINTS)
-_ENCRYPTED_REASONING = "include.reasoning.encrypted_content"
 
-# What other providers put in a reply and clients send back, and the same for OpenAI's SDK.
-_OTHERS_REASONING = frozenset({"reasoning_content", "reasoning", "reasoning_details", "thinking_blocks"})
-_OTHERS_FIELDS = _OTHERS_REASONING | {"reasoning_items", "provider_specific_fields", "extra_content"}
-_SDK_FIELDS = frozenset({"annotations", "audio", "refusal", "parsed"})
-
-_ANTHROPIC_IDS = ToolIds(re.compile(r"[A-Za-z0-9_-]{1,64}"))
-
-_OPENAI = ModelProfile(
-    prefers_responses=re.compile(r"gpt-(5\.([4-9]|\d\d)|[6-9])"),  # on chat, these take tools or reasoning but not both
-    output_limit="max_completion_tokens",
-    renamed={"max_tokens": "max_completion_tokens"},
-    refused_by_model={
-        ("gpt-3", "gpt-4", "ft:gpt-3", "ft:gpt-4"): ("verbosity", "text.verbosity", _ENCRYPTED_REASONING),
-        ("o1", "o3", "o4"): ("verbosity", "text.verbosity"),
-    },
-    tool_ids=ToolIds(re.compile(r".{1,40}")),
-    refused_in_history=_OTHERS_FIELDS,
-    item_id_prefixes={"reasoning": "rs", "message": "msg", "function_call": "fc"},
-)
-# Servers that copied OpenAI's API before it had `max_completion_tokens` and the `developer` role.
-_CLASSIC = ModelProfile(renamed={"max_completion_tokens": "max_tokens"}, developer_role=False)
-_CLASSIC_NO_BLANKS = replace(_CLASSIC, empty_blocks=False)
-_CLAUDE = ModelProfile(tool_ids=_ANTHROPIC_IDS, empty_blocks=False, signed_thinking=True)
-
-
-def _local(port: int, profile: ModelProfile) -> Preset:
-    apis = (*_THREE_APIS, "embeddings")
-    return replace(
-        _OPEN, base_url=f"http://127.0.0.1:{port}/v1", apis=apis, profile=replace(profile, stores_state=False)
-    )
+def _local(port: int) -> Preset:
+    return replace(_OPEN, base_url=f"http://127.0.0.1:{port}/v1", apis=(*_THREE_APIS, "embeddings"))
 
 
 def _through_litellm(name: str, apis: tuple[str, ...] = ("chat", "embeddings")) -> Preset:
@@ -83,7 +47,6 @@ PRESETS: dict[str, Preset] = {
         apis=("chat", "responses", "embeddings", "decisions"),
         key_env="OPENAI_API_KEY",
         starter_model="gpt-5.5",
-        profile=_OPENAI,
     ),
     "anthropic": replace(
         _KEYED,
@@ -93,7 +56,6 @@ PRESETS: dict[str, Preset] = {
         headers={"anthropic-version": "2023-06-01"},
         key_env="ANTHROPIC_API_KEY",
         starter_model="claude-sonnet-5-5",
-        profile=_CLAUDE,
     ),
     "azure": replace(
         _KEYED,
@@ -102,20 +64,12 @@ PRESETS: dict[str, Preset] = {
         key_header=("api-key", ""),
         key_env="AZURE_OPENAI_API_KEY",
         starter_model="gpt-5.5",
-        profile=_OPENAI,
     ),
     "gemini": replace(
         _KEYED,
         base_url="https://generativelanguage.googleapis.com/v1beta/openai",
         key_env="GEMINI_API_KEY",
         starter_model="gemini-3.8-flash",
-        profile=ModelProfile(
-            refused={"chat": (*_CHAT_HINTS, "frequency_penalty")},
-            developer_role=False,
-            empty_blocks=False,
-            refused_in_history=_OTHERS_REASONING,
-            thought_signatures=True,
-        ),
     ),
     "cloudflare": replace(
         _KEYED,
@@ -124,7 +78,6 @@ PRESETS: dict[str, Preset] = {
         key_env="CLOUDFLARE_API_KEY",
         starter_model="@cf/openai/gpt-oss-120b",
         through_litellm={"decisions": "cloudflare"},
-        profile=_CLASSIC,
     ),
     "openrouter": replace(
         _KEYED,
@@ -132,7 +85,6 @@ PRESETS: dict[str, Preset] = {
         apis=(*_THREE_APIS, "embeddings"),
         key_env="OPENROUTER_API_KEY",
         starter_model="deepseek/deepseek-v4-pro",
-        profile=ModelProfile(stores_state=False),
     ),
     "groq": replace(
         _KEYED,
@@ -140,16 +92,6 @@ PRESETS: dict[str, Preset] = {
         apis=("chat", "responses"),
         key_env="GROQ_API_KEY",
         starter_model="openai/gpt-oss-120b",
-        profile=ModelProfile(
-            stores_state=False,
-            output_limit="max_completion_tokens",
-            refused={
-                "chat": _CHAT_HINTS,
-                "responses": ("store", "include", "text.verbosity", "client_metadata", *_CACHE_HINTS),
-            },
-            developer_role=False,
-            refused_in_history=(_OTHERS_FIELDS | _SDK_FIELDS) - {"reasoning"},
-        ),
     ),
     "xai": replace(
         _KEYED,
@@ -157,7 +99,6 @@ PRESETS: dict[str, Preset] = {
         apis=("chat", "responses"),
         key_env="XAI_API_KEY",
         starter_model="grok-4.7",
-        profile=ModelProfile(refused={"responses": ("metadata",)}, empty_blocks=False),
     ),
     "deepseek": replace(
         _KEYED,
@@ -167,7 +108,6 @@ PRESETS: dict[str, Preset] = {
         api_key_headers=_X_API_KEY_FOR_MESSAGES,
         key_env="DEEPSEEK_API_KEY",
         starter_model="deepseek-v4-pro",
-        profile=replace(_CLASSIC, wants_reasoning=True, stores_state=False),
     ),
     "moonshot": replace(
         _KEYED,
@@ -176,7 +116,6 @@ PRESETS: dict[str, Preset] = {
         api_base_urls={"messages": "https://api.moonshot.ai/anthropic/v1"},
         key_env="MOONSHOT_API_KEY",
         starter_model="kimi-k3",
-        profile=replace(_CLASSIC_NO_BLANKS, wants_reasoning=True),
     ),
     "minimax": replace(
         _KEYED,
@@ -186,28 +125,18 @@ PRESETS: dict[str, Preset] = {
         api_key_headers=_X_API_KEY_FOR_MESSAGES,
         key_env="MINIMAX_API_KEY",
         starter_model="MiniMax-M3",
-        profile=ModelProfile(developer_role=False, empty_blocks=False),
     ),
     "mistral": replace(
         _KEYED,
         base_url="https://api.mistral.ai/v1",
         key_env="MISTRAL_API_KEY",
         starter_model="mistral-large-latest",
-        profile=replace(
-            _CLASSIC_NO_BLANKS,
-            stream_usage=False,
-            renamed=_CLASSIC.renamed | {"seed": "random_seed"},
-            refused={"chat": (*_CHAT_HINTS, "user", "service_tier", "stream_options")},
-            tool_ids=ToolIds(re.compile(r"[A-Za-z0-9]{9}"), prefix="", digits=9),
-            refused_in_history=_OTHERS_FIELDS | _SDK_FIELDS,
-        ),
     ),
     "together": replace(
         _KEYED,
         base_url="https://api.together.ai/v1",
         key_env="TOGETHER_API_KEY",
         starter_model="zai-org/GLM-5.3",
-        profile=_CLASSIC,
     ),
     "zai": replace(
         _KEYED,
@@ -215,29 +144,25 @@ PRESETS: dict[str, Preset] = {
         apis=("chat",),
         key_env="ZAI_API_KEY",
         starter_model="glm-5.3",
-        profile=_CLASSIC_NO_BLANKS,
     ),
     "dashscope": replace(
         _KEYED,
         base_url="https://dashscope-intl.aliyuncs.com/compatible-mode/v1",
         key_env="DASHSCOPE_API_KEY",
         starter_model="qwen3.8-max",
-        profile=_CLASSIC,
     ),
-    "vllm": _local(8000, ModelProfile(developer_role=False)),
-    "llamacpp": _local(8080, _CLASSIC),
-    "ollama": _local(11434, _CLASSIC),
+    "vllm": _local(8000),
+    "llamacpp": _local(8080),
+    "ollama": _local(11434),
     "bedrock": replace(
         _through_litellm("bedrock"),
         key_env="AWS_BEARER_TOKEN_BEDROCK",
         starter_model="global.anthropic.claude-sonnet-5-5",
-        profile=replace(_CLAUDE, inline_media=re.compile("")),
     ),
     # litellm carries Gemini's signatures inside tool-call ids, so those must stay as they are.
     "vertex": replace(
         _through_litellm("vertex_ai"),
         starter_model="gemini-3.8-flash",
-        profile=replace(_CLAUDE, tool_ids=None, inline_media=re.compile("claude")),
     ),
 }
 

@@ -91,7 +91,13 @@ async def begin(
         charge(record, model, None)
     try:
         destination = outbound.destination_of(
-            routed, route, target, key, output_limit=hold.max_output, disowned=disowned
+            routed,
+            route,
+            target,
+            key,
+            input_tokens=record.input_tokens,
+            output_limit=hold.max_output,
+            disowned=disowned,
         )
         sending = await offload(request.body.size, outbound.build, routed, target, key, destination)
         # Numbered only now, or a hedge could take the same number.

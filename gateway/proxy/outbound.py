@@ -51,7 +51,7 @@ def build(routed: RoutedRequest, target: Target, key: ProviderKey, destination: 
 
     api.fit(draft, destination)
     asked_for_usage = False
-    if destination.features.streamed and model.provider.profile.stream_usage:
+    if destination.features.streamed and model.profile.stream_usage:
         asked_for_usage = api.ask_for_usage(draft)
     return Outbound(
         api=api,
@@ -63,7 +63,15 @@ def build(routed: RoutedRequest, target: Target, key: ProviderKey, destination: 
 
 
 def destination_of(
-    routed: RoutedRequest, route: Route, target: Target, key: ProviderKey, *, output_limit: int | None, disowned: bool
+    routed: RoutedRequest,
+    route: Route,
+    target: Target,
+    key: ProviderKey,
+    *,
+    input_tokens: int,
+    output_limit: int | None,
+    disowned: bool,
+    unsupported: tuple[str, ...] = (),
 ) -> Destination:
     """The terms on which a request goes to a target. `disowned` says that the model has refused its history once."""
     call = routed.call
@@ -87,6 +95,8 @@ def destination_of(
         stores=stores(target, routed.request.api),
         own_from=first_own,
         item_copies=copies,
+        input_tokens=input_tokens,
+        unsupported=unsupported,
     )
 
 

@@ -71,7 +71,7 @@ def _no_api(call: RoutingRequest, model: Model) -> str:
 
 
 def _cannot_fetch(call: RoutingRequest, model: Model) -> bool:
-    inline = model.provider.profile.inline_media
+    inline = model.profile.inline_media
     if call.content is None or inline is None or not inline.search(model.id):
         return False
     return call.content.has_media_url()

@@ -161,6 +161,9 @@ class RoleSettings(ConstraintSettings):
     stream: Annotated[Literal["live", "buffered"] | None, doc("`buffered` holds a stream to its end.")] = None
     hedge_after: Annotated[Limit | None, doc("Start the next model too, after this long without content.")] = None
     economy: Annotated[bool | None, doc("Go cheapest first when the budget is tight.")] = None
+    prompt_cache: Annotated[
+        Literal["auto", "off"] | None, doc("`auto`, the default, adds cache marks to translated calls that need them.")
+    ] = None
     keep_items: Annotated[bool | None, doc("Keep output items so that `item_reference` survives. True.")] = None
     contract: Annotated[Literal["observe", "enforce"] | None, doc("What a broken output contract does.")] = None
     escalate: Annotated[bool | None, doc("Re-run a broken contract once on the `escalation` role.")] = None

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import TypeAlias
 
+from gateway.sim import strict_settings
 from gateway.sim.answers import signature
 from gateway.sim.prompts import Prompt, blocks, dig
 from gateway.sim.steps import Json, Seen
@@ -192,4 +193,4 @@ def complaint(provider: str, seen: Seen, prompt: Prompt) -> str | None:
     """The first thing that this provider would reject in the request."""
     rules = RULES[provider].get(seen.api, ())
     complaints = (message for rule in rules for message in rule(seen, prompt))
-    return next(complaints, None)
+    return next(complaints, None) or next(strict_settings.complaints(provider, seen, prompt), None)

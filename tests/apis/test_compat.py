@@ -9,6 +9,7 @@ from gateway.apis.draft import Destination, Draft
 from gateway.core.model import Model, Provider
 from gateway.core.request import RequestFeatures
 from gateway.providers.presets import PRESETS
+from gateway.providers.profiles import profile_of
 from tests.apis.bodies import body_of, sent
 
 ALL_FOREIGN = 10**9
@@ -21,8 +22,8 @@ TEXT = {"type": "text", "text": "Hi"}
 
 def fitted(preset, api, data, own_from=0, model_id="m", max_output=None):
     """The request as the provider gets it, and the notes."""
-    provider = Provider(preset, "", (), {}, (), {}, {}, PRESETS[preset].profile)
-    model = Model("m", provider, model_id, max_output=max_output)
+    provider = Provider(preset, "", (), {}, (), {}, {}, profile_of(preset, model_id))
+    model = Model("m", provider, model_id, max_output=max_output, profile=provider.profile)
     body = body_of(api, data)
     draft = Draft(body)
     body.api.fit(draft, Destination(model=model, features=RequestFeatures(), own_from=own_from))

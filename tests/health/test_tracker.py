@@ -4,7 +4,8 @@ import pytest
 
 from gateway.core.failure import Failure, FailureClass
 from gateway.health.tracker import Health
-from gateway.policy.providers import compile_model, compile_provider
+from gateway.policy.models import compile_model
+from gateway.policy.providers import compile_provider
 from gateway.settings.schema import ModelSettings, ProviderSettings
 
 PROVIDER = compile_provider("p", ProviderSettings(base_url="http://h", keys=["k1", "k2"]))

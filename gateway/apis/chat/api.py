@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from gateway.apis.base import ERROR_MARKER, EventKind, ReplyState
 from gateway.apis.body import Body
-from gateway.apis.chat import compat, request, response
+from gateway.apis.chat import compat, request, response, settings
 from gateway.apis.conversation import ConversationApi
 from gateway.apis.draft import Destination, Draft
 from gateway.apis.shapes import as_object
@@ -55,10 +55,10 @@ class Chat(ConversationApi):
     def set_limit(self, draft: Draft, model: Model, limit: int) -> None:
         for name in self.limit_fields:
             draft.remove(name)
-        draft.set(model.provider.profile.output_limit, limit)
+        draft.set(model.profile.output_limit, limit)
 
     def fit_settings(self, draft: Draft, destination: Destination) -> None:
-        compat.fit_settings(draft, destination.model)
+        settings.fit_settings(draft, destination.model)
 
     def ask_for_usage(self, draft: Draft) -> bool:
         options = as_object(draft.get("stream_options"))

@@ -59,7 +59,6 @@ class Messages(ConversationApi):
     def fit_settings(self, draft: Draft, destination: Destination) -> None:
         with suppress(*MALFORMED_REQUEST):
             thinking.effort_to_budget(draft, destination.model)
-            compat.fit_system(draft, destination.model.provider.profile)
             thinking.fit_to_open_turn(draft, destination)
 
     def observe_reply(self, reply: Json, state: ReplyState) -> bool:

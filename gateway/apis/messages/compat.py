@@ -1,10 +1,13 @@
 """Makes the history and the system prompt of a Messages request acceptable to a provider."""
 
+from contextlib import suppress
+
 from msgspec import UNSET
 
 from gateway.apis.compat import (
     EMPTY_BLOCKS,
     GEMINI_SIGNATURE,
+    MALFORMED_REQUEST,
     PLACEHOLDER_REASONING,
     REASONING_DROPPED,
     REASONING_FILLED,
@@ -12,7 +15,7 @@ from gateway.apis.compat import (
     is_blank,
     without_blank_text,
 )
-from gateway.apis.draft import Draft
+from gateway.apis.draft import Destination, Draft
 from gateway.apis.messages.thinking import THINKING_BLOCKS
 from gateway.apis.shapes import without
 from gateway.core.jsontext import Json
@@ -24,6 +27,12 @@ _UNSIGNED_THINKING = {"type": "thinking", "thinking": PLACEHOLDER_REASONING, "si
 
 class MessagesHistory(HistoryFitter):
     """Fits a list of Anthropic's messages."""
+
+    @classmethod
+    def fit(cls, draft: Draft, destination: Destination) -> None:
+        super().fit(draft, destination)
+        with suppress(*MALFORMED_REQUEST):
+            _fit_system(draft, destination.model.profile)
 
     def fit_turn(self, turn: Json, index: int) -> Json | None:
         content = turn["content"]
@@ -91,7 +100,7 @@ def _calls_before_thinking(blocks: list[Json]) -> bool:
     return next(kinds, None) == "tool_use"
 
 
-def fit_system(draft: Draft, profile: ModelProfile) -> None:
+def _fit_system(draft: Draft, profile: ModelProfile) -> None:
     """Takes blank blocks out of the system prompt, for a provider that refuses them."""
     system = None if profile.empty_blocks else draft.get("system")
     if type(system) is list:

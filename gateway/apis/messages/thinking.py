@@ -4,8 +4,8 @@ import re
 
 from msgspec import UNSET
 
-from gateway.apis.compat import LEAST_THINKING_BUDGET, turn_thinking_off
 from gateway.apis.draft import Destination, Draft
+from gateway.apis.hints import LEAST_THINKING_BUDGET, turn_thinking_off
 from gateway.apis.shapes import as_list, without
 from gateway.core.jsontext import Json
 from gateway.core.model import Model
@@ -53,7 +53,7 @@ def fit_to_open_turn(draft: Draft, destination: Destination) -> None:
     """Turns thinking off in a tool turn that began without any, where the provider would refuse it."""
     mode = (draft.get("thinking") or {}).get("type")
     # With adaptive thinking a model may itself have chosen not to think, so only a foreign turn counts.
-    strict = destination.model.provider.profile.signed_thinking and mode == "enabled"
+    strict = destination.model.profile.signed_thinking and mode == "enabled"
     if not strict and not (destination.own_from and mode in ("enabled", "adaptive")):
         return
     answers = _open_tool_turn(draft.turns)

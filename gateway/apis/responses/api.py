@@ -7,9 +7,8 @@ from gateway.apis.base import ERROR_MARKER, EventKind, ReplyState
 from gateway.apis.body import Body
 from gateway.apis.conversation import ConversationApi
 from gateway.apis.draft import Destination, Draft
-from gateway.apis.responses import compat, items, request, response
+from gateway.apis.responses import compat, failure, items, request, response
 from gateway.apis.shapes import as_object
-from gateway.apis.sse import named_event
 from gateway.apis.tools import tool_name
 from gateway.core.answer import Answer
 from gateway.core.errors import GatewayError
@@ -82,15 +81,4 @@ class Responses(ConversationApi):
         return "codex" in f"{headers.get('originator')} {headers.get('user-agent')}".lower() or "thread-id" in headers
 
     def error_events(self, error: GatewayError, *, begun: bool, clean: bool) -> bytes:
-        fault = {"code": error.code, "message": error.message}
-        empty = {"id": "resp_failed", "object": "response", "created_at": 0, "model": "", "output": []}
-        events: list[Json] = []
-        if not begun:
-            events.append(
-                {"type": "response.created", "response": empty | {"status": "in_progress"}, "sequence_number": 0}
-            )
-        if not clean:
-            events.append({"type": "error", **fault, "param": None, **self.error_document(error), "sequence_number": 1})
-        failed = empty | {"status": "failed", "error": fault}
-        events.append({"type": "response.failed", "response": failed, "sequence_number": 2})
-        return b"".join(map(named_event, events))
+        return failure.error_events(error, self.error_document(error), begun=begun, clean=clean)

@@ -17,9 +17,9 @@ from litellm.types.utils import ModelResponse
 from gateway.apis.compat import without_blank_text
 from gateway.apis.sse import named_event
 from gateway.core.finish import Finish, finish_of
+from gateway.core.history_profile import ToolIds
 from gateway.core.jsontext import Json, dumps
 from gateway.core.model import Model
-from gateway.core.profile import ToolIds
 from gateway.core.surrogates import MASK, with_masks_bare
 from gateway.upstream.translated.pivot import (
     CallerSide,

@@ -11,10 +11,10 @@ from msgspec import Struct
 
 from gateway.apis.compat import GEMINI_SIGNATURE
 from gateway.apis.usage import openai_usage
+from gateway.core.history_profile import ToolIds
 from gateway.core.jsontext import MALFORMED, Json, dumps, loads
 from gateway.core.model import Model
 from gateway.core.money import Usage
-from gateway.core.profile import ToolIds
 from gateway.core.surrogates import with_masks_bare
 
 Kind = Literal["text", "refusal", "reasoning", "signature", "call", "arguments"]

@@ -18,9 +18,9 @@ from litellm.types.utils import ModelResponse
 from openai.types.responses import ResponseOutputMessage
 
 from gateway.core.finish import Finish, finish_of
+from gateway.core.history_profile import ToolIds
 from gateway.core.jsontext import Json
 from gateway.core.model import Model
-from gateway.core.profile import ToolIds
 from gateway.upstream.translated.pivot import CallerSide, Piece, ProviderSide, keep, strip
 from gateway.upstream.translated.responses_stream import EventWriter, output_item
 

@@ -8,10 +8,10 @@ from gateway.apis.compat import TOOL_CALL_IDS, accepted_id
 from gateway.apis.shapes import without
 from gateway.apis.sse import data_of
 from gateway.core.finish import Finish, finish_of
+from gateway.core.history_profile import ToolIds
 from gateway.core.jsontext import Json, dumps, loads
 from gateway.core.model import Model
 from gateway.core.money import Usage
-from gateway.core.profile import ToolIds
 from gateway.core.surrogates import unmask_surrogates
 from gateway.upstream.translated.pivot import (
     CallerSide,

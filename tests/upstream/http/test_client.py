@@ -11,7 +11,8 @@ import ssl
 import pytest
 import trustme
 
-from gateway.policy.providers import compile_model, compile_provider
+from gateway.policy.models import compile_model
+from gateway.policy.providers import compile_provider
 from gateway.settings.schema import ModelSettings, ProviderSettings
 from gateway.upstream.http import client as http_client
 from gateway.upstream.http.client import HttpClient

@@ -11,7 +11,7 @@ from gateway.core.errors import GatewayError
 from gateway.core.jsontext import dumps, loads
 from gateway.core.model import Model
 from gateway.core.surrogates import unmask_surrogates
-from gateway.providers.presets import PRESETS
+from gateway.providers.profiles import profile_of
 from gateway.upstream.translated import translate
 from tests.apis.test_compat import without_foreign
 from tests.upstream.translated.samples import DIRECTIONS, SCHEMA, TOOLS, chat_stream, events, model, request
@@ -424,7 +424,7 @@ def test_a_plain_chat_server_is_not_sent_the_developer_role():
 @pytest.mark.parametrize("stream", [False, True])
 @pytest.mark.parametrize("source", ["responses", "messages"])
 def test_geminis_signature_comes_back_on_its_call(source, stream, text):
-    gemini = Model("name", replace(model().provider, profile=PRESETS["gemini"].profile), "m")
+    gemini = Model("name", replace(model().provider, profile=profile_of("gemini")), "m")
     signed, body = {"google": {"thought_signature": "c2ln+/=="}}, request(source)
     calls = {"tool_calls": [call("weather", "{}")["tool_calls"][0] | {"extra_content": signed}]}
     if stream:
