@@ -47,12 +47,14 @@ class ReplyState(Struct):
     """What a provider's reply has shown so far. An API's `observe_` methods fill it in."""
 
     content: bool = False
+    thinking: bool = False  # a block of reasoning has opened, which may stay empty for minutes
     finishes: int = 0  # choices that have given their finish reason
     ended: bool = False  # by the API's terminator
     refused: bool = False
     error: bytes | None = None  # the provider's
     usage: Usage | None = None
     usage_final: bool = False
+    usage_report: Json | None = None  # the reply or event that gave it
     version: str = ""  # the model that the provider says answered
     id: str = ""
 
@@ -174,6 +176,14 @@ class Api(ABC):
     @abstractmethod
     def observe_reply(self, reply: Any, state: ReplyState) -> bool:
         """Notes a whole reply's usage and model, and returns whether it is an answer. One that raises is none."""
+
+    def is_misencoded(self, body: Body, reply: bytes) -> bool:
+        """Whether an unstreamed answer is in another encoding than the request asked for."""
+        return False
+
+    def reencoded(self, reply: bytes) -> bytes:
+        """A reply that `is_misencoded`, in the right encoding. Raises a ValueError if it cannot be had."""
+        return reply
 
     def observe_event(self, event: Json, state: ReplyState) -> EventKind:
         """Notes what one event of a stream shows, and returns what kind it is."""

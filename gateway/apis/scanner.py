@@ -6,6 +6,9 @@ unstreamed reply is one piece that comes at the end.
 """
 
 import re
+from codecs import BOM_UTF8
+
+import msgspec
 
 from gateway.apis.base import Api, EventKind, ReplyState
 from gateway.apis.sse import data_of, last_boundary, lf_only
@@ -19,6 +22,7 @@ _BLANK_LINE = re.compile(rb"\n(?:\n|\r\n?)|\r\n?+(?:\n|\r\n?)")
 _NAMED_ERROR = re.compile(rb"event:(?<![^\n]event:) ?error\s*$", re.MULTILINE)
 _COMMENTS = re.compile(rb"(?:[\r\n]++|:[^\r\n]*+)*+")
 _NOT_A_STREAM = (b"{", b"[", b"<", b"error:")  # how an error object or page begins
+_STRAY_LINE = re.compile(rb"\n(?!data\b|event:|id:|retry:|:|\n|\Z)")
 _TEXT_MEMBERS = frozenset(
     {"content", "delta", "text", "thinking", "reasoning", "reasoning_content", "arguments", "partial_json"}
 )
@@ -27,6 +31,17 @@ _WRONG_SHAPE = (*MALFORMED, AttributeError, TypeError, KeyError)
 
 class TooLarge(Exception):
     """A reply, or one event of it, is past its limit."""
+
+
+class NotJson(Exception):
+    """A stream has a line that is neither an event's JSON nor a part of its framing."""
+
+
+class _AnyObject(msgspec.Struct):
+    """A JSON object whose members are checked and passed over."""
+
+
+_check_object = msgspec.json.Decoder(_AnyObject).decode
 
 
 class Scanner:
@@ -84,10 +99,14 @@ class Scanner:
 
 
 class StreamScanner(Scanner):
-    """Reads a stream, and passes on whole events only, byte for byte, up to the first error."""
+    """Reads a stream, and passes on whole events only, byte for byte, up to the first error.
 
-    def __init__(self, api: Api, *, choices: int = 1, hide_usage: bool = False) -> None:
+    With `strict`, it also checks that every event is JSON. That is for a stream which is held, and can still fall back.
+    """
+
+    def __init__(self, api: Api, *, choices: int = 1, hide_usage: bool = False, strict: bool = False) -> None:
         super().__init__(api)
+        self._strict = strict
         self._choices = choices
         self._hide_usage = hide_usage
         self._last_bytes = b""  # of what is pending, since a blank line can straddle two reads
@@ -103,6 +122,8 @@ class StreamScanner(Scanner):
             chunk = self._scan(chunk, None)
         elif marks := self._marks(chunk, 0):
             chunk = self._scan(chunk, marks)
+        if self._strict and self.state.error is None:
+            _check_events(chunk)
         if self.state.content:
             self._passed += len(chunk)
             self._lines += count_byte(chunk, b"\n")
@@ -214,6 +235,19 @@ def _next_event(events: bytes, position: int, marks: list[int] | None) -> tuple[
         position += last_boundary(comments[0])
     boundary = _BLANK_LINE.search(events, position)
     return position, boundary.end() if boundary else len(events)
+
+
+def _check_events(events: bytes) -> None:
+    """Raises NotJson unless these are whole events, each with a JSON object or nothing for its data."""
+    events = lf_only(events).removeprefix(BOM_UTF8)
+    if _STRAY_LINE.search(b"\n" + events):
+        raise NotJson
+    for data in data_of(events):
+        try:
+            _check_object(data)
+        except MALFORMED:
+            if data not in (b"", b"[DONE]") and not (data.startswith(b"{") and _is_json(data)):  # half an emoji
+                raise NotJson from None
 
 
 def _event_data(event: bytes) -> bytes | None:

@@ -46,5 +46,13 @@ class ProviderRejection(GatewayError):
         self.body = body  # as the provider sent it, where that is already in the shape of the caller's API
 
 
+class BrokenStream(GatewayError):
+    """Any error, once a stream has begun. An API that numbers its events carries on from those that were `sent`."""
+
+    def __init__(self, error: GatewayError, sent: bytes) -> None:
+        super().__init__(error.status, error.code, error.message, headers=error.headers, details=error.details)
+        self.sent = sent  # of a very long stream, only the two ends
+
+
 def invalid_request(problem: str) -> GatewayError:
     return GatewayError(400, "invalid_request", f"{problem}.")

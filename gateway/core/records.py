@@ -104,3 +104,5 @@ class Trace(Struct, gc=False):
     contract: ContractResult | None = None
     replayed: bool = False
     replay_of: str = ""  # the request whose answer it repeats
+    coverage: str = ""  # whether a second provider could have taken it, as `core/coverage.py` words it
+    gaps: tuple[Skip, ...] = ()  # if none could: the models at other providers, and why not

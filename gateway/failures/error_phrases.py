@@ -91,7 +91,7 @@ RULES = (
         billing (?:(?:hard )?limit|account|to be enabled|is not (?:active|enabled)|has not been enabled); enable billing
         check your billing details; payment (?:required|is past due|instrument); in arrears; in good standing
         no payment method; valid credit card; (?:recharge|top.up) your; suspended.{0,40}billing
-        (?:need an?|an active) (?:\w+ )?subscription\b
+        (?:need an?|(?<!key for )an active) (?:\w+ )?subscription\b
         free (?:allocated quota|tier of the model)
         (?:subscription|package|plan|trial) (?:has |is )(?:expired|ended|inactive|disabled|not active)
         (?:invoice|bill|payment|account)s? (?:is |are )?(?:overdue|unpaid|past due)

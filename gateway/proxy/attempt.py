@@ -17,7 +17,8 @@ import asyncio
 from collections.abc import Awaitable
 from time import perf_counter, time
 
-from gateway.apis.scanner import TooLarge
+from gateway.apis.scanner import NotJson, TooLarge
+from gateway.apis.unseen import may_add_input, shows_added_input
 from gateway.billing.budget import Hold
 from gateway.billing.metering import charge, estimate
 from gateway.core.failure import Failure, FailureClass
@@ -32,12 +33,14 @@ from gateway.proxy.route import RoutedRequest
 from gateway.proxy.services import Services
 from gateway.proxy.timing import TimeLimits
 from gateway.routing.route import Route, Target
+from gateway.routing.sizing import is_sample
 from gateway.upstream.interface import Reply, UpstreamError, UpstreamRequest
 
 MAX_ERROR_BYTES = 256 * 1024
 LONG_OUTPUT = 1000  # tokens, past which an unstreamed reply's time says nothing of the model's health
 
 _NO_HOLD = Hold()
+_UNUSABLE: dict[type[Exception], str] = {TooLarge: "too_large", NotJson: "not_json", Untranslatable: "untranslatable"}
 _CLOCK_SLACK = 0.002  # the loop may run a timer this much early
 
 
@@ -154,6 +157,11 @@ class Attempt:
             streamed=self._features.streamed,
             connect_timeout=limits.connect,
         )
+        self._teaches_size = (
+            is_sample(self._features)
+            and not self._request.evaluation  # a probe's filler is not typical text
+            and not may_add_input(self._request.body, target.model.id)
+        )
         self._reply: Reply | None = None
         self._billable = True
         self._settled = False
@@ -170,7 +178,7 @@ class Attempt:
     async def pass_on(self, *, keep_copy: bool) -> None:
         """Relays the rest of a stream to the caller."""
         self.relay.pass_on_to(self._request.connection, keep_copy=keep_copy)
-        await self._read(self._limits.idle)
+        await self._read(self.relay.idle)
 
     async def _read(self, limit: float) -> None:
         entered = perf_counter()
@@ -179,7 +187,9 @@ class Attempt:
                 reply = self._reply or await self._send()
                 if self.failure is None and await self.relay.read(reply, timeout):
                     self._end(self.relay.scanner.finish() if self.state.error is None else b"")
-        except (TimeoutError, UpstreamError, TooLarge, Untranslatable) as error:
+            if self.finished and not self._request.api.generates:
+                await self._mend_encoding()
+        except (TimeoutError, UpstreamError, TooLarge, NotJson, Untranslatable) as error:
             self._break_off(error)
         except BaseException:
             self.settle("cancelled")
@@ -232,10 +242,23 @@ class Attempt:
         else:
             self._fail(FailureClass.SERVER_ERROR, "cut" if state.content else "empty")
 
+    async def _mend_encoding(self) -> None:
+        """Gives the caller the encoding that it asked for, where the provider has ignored that."""
+        api = self._request.api
+        reply = self.relay.held[-1]
+        if not api.is_misencoded(self._request.body, reply):
+            return
+        try:
+            self.relay.held[-1] = await offload(len(reply), api.reencoded, reply)
+        except ValueError:
+            self.finished = False
+            raise Untranslatable from None
+        self.adjusted.append("encoding_format_converted")
+
     def _break_off(self, error: Exception) -> None:
         """Judges a reply that could not be read to its end."""
-        if isinstance(error, TooLarge | Untranslatable):
-            self._fail(FailureClass.SERVER_ERROR, "too_large" if isinstance(error, TooLarge) else "untranslatable")
+        if type(error) in _UNUSABLE:
+            self._fail(FailureClass.SERVER_ERROR, _UNUSABLE[type(error)])
             return
         if isinstance(error, UpstreamError):
             self._billable = error.sent
@@ -299,7 +322,7 @@ class Attempt:
             charge(record, model, None)
         elif state.usage is not None and state.usage_final:
             charge(record, model, state.usage, "reported")
-            if not self._request.evaluation:  # a probe's filler is not typical text
+            if self._teaches_size and not shows_added_input(state.usage_report or {}):
                 self._services.sizing.learn(record.tenant, model, features, state.usage.input)
         else:
             limit = features.max_output or self._hold.max_output or model.max_output or 0
@@ -321,7 +344,7 @@ class Attempt:
     def _latency(self) -> float | None:
         """Seconds to the first content, or None if the time says nothing of the model's health."""
         record = self.record
-        if self._limits.high_effort:
+        if self._limits.high_effort or self.state.thinking:
             return None
         if record.first_token_ms:
             return record.first_token_ms / 1000

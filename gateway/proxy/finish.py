@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from gateway.context import RequestContext, Response
 from gateway.core.constraints import UNCONSTRAINED
-from gateway.core.errors import GatewayError, ProviderRejection
+from gateway.core.errors import BrokenStream, GatewayError, ProviderRejection
 from gateway.core.records import Trace
 from gateway.policy.snapshot import Agent
 from gateway.proxy.admission import Arrival
@@ -18,6 +18,7 @@ from gateway.proxy.route import RoutedRequest, is_measured
 from gateway.proxy.services import Services
 from gateway.quality import CanarySide, Run
 from gateway.routing.canary import on_canary
+from gateway.routing.coverage import coverage_of
 from gateway.routing.route import ConversationState, Placement, Route
 from gateway.sessions.bindings import Binding
 from gateway.sessions.conversations import after_call
@@ -54,6 +55,8 @@ def finish(
     _describe_request(trace, agent, request)
     if routed is not None:
         _describe_route(trace, routed)
+        if arrival.api.billed:
+            trace.coverage, trace.gaps = coverage_of(routed.route, routed.request.snapshot.models, result.attempts)
     _describe_result(trace, result)
     seconds = perf_counter() - arrival.began
     trace.duration_ms = seconds * 1000
@@ -90,6 +93,8 @@ def _failure(arrival: Arrival, route: Route | None, result: Result, error: Gatew
     opened = arrival.connection.opened
     clean = streamed and api.fails_cleanly(arrival.headers)
     if opened or (clean and error.code == "context_length_exceeded"):
+        if result.stream_begun:
+            error = BrokenStream(error, result.sent)
         events = api.error_events(error, begun=result.stream_begun, clean=clean)
         if opened and not result.stream_begun:
             events = route_comment(arrival.id, route, result) + events
@@ -199,7 +204,7 @@ def _bind_ids(services: Services, routed: RoutedRequest, answer: Attempt) -> Non
     items = []
     if api.issues_items:
         items = api.output_items(relay.transcript() or b"".join(relay.held), streamed=call.features.streamed)
-    reply_id = answer.state.id if relay.translation is None else relay.translation.response_id
+    reply_id = (relay.translation and relay.translation.response_id) or answer.state.id
     copies = call.features.stores and routed.route.plan.options.keep_items
     services.provider_state.keep(call.tenant, binding, reply_id, items, copies=copies)
 

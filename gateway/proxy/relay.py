@@ -33,12 +33,15 @@ class Relay:
         self, features: RequestFeatures, sent: Outbound, limits: TimeLimits, clock: Callable[[], float], *, whole: bool
     ) -> None:
         if features.streamed:
-            self.scanner: Scanner = StreamScanner(sent.api, choices=features.choices, hide_usage=sent.hide_usage)
+            self.scanner: Scanner = StreamScanner(
+                sent.api, choices=features.choices, hide_usage=sent.hide_usage, strict=whole
+            )
         else:
             self.scanner = Scanner(sent.api)
         self.translation = sent.translation
         self.held: list[bytes] = []  # for the caller, not yet sent
         self.first_content_at: float | None = None
+        self.idle = limits.idle  # the longest silence between events with content
         self._streamed = features.streamed
         self._limits = limits
         self._clock = clock
@@ -46,13 +49,25 @@ class Relay:
         self._timeout: asyncio.Timeout | None = None
         self._connection: Connection | None = None
         self._copy: list[bytes] | None = []  # of what has been passed on
+        self._copy_is_whole = True
         self._copied_bytes = 0
         self._held_bytes = 0
         self._inspect_at = 0.0
+        self._thinking = False
 
     def pass_on_to(self, connection: Connection, *, keep_copy: bool) -> None:
         self._connection = connection
         self._copy = [] if keep_copy else None
+
+    def flush(self, connection: Connection) -> bool:
+        """Writes what is held to the caller, and returns whether the caller is keeping up."""
+        events = b"".join(self.held)
+        self.held.clear()
+        return self._write(connection, events)
+
+    def sent(self) -> bytes:
+        """What has gone out, if a copy was kept. Of a very long stream, only the two ends are."""
+        return b"".join(self._copy or ())
 
     async def read(self, reply: Reply, timeout: asyncio.Timeout) -> bool:
         """Reads on, pushing the timeout back as content comes. Returns whether the reply is over, well or badly."""
@@ -61,14 +76,13 @@ class Relay:
         connection = self._connection
         keeping_up = True
         if connection is not None:
-            keeping_up = self._write(connection, b"".join(self.held))
-            self.held.clear()
+            keeping_up = self.flush(connection)
         while not (keeping_up and await reply.stream_to(self._take)):
             if state.error is not None or connection is None:
                 return state.error is not None
             self._allow_until(self._limits.ends)  # a slow caller is not the provider's silence
             await connection.catch_up()
-            self._allow_until(self._clock() + self._limits.idle)
+            self._allow_until(self._clock() + self.idle)
             self._inspect_at = 0.0
             keeping_up = True
         return True
@@ -79,7 +93,7 @@ class Relay:
 
     def transcript(self) -> bytes | None:
         """All that the caller gets, with a stream's lines ending in LF. None if no copy was kept."""
-        if self._copy is None:
+        if self._copy is None or not self._copy_is_whole:
             return None
         reply = b"".join(self._copy + self.held)
         return lf_only(reply) if self._streamed else reply
@@ -90,6 +104,8 @@ class Relay:
         state = scanner.state
         now = self._clock()
         events = scanner.feed(chunk, now >= self._inspect_at)
+        if state.thinking and not self._thinking:
+            self._note_thinking(now)
         if scanner.saw_content:
             self._note_content(now)
         if events and self.translation is not None:
@@ -102,10 +118,15 @@ class Relay:
             self._allow_no_later_than(now + LINGER)
         return state.error is None and (self._whole or state.ended or not state.content)
 
+    def _note_thinking(self, now: float) -> None:
+        self._thinking = True
+        self.idle = self._limits.idle_thinking
+        self._allow_until(now + (self.idle if self.scanner.state.content else self._limits.first_thinking))
+
     def _note_content(self, now: float) -> None:
         # Telling content from keep-alives takes a parse, so it is done now and then, and the limit stretched.
         self._inspect_at = now + min(self._limits.idle / 20, 1.0)
-        self._allow_until(self._inspect_at + self._limits.idle)
+        self._allow_until(self._inspect_at + self.idle)
         if self.first_content_at is None:
             self.first_content_at = perf_counter()
 
@@ -126,11 +147,13 @@ class Relay:
             raise TooLarge
 
     def _write(self, connection: Connection, events: bytes) -> bool:
-        if self._copy is not None:
+        if self._copy is not None and events:
             self._copy.append(events)
             self._copied_bytes += len(events)
             if self._copied_bytes > MAX_COPIED_BYTES:
-                self._copy = None
+                self._copy = [self._copy[0], events]
+                self._copy_is_whole = False
+                self._copied_bytes = 0
         return connection.write(events)
 
     def _translate(self, events: bytes, *, last: bool) -> bytes:

@@ -45,6 +45,7 @@ class Result(Struct, frozen=True, kw_only=True):
     error: GatewayError | HungUp | None = None
     body: bytes = b""  # the whole reply, or the last bytes of its stream
     stream_begun: bool = False  # a provider's event has gone out
+    sent: bytes = b""  # by a stream that then failed, if a copy was kept
     served: Served = NOT_SERVED
     attempts: list[AttemptRecord] = []
     rounds: Sequence[Round] = ()

@@ -19,6 +19,7 @@ from gateway.proxy.attempt import Attempt
 from gateway.proxy.fallback import FallbackLoop
 from gateway.proxy.headers import route_comment, stream_headers
 from gateway.proxy.keepalive import Keepalive
+from gateway.proxy.relay import Relay
 from gateway.proxy.result import NOT_SERVED, HungUp, Result, Round, Served
 from gateway.proxy.route import RoutedRequest
 from gateway.proxy.services import Services
@@ -73,7 +74,7 @@ class _Call(Struct):
     served: Served = NOT_SERVED
     switches: tuple[Switch, ...] = ()
     contract: ContractResult | None = None
-    stream_begun: bool = False
+    stream: Relay | None = None  # once its events go out
 
     async def answer(self) -> bytes:
         """Gets the call answered. Returns the whole reply, or the last bytes of a stream that has gone out."""
@@ -126,7 +127,8 @@ class _Call(Struct):
         return Result(
             error=error,
             body=body,
-            stream_begun=self.stream_begun,
+            stream_begun=self.stream is not None,
+            sent=self.stream.sent() if self.stream and isinstance(error, GatewayError) else b"",
             served=self.served,
             attempts=records,
             rounds=self.rounds,
@@ -226,7 +228,7 @@ class _Call(Struct):
             await offload(request.body.size, request.body.release_prompt)
         if connection.opened:
             attempt.relay.held.insert(0, route_comment(request.id, self.routed.route, self.result()))
-        self.stream_begun = True
+        self.stream = attempt.relay
         if attempt.finished:
             return
         try:
@@ -240,7 +242,7 @@ class _Call(Struct):
             self.rounds.append(Round(self.routed.route, answer, tuple(self.failed)))
         if attempt.failure is not None:
             if not attempt.state.ended:  # a terminator would pass for success
-                connection.write(b"".join(attempt.relay.held))
+                attempt.relay.flush(connection)
             raise errors.broke_off(request.api, attempt)
 
     def _stream_headers(self) -> dict[str, str]:

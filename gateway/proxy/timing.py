@@ -1,4 +1,4 @@
-"""A call's five time limits: the model's, else the role's, else the defaults."""
+"""A call's time limits: the model's, else the role's, else the defaults."""
 
 from math import inf
 
@@ -23,6 +23,8 @@ class TimeLimits(Struct, frozen=True, gc=False):
     connect: float
     first: float  # to first content, or to the whole of an unstreamed reply
     idle: float
+    first_thinking: float  # in place of those two, once a block of reasoning has opened
+    idle_thinking: float
     ends: float  # the call's `total`, on the loop's clock
     high_effort: bool
 
@@ -40,12 +42,17 @@ def time_limits(
     else:
         first = own.reply or options.reply
         default = REPLY
+    first_thinking = (first or (inf if last else default)) * _HIGH_EFFORT_SCALE
     if not first:
         first = inf if last else default * scale
+    set_idle = own.idle or options.idle
+    idle = set_idle or IDLE * scale
     return TimeLimits(
         connect=own.connect or options.connect or CONNECT,
         first=first,
-        idle=own.idle or options.idle or IDLE * scale,
+        idle=idle,
+        first_thinking=max(first_thinking, idle),
+        idle_thinking=set_idle or max(FIRST_TOKEN * _HIGH_EFFORT_SCALE, idle),
         ends=began + (own.total or options.total or TOTAL * scale),
         high_effort=high_effort,
     )

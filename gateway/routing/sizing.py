@@ -5,9 +5,17 @@ from gateway.core.model import Model
 from gateway.core.request import RequestFeatures, RoutingRequest
 
 MIN_SAMPLE_BYTES = 1000  # below this a chat template outweighs the text
+MIN_SAMPLE_BYTES_WITH_TOOLS = 16_000  # providers add hundreds of tokens on how to call them
 # The share of an estimate that must still overflow the window, before and after the model has reported a count.
 DOUBT = 0.8
 CALIBRATED_DOUBT = 0.9
+
+
+def is_sample(features: RequestFeatures) -> bool:
+    """Whether a request is long enough to learn from, and holds all of its own input as text."""
+    if features.text_bytes < (MIN_SAMPLE_BYTES_WITH_TOOLS if features.tools else MIN_SAMPLE_BYTES):
+        return False
+    return not (features.media_tokens or features.batched or features.previous or features.points_at_items)
 
 
 class Sizing:
@@ -34,12 +42,10 @@ class Sizing:
         return int(size / ratio) if size > capacity else None
 
     def learn(self, tenant: str, model: Model, features: RequestFeatures, reported: int) -> None:
-        """Takes in the input that a provider reported for a request."""
-        if features.text_bytes < MIN_SAMPLE_BYTES or not reported:
+        """Takes in the input that a provider reported for a request that `is_sample`."""
+        if not 0 < reported <= features.text_bytes:  # no tokenizer makes more than a token of a byte
             return
-        if features.media_tokens or features.batched or features.previous or features.points_at_items:
-            return  # the count is not of its bytes
-        sample = min(max(features.text_bytes / reported, 1.0), 12.0)
+        sample = min(features.text_bytes / reported, 12.0)
         before = self._bytes_per_token.get((tenant, model.name), sample)
         # Quick to believe that more fits, and slower to believe that less does.
         weight = 0.5 if sample > before else 0.2

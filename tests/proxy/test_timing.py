@@ -1,7 +1,6 @@
 from math import inf
 
 import pytest
-from msgspec.structs import astuple
 
 from gateway.core.model import Model, Timeouts
 from gateway.core.request import RequestFeatures
@@ -27,4 +26,20 @@ CASES = {
 @pytest.mark.parametrize("case", CASES)
 def test_limits(case):
     ask, options, timeouts, last, expected = CASES[case]
-    assert astuple(time_limits(ask, options, Model("m", None, "m", timeouts=timeouts), 0, last=last)) == expected
+    limits = time_limits(ask, options, Model("m", None, "m", timeouts=timeouts), 0, last=last)
+    assert (limits.connect, limits.first, limits.idle, limits.ends, limits.high_effort) == expected
+
+
+@pytest.mark.parametrize(
+    ("options", "last", "expected"),
+    [
+        (Options(), False, (300, 300)),
+        (Options(), True, (inf, 300)),
+        (Options(effort="high"), False, (600, 600)),
+        (Options(first_token=5), False, (120, 300)),
+        (Options(first_token=5, idle=10), True, (25, 10)),
+    ],
+)
+def test_limits_once_thinking_has_begun(options, last, expected):
+    limits = time_limits(RequestFeatures(streamed=True), options, Model("m", None, "m"), 0, last=last)
+    assert (limits.first_thinking, limits.idle_thinking) == expected

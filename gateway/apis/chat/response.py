@@ -35,6 +35,7 @@ def observe(chunk: Json, state: ReplyState, field: Field) -> EventKind:
         counts = member(chunk, "x_groq", "usage")
     if counts and (usage := openai_usage(counts, chunk.get("service_tier"))):
         state.usage = usage
+        state.usage_report = chunk
         state.usage_final = state.finishes > 0 or field == "message"
     state.version = chunk.get("model") or state.version
     return "error" if _is_error(chunk) else kind

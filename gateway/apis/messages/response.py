@@ -17,6 +17,7 @@ def observe_reply(reply: Json, state: ReplyState) -> bool:
     """Notes what a whole reply shows, and returns whether it is an answer."""
     _observe_message(reply, state)
     state.usage_final = state.usage is not None
+    state.usage_report = reply
     state.refused = finish_of(reply.get("stop_reason")) is Finish.REFUSED
     return not reply.get("error") and bool(reply.get("content") or reply.get("stop_reason"))
 
@@ -31,14 +32,14 @@ def observe_event(event: Json, state: ReplyState) -> EventKind:
     elif kind == "message_delta":
         state.usage = anthropic_usage(event.get("usage"), state.usage)
         state.usage_final = state.usage is not None and bool(event.get("usage"))
+        state.usage_report = event
         if reason := member(event, "delta", "stop_reason"):
             state.finishes += 1
             state.refused = finish_of(reason) is Finish.REFUSED
     elif kind == "message_stop":
         state.ended = True
-    elif _has_content(event.get("delta") or event.get("content_block") or {}):
-        state.content = True
-        return "content"
+    else:
+        return _observe_block(event.get("delta") or event.get("content_block") or {}, state)
     return ""
 
 
@@ -48,8 +49,14 @@ def _observe_message(message: Json, state: ReplyState) -> None:
     state.usage = anthropic_usage(message.get("usage"), None)
 
 
-def _has_content(block: Json) -> bool:
-    return any(value for name, value in block.items() if name != "type")
+def _observe_block(block: Json, state: ReplyState) -> EventKind:
+    """Notes what the start of a block, or a delta to one, shows."""
+    if block.get("type") in ("thinking", "redacted_thinking"):
+        state.thinking = True
+    if not any(value for name, value in block.items() if name != "type"):
+        return ""
+    state.content = True
+    return "content"
 
 
 def answer(reply: bytes, *, streamed: bool, with_text: bool) -> Answer:

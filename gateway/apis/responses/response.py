@@ -53,6 +53,8 @@ def observe_event(event: Json, state: ReplyState) -> EventKind:
         if member(response, "status") == "failed":
             return "error"
         state.ended = True
+    elif kind == "response.output_item.added" and member(event, "item", "type") == "reasoning":
+        state.thinking = True
     if kind in _NO_CONTENT or not _has_content(kind, event):
         return ""
     state.content = True
@@ -68,6 +70,7 @@ def _observe_response(response: Json, state: ReplyState) -> None:
     if usage is not None:
         state.usage = usage
         state.usage_final = True
+        state.usage_report = response
 
 
 def _has_content(kind: str, event: Json) -> bool:
