@@ -14,6 +14,7 @@ SOURCE = styles.DataSourceRef("prometheus", "${datasource}")
 TAG = "role-gateway"
 FAILED = 'outcome!~"ok|cancelled"'
 PROVIDERS_FAULT = 'outcome=~"timeout|server_error|overloaded|rate_limited|model_unavailable|auth|billing"'
+UNCOVERED = 'result!~"covered|unavailable"'
 
 
 def rate(counter: str, by: str = "", where: str = "") -> str:
@@ -101,6 +102,14 @@ def traffic() -> list[Panel]:
         chart("Who answered", rate("attempts_total", "model", 'outcome="ok"'), "{{model}}", "reqps", stacked=True),
         chart("Calls by role", rate("requests_total", "role"), "{{role}}", "reqps", stacked=True),
         bars("Skipped without a call", total("skips_total", "model, reason"), "{{model}}: {{reason}}"),
+        bars(
+            "Calls with no fallback at a second provider",
+            share(total("coverage_total", "role", UNCOVERED), total("coverage_total", "role")),
+            "{{role}}",
+            "percentunit",
+            orange=0.1,
+        ),
+        bars("Why they had none", total("coverage_total", "role, result", UNCOVERED), "{{role}}: {{result}}"),
     ]
 
 

@@ -28,6 +28,12 @@ groups:
             (gateway_contracts_total unless gateway_contracts_total offset 5m
               unless on (job, instance) up offset 5m == 0)
             or increase(gateway_contracts_total[5m]))
+      - record: role_result:gateway_coverage:increase1h
+        expr: >
+          sum by (role, result) (
+            (gateway_coverage_total unless gateway_coverage_total offset 1h
+              unless on (job, instance) up offset 1h == 0)
+            or increase(gateway_coverage_total[1h]))
 
       - alert: GatewayDown
         expr: up{job="gateway"} == 0
@@ -63,6 +69,17 @@ groups:
         annotations:
           summary: "Over a tenth of calls to {{ $labels.role }} fall back"
           action: Find the failing model with `gateway health`, and move it down the chain if it lasts.
+
+      # A role with models at only one provider is left out, since whoever wrote it knows.
+      - alert: GatewayFallbackCoverageLow
+        expr: >
+          (sum by (role) (role_result:gateway_coverage:increase1h{result!~"covered|unavailable|one_provider"}) >= 5)
+            / sum by (role) (role_result:gateway_coverage:increase1h) > 0.1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of calls to {{ $labels.role }} have no fallback at a second provider"
+          action: See why its fallback cannot take them with `gateway coverage`, and add a model that can.
 
       - alert: GatewayModelEjected
         expr: min by (model, provider) (gateway_model_healthy) == 0

@@ -47,6 +47,27 @@ tests:
 
   - interval: 1m
     input_series:
+      - {series: 'gateway_coverage_total{role="born", result="covered"}', values: _x10 62x90}
+      - {series: 'gateway_coverage_total{role="born", result="capability"}', values: _x10 30x90}
+      - {series: 'gateway_coverage_total{role="born", result="context"}', values: _x10 8x90}
+      - {series: 'gateway_coverage_total{role="busy", result="covered"}', values: 0+1000x100}
+      - {series: 'gateway_coverage_total{role="busy", result="capability"}', values: 0+10x100}
+      - {series: 'gateway_coverage_total{role="idle", result="capability"}', values: _x10 1x90}
+      - {series: 'gateway_coverage_total{role="alone", result="one_provider"}', values: 0+10x100}
+      - {series: 'gateway_coverage_total{role="in_an_outage", result="unavailable"}', values: 0+10x100}
+    alert_rule_test:
+      - {alertname: GatewayFallbackCoverageLow, eval_time: 20m, exp_alerts: []}
+      - alertname: GatewayFallbackCoverageLow
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: warning, role: born}
+            exp_annotations:
+              summary: 38% of calls to born have no fallback at a second provider
+              action: See why its fallback cannot take them with `gateway coverage`, and add a model that can.
+      - {alertname: GatewayFallbackCoverageLow, eval_time: 80m, exp_alerts: []}
+
+  - interval: 1m
+    input_series:
       - {series: 'gateway_model_healthy{model="big", instance="a"}', values: 1x10 0x5 1x10}
       - {series: 'gateway_model_healthy{model="big", instance="b"}', values: 1x30}
       - {series: 'gateway_model_healthy{model="small", instance="a"}', values: 1x30}

@@ -10,10 +10,10 @@ from msgspec.structs import replace
 
 from gateway.core.errors import GatewayError
 from gateway.core.model import Model, ProviderKey
-from gateway.core.records import Skip
+from gateway.core.records import Skip, Trace
 from gateway.core.request import RequestFeatures, RoutingRequest
 from gateway.health.tracker import Health, ModelHealth
-from gateway.policy.plan import role_names
+from gateway.policy.plan import Plan, plan_for, role_names
 from gateway.policy.snapshot import Snapshot
 from gateway.proxy.services import Services
 from gateway.routing.resolver import resolve
@@ -164,3 +164,11 @@ def _key_health(health: Health, model: Model, key: ProviderKey, now: float) -> K
         return KeyHealth(key.label, kind, max(until - now, 0))
     cooling = health.cooling_for(model, key, now)
     return KeyHealth(key.label, "cooling" if cooling else "ok", cooling)
+
+
+def plan_today(trace: Trace, snapshot: Snapshot) -> Plan | None:
+    """The plan that today's policy gives a past request's role, or None if its caller or role is gone."""
+    tenant = snapshot.tenants.get(trace.tenant)
+    if tenant is None or (trace.agent and trace.agent not in tenant.agents):
+        return None
+    return plan_for(snapshot, trace.tenant, trace.agent, known_stage(snapshot, trace.tenant, trace.stage), trace.role)

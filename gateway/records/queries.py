@@ -26,6 +26,9 @@ _AGES = [60 * 4**power for power in range(10)]  # from a minute to half a year
 _NO_LAST_ID = "~"
 _LONGEST_REQUEST = DAY  # an attempt's id has the time of its request, which started less than this before it
 
+Since = Annotated[str | None, Meta(description="A time (UTC unless it says otherwise), or the first day.")]
+Until = Annotated[str | None, Meta(description="The time before which they started, or the last day.")]
+
 
 class AttemptView(AttemptRecord, kw_only=True):
     """One call to a provider."""
@@ -65,8 +68,8 @@ class _Filters(Struct, kw_only=True, forbid_unknown_fields=True):
     model: str | None = None
     outcome: str | None = None
     failed: bool | None = None  # any outcome but `ok`
-    since: Annotated[str | None, Meta(description="A time (UTC unless it says otherwise), or the first day.")] = None
-    until: Annotated[str | None, Meta(description="The time before which they started, or the last day.")] = None
+    since: Since = None
+    until: Until = None
     after: str | None = None
     limit: Annotated[int, Meta(ge=1, le=MOST_ROWS)] = 100
 
@@ -154,11 +157,11 @@ def _page(table: Table, filters: _Filters, view: Callable[[bytes], T], connectio
     if after is not None:
         high = min(high, storable(after))
     if filters.since is not None:
-        wanted["since"] = _seconds("since", filters.since, bare_date_plus=0)
+        wanted["since"] = filter_seconds("since", filters.since, bare_date_plus=0)
         slack = _LONGEST_REQUEST if table is schema.attempts else 0
         low = max(low, first_id(wanted["since"] - slack))
     if filters.until is not None:
-        wanted["until"] = _seconds("until", filters.until, bare_date_plus=DAY)
+        wanted["until"] = filter_seconds("until", filters.until, bare_date_plus=DAY)
         high = min(high, first_id(wanted["until"] + 1))
 
     rows = _newest_rows(connection, table, conditions(table, wanted), low, high, limit + 1)
@@ -202,7 +205,7 @@ def _attempt_ids(request_id: str) -> tuple[str, str]:
     return f"{storable(request_id)}-", f"{storable(request_id)}."  # "." follows "-"
 
 
-def _seconds(name: str, text: str, *, bare_date_plus: int) -> float:
+def filter_seconds(name: str, text: str, *, bare_date_plus: int) -> float:
     """The Unix time in the filter `name`. A date without a time is its midnight, plus `bare_date_plus`."""
     with suppress(ValidationError):
         return datetime.combine(convert(text, date), datetime.min.time(), UTC).timestamp() + bare_date_plus

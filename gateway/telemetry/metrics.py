@@ -12,6 +12,7 @@ from typing import Any, Literal, TypeVar
 import prometheus_client
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, multiprocess
 
+from gateway.core.coverage import EXEMPT
 from gateway.core.money import NANO
 from gateway.core.records import AttemptRecord, Trace
 
@@ -68,6 +69,9 @@ class Metrics:
             counter("fallbacks_total", "Moves to the next model.", "role", "from_model", "to_model", "reason")
         )
         self._skips = _children(counter("skips_total", "Models passed over without a call.", "role", "model", "reason"))
+        self._coverage = _children(
+            counter("coverage_total", "Calls, by whether a second provider could take them.", "role", "result")
+        )
         self._tokens = _children(counter("tokens_total", "Tokens metered, by kind.", "tenant", "model", "kind"))
         self._cost = _children(counter("cost_usd_total", "What attempts cost.", "tenant", "role", "model", "outcome"))
         self._duration = _children(histogram("request_duration", "A call, from start to end.", _SECONDS, "role"))
@@ -98,9 +102,11 @@ class Metrics:
         requests: defaultdict[tuple[str, ...], int] = defaultdict(int)
         attempts_by_labels: defaultdict[tuple[str, ...], list[AttemptRecord]] = defaultdict(list)
         durations: defaultdict[str, list[float]] = defaultdict(list)
+        coverage: defaultdict[tuple[str, str], int] = defaultdict(int)
         overheads = []
         for trace, attempts, overhead in ended:
             requests[_request_labels(trace)] += 1
+            coverage[trace.role, trace.coverage] += 1
             for attempt in attempts:
                 attempts_by_labels[_attempt_labels(attempt)].append(attempt)
             if attempts:
@@ -110,11 +116,17 @@ class Metrics:
                 self._count_skips_and_fallbacks(trace, attempts)
         for labels, count in requests.items():
             self._requests(*labels).inc(count)
+        self._count_coverage(coverage)
         for attempts in attempts_by_labels.values():
             self._count_attempts(attempts)
         for role, times in durations.items():
             _observe(self._duration(role), times)
         _observe(self._overhead, overheads)
+
+    def _count_coverage(self, results: Mapping[tuple[str, str], int]) -> None:
+        for (role, result), count in results.items():
+            if result and result != EXEMPT:
+                self._coverage(role, result).inc(count)
 
     def _count_skips_and_fallbacks(self, trace: Trace, attempts: list[AttemptRecord]) -> None:
         for skip in trace.skipped:

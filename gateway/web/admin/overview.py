@@ -7,9 +7,9 @@ from typing import Literal
 
 from msgspec import Struct, field
 
+from gateway.control.explain import plan_today
 from gateway.core.money import NANO
 from gateway.core.records import Trace
-from gateway.policy.plan import plan_for
 from gateway.policy.snapshot import Snapshot
 from gateway.records.recent import Recent, recent
 from gateway.records.spend import Minute, series
@@ -164,11 +164,7 @@ def _avoided(trace: Trace, snapshot: Snapshot) -> set[str]:
 
 def _policy_order(trace: Trace, snapshot: Snapshot) -> list[str]:
     """The models that today's policy gives a request's role, in order. Empty if its caller or role is gone."""
-    tenant = snapshot.tenants.get(trace.tenant)
-    if tenant is None or (trace.agent and trace.agent not in tenant.agents):
-        return []
-    stage = trace.stage if trace.stage in tenant.stages else ""
-    plan = plan_for(snapshot, trace.tenant, trace.agent, stage, trace.role)
+    plan = plan_today(trace, snapshot)
     if plan is None:
         return []
     return [model.name for choice in plan.choices for model in choice.models()]

@@ -1,7 +1,8 @@
 import { action } from "../actions.js";
 import { get } from "../api.js";
 import { h } from "../dom.js";
-import { badge, button, card, chain, empty, field, filters, link, name, select, stacked, table } from "../parts.js";
+import { count, percent } from "../format.js";
+import { badge, button, card, chain, empty, field, filters, link, meter, name, select, stacked, table } from "../parts.js";
 import { to } from "../route.js";
 import { editRole } from "./role-editor.js";
 import { skipped } from "./trace.js";
@@ -13,7 +14,7 @@ export default {
   noTenant: "Platform",
   async render({ me, tenants, params: { tenant = me.tenant, agent, stage } }) {
     const layer = { tenant, agent, stage: agent ? undefined : stage };
-    const { roles } = await get("/policy", { tenant, agent, stage });
+    const [{ roles }, gaps] = await Promise.all([get("/policy", { tenant, agent, stage }), coverage(tenant, agent)]);
     const policy = tenants.find((each) => each.name === tenant)?.policy ?? {};
     const choices = (kind) => [["", "Any"], ...Object.keys(policy[kind] ?? {})];
     const caller =
@@ -45,9 +46,26 @@ export default {
       : "Platform roles";
     const note = "The narrowest layer that sets a role wins: agent, stage, tenant, platform.";
     const list = table(columns, Object.values(roles), { key: (row) => row.role, otherwise });
-    return [caller, card({ key: "roles", title, note, actions: button("New role", edit("")) }, list)];
+    return [caller, card({ key: "roles", title, note, actions: button("New role", edit("")) }, list), gaps];
   },
 };
+
+/** The roles whose fallback could not have taken some of the last hour's calls. With none, there is no card. */
+async function coverage(tenant, agent) {
+  const since = new Date(Date.now() - 3600_000).toISOString();
+  // The roles can be shown while the database is away.
+  const { data } = await get("/coverage", { tenant, agent, since }).catch(() => ({ data: [] }));
+  const rows = data.filter((row) => row.reasons.some(({ reason }) => reason !== "one_provider"));
+  const why = (each) => h("div", link(to(`requests/${each.last_request_id}`), each.summary.replaceAll("`", "")));
+  const columns = {
+    Role: (row) => name(row.role),
+    Uncovered: (row) => stacked(`${percent(row.share)} of ${count(row.calls)}`, meter(row.share, "warn")),
+    Why: (row) => row.reasons.map(why),
+  };
+  const note = "In the last hour, these had no eligible model at a second provider. An outage would fail them.";
+  const list = table(columns, rows, { key: (row) => row.role });
+  return rows.length > 0 && card({ title: "Calls with no fallback", note }, list);
+}
 
 function remarks({ fixed, canary, source }) {
   const trial = canary && `Canary: ${canary.model} on ${canary.percent}%${canary.running ? "" : ", not running"}`;
