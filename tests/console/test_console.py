@@ -30,6 +30,7 @@ def settings(sim):
         "roles": {
             "chat": {"chain": ["big", "small"]},
             "doomed": {"fixed": "dead"},
+            "writing": {"chain": ["big", "small"], "writes": True},
             "shaky": {"chain": ["flaky", "small"]},
             "pooled": {"chain": [{"pool": {"big": 3, "small": 1}}], "requires": ["tools"]},
         },
@@ -284,3 +285,13 @@ def test_a_new_role_cannot_replace_one_that_is_set(gateway, console):
     press(page, "Add a model")
     press(page.get_by_role("dialog"), "Save version")
     expect(page.get_by_role("alert")).to_contain_text("already set here")
+
+
+def test_roles_shows_the_calls_that_had_no_fallback(gateway, console):
+    page = console("roles")
+    expect(page.get_by_role("button", name="New role")).to_be_visible()
+    card = page.get_by_role("region", name="Calls with no fallback")
+    expect(card).to_have_count(0)
+    reply = gateway.call(role="writing")
+    card.get_by_role("link", name="100% of writing: small is skipped").click()
+    expect(page.get_by_role("main")).to_contain_text(reply.request_id)

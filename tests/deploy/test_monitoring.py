@@ -124,6 +124,18 @@ tenants: {{acme: {{agents: {{bot: {{key: for-bot}}}}}}}}
         eventually(lambda: has_data(prometheus, both), 30)
 
 
+def test_a_fallback_that_cannot_take_the_calls_raises_an_alert(program, tmp_path, sim, start_gateway):
+    gateway = start_gateway(f"""
+providers: {{north: {{base_url: "{sim.url}"}}, south: {{base_url: "{sim.url}", enabled: false}}}}
+roles: {{chat: {{chain: [north/m, south/m]}}, alone: {{chain: [north/m]}}}}
+""")
+    with prometheus_for(program, gateway, "an open gateway needs none", tmp_path) as prometheus:
+        eventually(lambda: has_data(prometheus, "up == 1"), 60)
+        assert {gateway.call(role=role).status for role in ["alone", "chat"] * 5} == {200}
+        eventually(lambda: has_data(prometheus, "ALERTS{alertname='GatewayFallbackCoverageLow', role='chat'}"), 30)
+        assert not has_data(prometheus, "ALERTS{role='alone'}")
+
+
 def test_what_callers_invent_adds_no_series(sim, start_gateway):
     gateway = start_gateway({"providers": {"sim": {"base_url": sim.url}}, "roles": {"chat": {"chain": ["sim/m"]}}})
 
