@@ -155,7 +155,7 @@ async def _plain_call(subject: Subject) -> Reply:
 
 def _verdict(reply: Reply, *, worked: bool, passed: str, failed: str) -> Verdict:
     """Judges a probe's reply. `passed` and `failed` are the details for when the call itself was answered."""
-    if reply.failure in ("bad_request", "context_overflow"):
+    if reply.failure in ("bad_request", "unsupported", "context_overflow"):
         return "failed", f"the provider rejected the call ({reply.failure})"
     if reply.failure:
         return "inconclusive", reply.problem

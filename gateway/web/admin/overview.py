@@ -23,7 +23,7 @@ TROUBLE_SECONDS = 15 * 60
 ROLL_UP_SECONDS = 60  # the roll-ups' finest step; a finer one is counted from traces
 
 _NO_ERROR = ("ok", "cancelled")
-_NOT_THE_MODELS_FAULT = (*_NO_ERROR, "interrupted", "bad_request", "context_overflow", "content_refusal")
+_NOT_THE_MODELS_FAULT = (*_NO_ERROR, "interrupted", "bad_request", "unsupported", "context_overflow", "content_refusal")
 
 
 class OverviewQuery(Struct):
