@@ -5,7 +5,7 @@ The database counts the traces and picks the sample, since every trace that is d
 
 from collections import defaultdict
 from collections.abc import Iterator
-from math import floor, log2
+from math import ceil, floor, log2
 
 from sqlalchemy import ColumnElement, Connection, and_, func, or_, select
 
@@ -34,7 +34,7 @@ class TraceSample:
             *conditions(schema.requests, equal),
         ]
         counts = select(_requests.role, func.count()).where(*self._where).group_by(_requests.role)
-        self.totals: dict[str, int] = dict(connection.execute(counts).tuples().all())  # sampled or not, by role
+        self.totals: dict[str, int] = dict(connection.execute(counts).all())  # sampled or not, by role
 
     def __iter__(self) -> Iterator[Trace]:
         query = select(_requests.body).where(*self._where, *self._sampled()).order_by(_requests.id)
@@ -43,12 +43,14 @@ class TraceSample:
 
     def _sampled(self) -> list[ColumnElement[bool]]:
         """The condition that keeps one in 2, 4, 8... of each busy role's traces, and all of a quiet one's."""
-        if sum(self.totals.values()) <= MOST_TRACES:
+        everything = sum(self.totals.values())
+        if everything <= MOST_TRACES:
             return []
-        wanted = max(MOST_TRACES // len(self.totals), LEAST_PER_ROLE)
         roles_by_halvings: defaultdict[int, list[str]] = defaultdict(list)
         for role, total in self.totals.items():
-            roles_by_halvings[max(floor(log2(total / wanted)), 0)].append(role)
+            to_share_out = ceil(log2(everything / MOST_TRACES))
+            to_keep_enough = floor(log2(total / LEAST_PER_ROLE))
+            roles_by_halvings[max(min(to_share_out, to_keep_enough), 0)].append(role)
         lot = func.substr(_requests.id, _ID_LENGTH - _DIGITS + 1)
         kept = [
             and_(_requests.role.in_(roles), lot <= f"{(16**_DIGITS - 1) >> halvings:0{_DIGITS}x}")

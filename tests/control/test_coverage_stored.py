@@ -18,7 +18,7 @@ from gateway.records.codec import encode
 from tests.records.samples import opened, trace
 
 BLIND = (Skip("small", "capability", "lacks vision"),)
-RELEASED_FIELDS = 31  # of a trace, before it had its coverage
+RELEASED_FIELDS = 32  # of a trace, before it had its coverage
 
 
 @pytest.fixture
