@@ -1,13 +1,16 @@
 """The tools that a request offers."""
 
+from collections.abc import Callable, Hashable
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec import Raw, Struct
 
 from gateway.apis import limits, values
 from gateway.core.jsontext import decode, dumps
+
+T = TypeVar("T")
 
 TOOL_FIELDS = ("tools", "functions")
 MAX_CACHED_BYTES = 128 * 1024
@@ -16,7 +19,7 @@ _split_elements = msgspec.json.Decoder(list[Raw]).decode
 
 
 class Tools(Struct, frozen=True, dict=True):
-    """What routing needs of a list of tools. Calls share one, so it holds nothing that can be changed."""
+    """What routing needs of a list of tools. Calls share one, so it hands out only copies."""
 
     written: Raw
     names: tuple[str, ...]
@@ -25,6 +28,17 @@ class Tools(Struct, frozen=True, dict=True):
     def named(self, name: str) -> list[Any]:
         """Copies of the tools that have this name, without parsing the rest."""
         return list(map(decode, self._written_by_name.get(name, ())))
+
+    def remembered(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """What `compute` makes of these tools, worked out once for each key. Calls share it, and must not change it."""
+        if key not in self._memo:
+            self._memo[key] = compute()
+        result: T = self._memo[key]
+        return result
+
+    @cached_property
+    def _memo(self) -> dict[Hashable, Any]:
+        return {}
 
     @cached_property
     def _written_by_name(self) -> dict[str, list[Raw]]:
