@@ -41,8 +41,7 @@ from gateway.settings.problems import SettingsError
 from gateway.state import open_state
 from gateway.telemetry import Telemetry, log
 from gateway.telemetry.logs import capture_library_logs
-from gateway.upstream.http.client import HttpClient
-from gateway.upstream.translated import LitellmUpstream
+from gateway.upstream.dispatch import Upstreams
 from gateway.web.api import POLICIES
 from gateway.web.calls import call_handlers
 from gateway.web.fast_path import skip_router
@@ -66,6 +65,7 @@ class Process:
         self.data = DataDir(Path(self.server.data_dir))
         self.stopping = asyncio.Event()
         self._first = snapshot
+        self._upstreams = Upstreams()
         self._reloading = asyncio.Lock()
         self._unsaved = False  # the file's edits of policy have yet to reach the database
         self._tasks: set[asyncio.Task[None]] = set()
@@ -81,6 +81,7 @@ class Process:
             self.policies = Policies(services, self._read(self._first), self._adopt)
             await self.policies.refresh()
             await self._apply(self.policies.file)
+            await self._upstreams.prepare(services.snapshot.models.values())
             await probes.follow(services)
             self._spawn(partial(repeat, self._follow, POLL_SECONDS))
             loop.add_signal_handler(signal.SIGHUP, lambda: self._spawn(self._reload))
@@ -94,7 +95,7 @@ class Process:
             for task in self._tasks:
                 task.cancel()
             checker = services.filter_resources.checker
-            for part in (services.direct, services.litellm, checker, services.quality, services.ledger):
+            for part in (self._upstreams, checker, services.quality, services.ledger):
                 await part.close()
             for store in (services.budgets, services.state, services.db):
                 await store.close()
@@ -121,8 +122,8 @@ class Process:
             provider_state=ProviderState(state, own_files),
             quality=Quality(db, state),
             filter_resources=Resources(state=state, checker=Checker(), replays=ReplayStore(state, own_files)),
-            direct=HttpClient(),
-            litellm=LitellmUpstream(),
+            direct=self._upstreams,
+            litellm=self._upstreams,
             telemetry=Telemetry(),
             health=health,
             resets=Resets(state, health),
@@ -156,6 +157,7 @@ class Process:
         self.services.snapshot = snapshot
         self.services.is_open = opened or self.launch.stays_open
         self.services.health.settings = snapshot.settings.health
+        self._spawn(partial(self._upstreams.prepare, snapshot.models.values()))  # a saved policy may name a new model
 
     async def _follow(self) -> None:
         """Takes up what other processes save. While the database is away, the last known policy serves."""
@@ -203,6 +205,7 @@ class Process:
                 snapshot = await asyncio.to_thread(load_file, self.launch.config)
                 server = self.launch.server(snapshot.settings)
                 file = await asyncio.to_thread(self._read, snapshot)
+                await self._upstreams.prepare(snapshot.models.values())
                 try:
                     await self._apply(file)
                 except GatewayError:  # a leaked key must be replaceable while the database is away

@@ -6,6 +6,7 @@ from urllib.request import getproxies_environment, proxy_bypass
 
 from gateway.apis import APIS
 from gateway.core.model import Provider, ProviderKey
+from gateway.providers import clouds
 from gateway.providers.presets import Preset, find_preset, preset_names
 from gateway.providers.profiles import profile_of
 from gateway.settings.problems import SettingsError, Where, unknown
@@ -67,9 +68,12 @@ def _urls(apis: tuple[str, ...], preset: Preset, settings: ProviderSettings, pat
         base = settings.base_url or preset.api_base_urls.get(listed, preset.base_url)
         if not base and listed in preset.through_litellm:
             continue
+        path_only = not base and clouds.has_envelope(
+            settings.type.lower(), listed
+        )  # the envelope finds the cloud's own address
         for api in APIS.values():
             if api.listed_as == listed:
-                urls[api.name] = _address(base, settings, path, api.path)
+                urls[api.name] = api.path if path_only else _address(base, settings, path, api.path)
     return urls
 
 
@@ -111,4 +115,8 @@ def _ambient_proxy(url: str) -> str | None:
 
 def apis_of_model(provider: Provider, model_id: str) -> tuple[str, ...]:
     """The APIs on which a provider serves this model, unless the model's settings name some."""
-    return provider.apis
+    if not clouds.has_envelope(provider.type, "messages") or "messages" not in provider.apis:
+        return provider.apis
+    if clouds.takes_messages(provider, model_id):
+        return ("messages",)
+    return tuple(api for api in provider.apis if api != "messages") or provider.apis

@@ -9,6 +9,7 @@ import msgspec
 
 PRICES = "model_prices_and_context_window_backup.json"
 _PROVIDERS = "provider_endpoints_support_backup.json"
+_BETA_FLAGS = "anthropic_beta_headers_config.json"
 
 
 @cache
@@ -22,6 +23,12 @@ def provider_names() -> frozenset[str]:
     """The providers that litellm can call."""
     providers = msgspec.json.decode(path(_PROVIDERS).read_bytes())["providers"]
     return frozenset(name for name in providers if "/" not in name)
+
+
+def beta_flags(provider: str) -> dict[str, str]:
+    """The `anthropic-beta` flags that a provider takes: its own name for each, by Anthropic's."""
+    flags = msgspec.json.decode(path(_BETA_FLAGS).read_bytes())[provider]
+    return {flag: name for flag, name in flags.items() if name}
 
 
 def entry(name: str) -> dict[str, Any] | None:

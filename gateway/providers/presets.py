@@ -28,6 +28,7 @@ class Preset(Struct, frozen=True):
 _OPEN = Preset()
 _KEYED = replace(_OPEN, needs_key=True)
 _THREE_APIS = ("chat", "responses", "messages")
+_CLOUD_APIS = ("chat", "messages", "embeddings")  # Messages is for Claude alone; see `providers/clouds.py`
 
 
 def _local(port: int) -> Preset:
@@ -156,12 +157,14 @@ PRESETS: dict[str, Preset] = {
     "ollama": _local(11434),
     "bedrock": replace(
         _through_litellm("bedrock"),
+        apis=_CLOUD_APIS,
         key_env="AWS_BEARER_TOKEN_BEDROCK",
         starter_model="global.anthropic.claude-sonnet-5-5",
     ),
     # litellm carries Gemini's signatures inside tool-call ids, so those must stay as they are.
     "vertex": replace(
         _through_litellm("vertex_ai"),
+        apis=_CLOUD_APIS,
         starter_model="gemini-3.8-flash",
     ),
 }

@@ -21,6 +21,7 @@ class UpstreamRequest(Struct, gc=False):
     streamed: bool
     connect_timeout: float
     connecting: bool = False  # the upstream sets it for as long as the provider cannot have seen anything
+    adjusted: list[str] = []  # the upstream adds a note for each change that it makes, for `X-Gateway-Adjusted`
 
 
 class UpstreamError(Exception):

@@ -57,6 +57,7 @@ class LitellmReply:
             kind = "text/event-stream" if self._dispatch.streamed else "application/json"
             self.headers = {**self.headers, "content-type": kind}
         self.headers["x-gateway-adjusted"] = ", ".join(dict.fromkeys(self._dropped))
+        self._dispatch.adjusted += dict.fromkeys(self._dropped)
         return self
 
     async def read(self) -> bytes:

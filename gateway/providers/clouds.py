@@ -1,0 +1,46 @@
+"""Bedrock and Vertex, the clouds that serve Claude on Messages: which models, and with which beta flags."""
+
+from functools import cache
+
+from gateway.core.model import Provider
+from gateway.providers import litellm_data
+
+# By `type`: the `options` that `upstream/clouds/` reads. Any other means something to litellm alone.
+_OPTIONS = {
+    "bedrock": {
+        *("aws_region_name", "aws_bedrock_runtime_endpoint", "aws_profile_name"),
+        *("aws_access_key_id", "aws_secret_access_key", "aws_session_token"),
+        *("aws_role_name", "aws_session_name", "aws_external_id", "aws_sts_endpoint"),
+    },
+    "vertex": {
+        *("vertex_project", "vertex_location", "vertex_credentials"),
+        *("vertex_ai_project", "vertex_ai_location", "vertex_ai_credentials"),
+    },
+}
+_LITELLM_NAMES = {"bedrock": "bedrock", "vertex": "vertex_ai"}
+# Flags that litellm's list lacks, and that the host's manual or its users' reports show to be accepted.
+_MORE_FLAGS = {
+    "bedrock": (
+        *("claude-code-20250219", "computer-use-2024-10-22", "dev-full-thinking-2025-05-14"),
+        *("interleaved-thinking-2025-05-14", "output-128k-2025-02-19", "structured-outputs-2025-12-15"),
+        *("token-efficient-tools-2025-02-19", "tool-examples-2025-10-29"),
+    ),
+    "vertex": ("compact-2026-09-04", "extended-cache-ttl-2025-04-11"),  # only as a header, which is how we send them
+}
+
+
+def has_envelope(type: str, api: str) -> bool:
+    """Whether a provider of this type takes this API inside an envelope of its own."""
+    return api == "messages" and type in _OPTIONS
+
+
+def takes_messages(provider: Provider, model_id: str) -> bool:
+    """Whether a model at one of the clouds is a Claude whose settings ask for nothing that only litellm can do."""
+    names_a_route = "/" in model_id and not model_id.startswith("arn:")  # such as `converse/`
+    return "claude" in model_id.lower() and not names_a_route and provider.options.keys() <= _OPTIONS[provider.type]
+
+
+@cache
+def beta_flags(type: str) -> dict[str, str]:
+    """The `anthropic-beta` flags that a cloud takes: its own name for each, by Anthropic's. It refuses any other."""
+    return litellm_data.beta_flags(_LITELLM_NAMES[type]) | {flag: flag for flag in _MORE_FLAGS[type]}

@@ -1,0 +1,59 @@
+"""The Upstream for Messages at Bedrock and Vertex."""
+
+import asyncio
+from importlib import import_module
+from types import ModuleType
+
+from gateway.core.offload import offload
+from gateway.providers.clouds import beta_flags
+from gateway.upstream.clouds.account import Account, SignInRefused
+from gateway.upstream.interface import Reply, Upstream, UpstreamRequest
+from gateway.upstream.replies import WholeReply
+
+MAX_ACCOUNTS = 10_000  # past this the oldest is forgotten, and signs in again if it is still in use
+
+
+class CloudUpstream:
+    """Signs in, puts a request in its cloud's envelope, sends it, and takes the reply out of its own."""
+
+    def __init__(self, http: Upstream) -> None:
+        self._http = http
+        self._clouds: dict[str, ModuleType] = {}
+        self._accounts: dict[tuple[object, ...], Account[object]] = {}
+
+    async def load(self, type: str) -> None:
+        """Imports what a cloud needs, off the event loop."""
+        if type not in self._clouds:
+            self._clouds[type] = await asyncio.to_thread(_import, type)
+
+    async def send(self, request: UpstreamRequest) -> Reply:
+        provider = request.model.provider
+        request.connecting = True
+        await self.load(provider.type)
+        # All that decides who signs in. So a reload keeps a token, and no two keys ever share one.
+        identity = (provider.type, request.key.owner, request.key.secret, *provider.options.items())
+        account = self._accounts.get(identity) or self._open(identity, request)
+        try:
+            grant = await account.grant()
+        except SignInRefused as refusal:
+            error = {"type": "authentication_error", "message": f"Could not sign in to {provider.name}: {refusal}."}
+            return WholeReply(401, {"type": "error", "error": error})
+        await offload(sum(map(len, request.body)), account.wrap, request, grant)
+        request.connecting = False
+        reply = await self._http.send(request)
+        if reply.status == 401:
+            account.forget(grant)
+        return await account.unwrap(request, reply)
+
+    def _open(self, identity: tuple[object, ...], request: UpstreamRequest) -> Account[object]:
+        if len(self._accounts) >= MAX_ACCOUNTS:
+            del self._accounts[next(iter(self._accounts))]
+        provider = request.model.provider
+        account: Account[object] = self._clouds[provider.type].CloudAccount(provider.options, request.key.secret)
+        self._accounts[identity] = account
+        return account
+
+
+def _import(type: str) -> ModuleType:
+    beta_flags(type)
+    return import_module(f"{__package__}.{type}")
