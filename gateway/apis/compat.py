@@ -1,21 +1,25 @@
-"""What the three conversation APIs share in making a request acceptable to a provider.
+"""What the three conversation APIs share in making a request's turns and tools acceptable to a provider.
 
 Each API's `compat.py` has its own rules. They matter most when another model wrote the history: what is signed,
 encrypted or named by a provider before `own_from` is foreign. No rule changes a turn in place. It returns a changed
 copy, and adds a note for `X-Gateway-Adjusted`.
+
+One pass fits what is in each turn, and notices whether any may be out of place. Only then does a `TurnOrder` read them.
 """
 
-import re
 import sys
+from collections import deque
 from contextlib import suppress
 from hashlib import sha256
+from typing import Any, ClassVar
 
-from msgspec import Raw
+from msgspec.structs import replace
 
+from gateway.apis import tool_fitting
+from gateway.apis.content import is_blank
 from gateway.apis.draft import Destination, Draft
-from gateway.core.history_profile import ToolIds
-from gateway.core.jsontext import Json, decode
-from gateway.core.profile import ModelProfile
+from gateway.core.history_profile import MESSAGES_TOOL_IDS, HistoryProfile, ToolIds
+from gateway.core.jsontext import Json
 
 REASONING_DROPPED = "reasoning_dropped"
 REASONING_FILLED = "reasoning_filled"
@@ -28,8 +32,7 @@ GEMINI_SIGNATURE = "gemini_thought:"  # opens redacted thinking in which transla
 PLACEHOLDER_REASONING = " "
 MALFORMED_REQUEST = (AttributeError, LookupError, TypeError)  # the provider, or translation, will say what is wrong
 
-_ACCEPTS_EVERYTHING = ModelProfile()
-_SURELY_NOT_SPACE = re.compile(rb'[^" \\nrtu0-9a-fA-F\x80-\xff]')  # however JSON spells it
+_ACCEPTS_EVERYTHING = HistoryProfile()
 _SIGNATURE_IN_ID = "__thought__"  # litellm appends Gemini's signature to a tool call's id after this
 _ALPHANUMERIC = "0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
 
@@ -37,60 +40,173 @@ _ALPHANUMERIC = "0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
 class HistoryFitter:
     """One pass over a history. Each API's subclass says what becomes of a turn."""
 
-    def __init__(self, draft: Draft, profile: ModelProfile, own_from: int) -> None:
+    parameters_field: ClassVar[str] = "parameters"  # of a tool
+    format_paths: ClassVar[tuple[tuple[str, ...], ...]]  # of the objects that hold an output `schema`
+    enforces_any_schema: ClassVar[bool] = False  # and not only one that is `strict`
+
+    def __init__(self, draft: Draft, profile: HistoryProfile, own_from: int, *, translated: bool = False) -> None:
         self.draft = draft
         self.profile = profile
         self.own_from = own_from
+        self.translated = translated
         self.notes: list[str] = []
-        self.new_ids: dict[str, str] = {}  # of tool calls, so that their results follow
+        self.fields: Json = {}  # others of the request that change with its turns
+        self.id_rule = profile.tool_ids
+        self.names: dict[str, str] = {}  # of tools: the one to send, by the caller's
+        self.waiting: set[str] = set()  # the calls that have no result yet, by the ids sent
+        self.answer_from = 0  # the turn after the last that was not the assistant's
+        self.out_of_order = False  # some turn may be where the model does not take it
+        self._called: dict[str, int] = {}  # by the caller's id: the turn of its latest call
+        self._new_ids: dict[str, deque[str]] = {}  # by the caller's id: those that its next results get
+        self._repeats = 0
 
     @classmethod
     def fit(cls, draft: Draft, destination: Destination) -> None:
         """Fits a request's turns and tools to the model."""
-        profile = destination.model.profile
-        if destination.own_from or profile.reads_history:
-            cls._fit_turns(draft, profile, destination.own_from)
+        profile: HistoryProfile = destination.model.profile
+        if destination.translated:
+            if cls not in profile.variants:
+                profile.variants[cls] = replace(profile, **cls.needs_of_any_server(profile))
+            profile = profile.variants[cls]
+        try:
+            cls.fit_prompt(draft, profile, translated=destination.translated)
+            names = cls._fit_tools(draft, profile) if profile.tool_rules else {}
+            if destination.own_from or profile.reads_history:
+                fitter = cls(draft, profile, destination.own_from, translated=destination.translated)
+                fitter.names = names
+                fitter.apply()
+            if destination.cache_marks:
+                cls.mark_for_cache(draft, profile)
+        except (*MALFORMED_REQUEST, RecursionError):
+            return
 
     @classmethod
     def drop_foreign(cls, draft: Draft, own_from: int) -> None:
         """Takes out what other models signed or encrypted."""
-        cls._fit_turns(draft, _ACCEPTS_EVERYTHING, own_from)
+        with suppress(*MALFORMED_REQUEST):
+            cls(draft, _ACCEPTS_EVERYTHING, own_from).apply()
 
     @classmethod
-    def _fit_turns(cls, draft: Draft, profile: ModelProfile, own_from: int) -> None:
-        if type(draft.turns) is not list:
+    def _fit_tools(cls, draft: Draft, profile: HistoryProfile) -> dict[str, str]:
+        rules = profile.tool_rules
+        assert rules is not None
+        for path in cls.format_paths:
+            if path[0] in draft:
+                tool_fitting.fit_output_schema(draft, rules, path, always_enforced=cls.enforces_any_schema)
+        return tool_fitting.fit_tools(draft, rules, cls.parameters_field)
+
+    def apply(self) -> None:
+        """Fits the history, and puts it in the draft."""
+        turns = self.draft.turns
+        if type(turns) is not list:
             return
-        fitter = cls(draft, profile, own_from)
-        with suppress(*MALFORMED_REQUEST):
-            turns = fitter.fitted()
-            if fitter.notes:
-                draft.set(draft.original.api.input_field, turns)
-                draft.notes += dict.fromkeys(fitter.notes)
+        turns = self.fitted(turns)
+        if self.notes or self.translated:
+            self.draft.set(self.draft.original.api.input_field, turns)
+            for name, value in self.fields.items():
+                self.draft.set(name, value)
+            self.draft.notes += [note for note in dict.fromkeys(self.notes) if note not in self.draft.notes]
+
+    def fitted(self, turns: list[Json]) -> list[Json]:
+        """The history as the provider should get it."""
+        each = map(self.fit_turn, turns, range(sys.maxsize))
+        turns = [turn for turn in each if turn is not None]
+        if self.profile.reads_history and self._may_need_arranging(turns):
+            noted = len(self.notes)
+            arranged = self.arranged(turns)
+            if len(self.notes) != noted:
+                return arranged
+        return turns
+
+    def _may_need_arranging(self, turns: list[Json]) -> bool:
+        if self.out_of_order or self.waiting or self.profile.orders_turns or not turns:
+            return True
+        first = turns[0].get("role")
+        if first == "user":
+            return False
+        return first not in ("system", "developer") or len(turns) == 1 or turns[1].get("role") != "user"
+
+    # What each API says.
+
+    @classmethod
+    def needs_of_any_server(cls, profile: HistoryProfile) -> dict[str, Any]:
+        """The fields to change in a profile for a translated request, whose caller could not know this API's rules."""
+        raise NotImplementedError
+
+    @classmethod
+    def fit_prompt(cls, draft: Draft, profile: HistoryProfile, *, translated: bool) -> None:
+        """Fits the system prompt, and any other field that needs no pass over the turns."""
+
+    @classmethod
+    def mark_for_cache(cls, draft: Draft, profile: HistoryProfile) -> None:
+        """Adds cache marks, if the model needs them."""
 
     def fit_turn(self, turn: Json, index: int) -> Json | None:
         """The turn as the provider should get it, or None to leave it out."""
-        return turn
+        raise NotImplementedError
 
-    def fitted(self) -> list[Json]:
-        """The history as the provider should get it. With no `notes`, nothing has changed."""
-        turns = map(self.fit_turn, self.draft.turns, range(sys.maxsize))
-        return [turn for turn in turns if turn is not None]
+    def arranged(self, turns: list[Json]) -> list[Json]:
+        """The turns in an order that the model takes. It counts only if it adds a note."""
+        raise NotImplementedError
 
-    def with_accepted_id(self, call: Json, name: str, *, foreign: bool) -> Json:
+    # Tool calls and their results.
+
+    def with_accepted_id(self, call: Json, name: str, index: int) -> Json:
         """A tool call whose id, in the member `name`, is one that the provider takes."""
-        accepted = accepted_id(call[name], self.profile.tool_ids, foreign)
-        if accepted == call[name]:
+        call_id = sent = call[name]
+        rule = self.id_rule
+        if index < self.own_from or (rule is not None and not rule.valid.fullmatch(call_id)):
+            sent = accepted_id(call_id, rule, index < self.own_from)
+        if call_id in self._called:
+            sent = self._repeated_id(call_id, sent)
+        elif sent != call_id:
+            self._new_ids[call_id] = deque([sent])
+        self._called[call_id] = index
+        self.waiting.add(sent)
+        if sent == call_id:
             return call
-        self.new_ids[call[name]] = accepted
         self.notes.append(TOOL_CALL_IDS)
-        return {**call, name: accepted}
+        return {**call, name: sent}
+
+    def _repeated_id(self, call_id: str, sent: str) -> str:
+        """The id for a call that has an earlier one's, as from a server that numbers each answer's calls from 0."""
+        if self.profile.unique_tool_ids:
+            self._repeats += 1
+            sent = _hashed(f"{call_id} {self._repeats}", self.id_rule or MESSAGES_TOOL_IDS)
+        if self._called[call_id] < self.answer_from:
+            self._new_ids[call_id] = deque([sent])
+        else:  # in the same answer, so their results come in order
+            self._new_ids.setdefault(call_id, deque([call_id])).append(sent)
+            self.out_of_order = True
+        return sent
 
     def with_new_id(self, result: Json, name: str) -> Json:
         """A tool's result that follows its call's id."""
-        if self.new_ids and result.get(name) in self.new_ids:
-            self.notes.append(TOOL_CALL_IDS)
-            return {**result, name: self.new_ids[result[name]]}
-        return result
+        call_id = sent = result.get(name, "")
+        if call_id in self._new_ids:
+            queue = self._new_ids[call_id]
+            sent = queue.popleft() if len(queue) > 1 else queue[0]
+        if sent in self.waiting:
+            self.waiting.remove(sent)
+        else:
+            self.out_of_order = True
+        if sent == call_id:
+            return result
+        self.notes.append(TOOL_CALL_IDS)
+        return {**result, name: sent}
+
+    def with_accepted_name(self, call: Json) -> Json:
+        """A call, or whatever else has a tool's `name`, with the one that the model knows the tool by."""
+        name = call.get("name")
+        if not name:
+            return call
+        if name not in self.names:
+            valid = self.profile.tool_names
+            self.names[name] = name if valid is None or valid.fullmatch(name) else tool_fitting.accepted_name(name)
+        if self.names[name] == name:
+            return call
+        self.notes.append(tool_fitting.TOOL_NAMES)
+        return {**call, "name": self.names[name]}
 
 
 def accepted_id(call_id: str, rule: ToolIds | None, foreign: bool) -> str:
@@ -99,7 +215,11 @@ def accepted_id(call_id: str, rule: ToolIds | None, foreign: bool) -> str:
         call_id = call_id.partition(_SIGNATURE_IN_ID)[0]
     if rule is None or rule.valid.fullmatch(call_id):
         return call_id
-    digest = sha256(call_id.encode(errors="replace")).digest()
+    return _hashed(call_id, rule)
+
+
+def _hashed(text: str, rule: ToolIds) -> str:
+    digest = sha256(text.encode(errors="replace")).digest()
     return rule.prefix + "".join(_ALPHANUMERIC[byte % len(_ALPHANUMERIC)] for byte in digest[: rule.digits])
 
 
@@ -109,13 +229,3 @@ def without_blank_text(blocks: list[Json], notes: list[str]) -> list[Json]:
         return blocks
     notes.append(EMPTY_BLOCKS)
     return [block for block in blocks if not is_blank(block)]
-
-
-def is_blank(block: Json) -> bool:
-    """Whether it is a text block with nothing but white space."""
-    if block.get("type") != "text":
-        return False
-    text = block.get("text")
-    if isinstance(text, Raw):
-        return not _SURELY_NOT_SPACE.search(text, 0, 200) and bool(decode(text).isspace())
-    return not text or bool(text.isspace())

@@ -44,7 +44,8 @@ def without_foreign(api, data, own_from):
 def chat_turn(call_id="call_1", call=None, **fields):
     calls = [{"id": call_id, "type": "function", "function": {"name": "f", "arguments": "{}"}, **(call or {})}]
     assistant = {"role": "assistant", "content": None, "tool_calls": calls, **fields}
-    return {"messages": [USER, assistant, {"role": "tool", "tool_call_id": call_id, "content": "ok"}]}
+    result = {"role": "tool", "tool_call_id": call_id, "content": "ok"}
+    return {"messages": [USER, assistant, result], "tools": [{"type": "function", "function": {"name": "f"}}]}
 
 
 def messages_turn(call_id="toolu_1", before=(), **fields):
@@ -80,7 +81,7 @@ def test_a_plain_server_gets_the_request_unchanged(api):
     [
         ("mistral", "chat", "[A-Za-z0-9]{9}"),
         ("openai", "chat", ".{1,40}"),
-        ("azure", "responses", ".{1,40}"),
+        ("azure", "responses", ".{1,64}"),
         ("anthropic", "messages", "[A-Za-z0-9_-]{1,64}"),
         ("bedrock", "chat", "[A-Za-z0-9_-]{1,64}"),
     ],
@@ -102,6 +103,7 @@ def test_a_tool_call_and_its_result_get_the_same_accepted_id(preset, api, valid)
 def test_gemini_keeps_real_signatures_and_gets_a_stand_in_for_missing_ones(own_from):
     signed = chat_turn(call={"extra_content": SIGNED})
     signed["messages"][1]["tool_calls"].append({"id": "parallel", "type": "function"})
+    signed["messages"].append({"role": "tool", "tool_call_id": "parallel", "content": "ok"})
     assert fitted("gemini", "chat", signed, own_from) == (signed, [])
     stand_in = {"extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}}
     assert fitted("gemini", "chat", chat_turn(), own_from) == (chat_turn(call=stand_in), ["thought_signatures"])

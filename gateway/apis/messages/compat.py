@@ -1,25 +1,27 @@
 """Makes the history and the system prompt of a Messages request acceptable to a provider."""
 
-from contextlib import suppress
+from typing import Any
 
 from msgspec import UNSET
 
+from gateway.apis import prompt_cache
 from gateway.apis.compat import (
     EMPTY_BLOCKS,
     GEMINI_SIGNATURE,
-    MALFORMED_REQUEST,
     PLACEHOLDER_REASONING,
     REASONING_DROPPED,
     REASONING_FILLED,
     HistoryFitter,
-    is_blank,
     without_blank_text,
 )
-from gateway.apis.draft import Destination, Draft
+from gateway.apis.content import is_blank_text, parts_of, plain
+from gateway.apis.draft import Draft
+from gateway.apis.messages.order import MessagesOrder, with_neighbours_joined
 from gateway.apis.messages.thinking import THINKING_BLOCKS
-from gateway.apis.shapes import without
+from gateway.apis.shapes import member, without
+from gateway.apis.turn_order import FILLER, SYSTEM_MOVED
+from gateway.core.history_profile import MESSAGES_TOOL_IDS, MESSAGES_TOOL_NAMES, HistoryProfile
 from gateway.core.jsontext import Json
-from gateway.core.profile import ModelProfile
 
 _WRAPPED_SIGNATURES = ("litellm_encrypted_reasoning:", GEMINI_SIGNATURE)
 _UNSIGNED_THINKING = {"type": "thinking", "thinking": PLACEHOLDER_REASONING, "signature": ""}
@@ -28,41 +30,117 @@ _UNSIGNED_THINKING = {"type": "thinking", "thinking": PLACEHOLDER_REASONING, "si
 class MessagesHistory(HistoryFitter):
     """Fits a list of Anthropic's messages."""
 
+    parameters_field = "input_schema"
+    format_paths = (("output_config", "format"), ("output_format",))
+    enforces_any_schema = True
+
     @classmethod
-    def fit(cls, draft: Draft, destination: Destination) -> None:
-        super().fit(draft, destination)
-        with suppress(*MALFORMED_REQUEST):
-            _fit_system(draft, destination.model.profile)
+    def needs_of_any_server(cls, profile: HistoryProfile) -> dict[str, Any]:
+        return {
+            "tool_ids": profile.tool_ids or MESSAGES_TOOL_IDS,
+            "unique_tool_ids": True,
+            "tool_names": profile.tool_names or MESSAGES_TOOL_NAMES,
+            "typed_parameters": True,
+            "root_unions": False,
+            "schema_constraints": False,
+            "empty_blocks": False,
+            "system_turns": bool(profile.system_turns),
+            "needs_user": True,
+            "paired_calls": True,
+        }
+
+    @classmethod
+    def fit_prompt(cls, draft: Draft, profile: HistoryProfile, *, translated: bool) -> None:
+        if "system" not in draft:
+            return
+        system = given = draft.get("system")
+        notes = []
+        if not profile.billing_line:
+            system = prompt_cache.without_billing_line(system)
+            if system is not given:
+                notes.append(prompt_cache.BILLING_LINE)
+        if not profile.empty_blocks and type(system) is list:
+            system = without_blank_text(system, notes)
+        if notes:
+            draft.set("system", system or UNSET)
+            draft.notes += notes
+
+    @classmethod
+    def mark_for_cache(cls, draft: Draft, profile: HistoryProfile) -> None:
+        if profile.cache_marks:
+            prompt_cache.add_marks(draft)
+
+    def fitted(self, turns: list[Json]) -> list[Json]:
+        turns = super().fitted(turns)
+        if self.profile.signed_thinking and turns and turns[-1]["role"] == "assistant":
+            turns[-1] = self._trimmed(turns[-1])
+        # This is the API's own form of a history, so it needs no note.
+        return with_neighbours_joined(turns) if self.translated else turns
+
+    def arranged(self, turns: list[Json]) -> list[Json]:
+        continues = bool(member(self.draft.get("thread"), "previous_message_id"))
+        order = MessagesOrder(self.profile, self.notes, continues=continues)
+        if continues:  # what comes before its first turn is not known
+            return turns if turns and turns[0]["role"] == "system" else order.arranged(turns)
+        system = parts_of(self.draft.get("system"))
+        if system and not turns and self.translated:
+            turns = [{"role": "system", "content": [system.pop()]}]
+            self.fields["system"] = system or UNSET
+        turns = order.arranged(turns)
+        if turns and order.role(turns[0]) == "system" and self.profile.system_turns is not None:
+            self.fields["system"] = system + parts_of(turns.pop(0)["content"])
+            self.notes.append(SYSTEM_MOVED)
+        return turns
 
     def fit_turn(self, turn: Json, index: int) -> Json | None:
+        role = turn["role"]
         content = turn["content"]
-        if type(content) is list:
-            noted = len(self.notes)
-            content = self._fit_blocks(content, foreign=index < self.own_from)
-            if len(self.notes) != noted:
-                if not content and self._can_go(turn, index):
-                    return None
-                turn = {**turn, "content": content}
-        if not content and not self.profile.empty_blocks and self._can_go(turn, index):
+        if role == "system" or (self.waiting and (role == "assistant" or type(content) is not list)):
+            self.out_of_order = True
+        if role != "assistant":
+            self.answer_from = index + 1
+        if type(content) is not list:
+            is_refused = not self.profile.empty_blocks and is_blank_text(content)
+            return self._emptied(turn, index) if is_refused else turn
+        noted = len(self.notes)
+        blocks = self._fit_blocks(content, index, is_answer=role == "assistant")
+        if len(self.notes) != noted:
+            turn = {**turn, "content": blocks}
+        return turn if blocks or (not content and self.profile.empty_blocks) else self._emptied(turn, index)
+
+    def _emptied(self, turn: Json, index: int) -> Json | None:
+        """What becomes of a message with nothing in it. Without the user's last, the one before would be a prefill."""
+        is_users_last = turn["role"] == "user" and index + 1 == len(self.draft.turns)
+        # A system turn may be there to set an effort.
+        if (is_users_last and not self.translated) or (turn["role"] == "system" and "output_config" in turn):
+            return turn
+        if not self.profile.empty_blocks and REASONING_DROPPED not in self.notes[-1:]:
             self.notes.append(EMPTY_BLOCKS)
-            return None
-        return turn
+        return {**turn, "content": parts_of(FILLER)} if is_users_last else None
 
-    def _can_go(self, empty: Json, index: int) -> bool:
-        """Whether an empty message can be left out. Without the user's last, the one before would be a prefill."""
-        return empty["role"] == "assistant" or (empty["role"] == "user" and index + 1 < len(self.draft.turns))
+    def _trimmed(self, prefill: Json) -> Json:
+        """Claude refuses a prefill that ends in white space."""
+        blocks = parts_of(prefill["content"])
+        text = plain(blocks[-1].get("text", "")) if blocks else ""
+        if not text[-1:].isspace():
+            return prefill
+        self.notes.append("prefill_trimmed")
+        return {**prefill, "content": [*blocks[:-1], {**blocks[-1], "text": text.rstrip()}]}
 
-    def _fit_blocks(self, blocks: list[Json], *, foreign: bool) -> list[Json]:
+    def _fit_blocks(self, blocks: list[Json], index: int, *, is_answer: bool) -> list[Json]:
         fitted: list[Json] = []
         for block in blocks:
             kind = block["type"]
-            if kind == "tool_use":
-                fitted.append(self._fit_call(block, foreign=foreign))
-            elif kind == "tool_result":
+            if kind == "tool_result":
                 fitted.append(self._fit_result(block))
-            elif kind == "text" and not self.profile.empty_blocks and is_blank(block):
+                continue
+            if self.waiting and not is_answer:
+                self.out_of_order = True
+            if kind == "tool_use":
+                fitted.append(self._fit_call(block, index))
+            elif kind == "text" and not self.profile.empty_blocks and is_blank_text(block.get("text")):
                 self.notes.append(EMPTY_BLOCKS)
-            elif kind in THINKING_BLOCKS and (foreign or self._is_unverifiable(block)):
+            elif kind in THINKING_BLOCKS and (index < self.own_from or self._is_unverifiable(block)):
                 self.notes.append(REASONING_DROPPED)
             else:
                 fitted.append(block)
@@ -71,9 +149,10 @@ class MessagesHistory(HistoryFitter):
             self.notes.append(REASONING_FILLED)
         return fitted
 
-    def _fit_call(self, block: Json, *, foreign: bool) -> Json:
-        block = self.with_accepted_id(block, "id", foreign=foreign)
-        if "provider_specific_fields" in block and (foreign or self.profile.signed_thinking):  # litellm's signature
+    def _fit_call(self, block: Json, index: int) -> Json:
+        block = self.with_accepted_name(self.with_accepted_id(block, "id", index))
+        # litellm's signature.
+        if "provider_specific_fields" in block and (index < self.own_from or self.profile.signed_thinking):
             self.notes.append(REASONING_DROPPED)
             return without(block, ("provider_specific_fields",))
         return block
@@ -98,12 +177,3 @@ class MessagesHistory(HistoryFitter):
 def _calls_before_thinking(blocks: list[Json]) -> bool:
     kinds = (block["type"] for block in blocks if block["type"] in ("thinking", "tool_use"))
     return next(kinds, None) == "tool_use"
-
-
-def _fit_system(draft: Draft, profile: ModelProfile) -> None:
-    """Takes blank blocks out of the system prompt, for a provider that refuses them."""
-    system = None if profile.empty_blocks else draft.get("system")
-    if type(system) is list:
-        kept = without_blank_text(system, draft.notes)
-        if kept is not system:
-            draft.set("system", kept or UNSET)
