@@ -6,16 +6,18 @@ from typing import Any, ClassVar
 
 from msgspec import UNSET
 
-from gateway.apis import compat, expectations, hints, portability
+from gateway.apis import compat, expectations, hints, meaning, openrouter, portability, sampling
 from gateway.apis.base import Api
 from gateway.apis.body import Body
 from gateway.apis.draft import Destination, Draft
+from gateway.apis.effort import nearest
 from gateway.apis.fields import whole_number
 from gateway.apis.shapes import member
 from gateway.apis.tools import TOOL_FIELDS, tool_name
 from gateway.core.answer import Answer, Expectation
 from gateway.core.jsontext import Json
 from gateway.core.model import Model
+from gateway.core.profile import ModelProfile
 
 
 class ConversationApi(Api):
@@ -24,6 +26,7 @@ class ConversationApi(Api):
     operation = "chat"
     generates = True
     limit_fields: ClassVar[tuple[str, ...]]  # that bound the output
+    stop_field: ClassVar[str] = ""
     format_paths: ClassVar[tuple[tuple[str, ...], ...]]  # where a request may give its output format
     storing_fields: ClassVar[tuple[str, ...]] = ()  # must not reach a provider that would ignore them
     history_fitter: ClassVar[type[compat.HistoryFitter]]
@@ -85,11 +88,13 @@ class ConversationApi(Api):
                 self.remove_effort(draft)
                 draft.notes.append("reasoning_effort")
         elif reasons and destination.default_effort:
-            self.set_effort(draft, destination.default_effort, note=f"effort={destination.default_effort}")
+            profile = destination.model.profile
+            if effort := nearest(destination.default_effort, profile):
+                self.set_effort(draft, effort, profile)
 
     @abstractmethod
-    def set_effort(self, draft: Draft, effort: str, note: str) -> None:
-        """Sets the reasoning effort."""
+    def set_effort(self, draft: Draft, effort: str, profile: ModelProfile) -> None:
+        """Sets the reasoning effort, and reports it."""
 
     @abstractmethod
     def remove_effort(self, draft: Draft) -> None:
@@ -116,22 +121,32 @@ class ConversationApi(Api):
             self.history_fitter.drop_foreign(draft, own_from)
 
     def fit(self, draft: Draft, destination: Destination) -> None:
-        model = destination.model
-        profile = model.profile
+        profile = self.profile_for(destination)
+        names = draft.original.names
+        if "tool_choice" in names:  # ahead of the history, which may rename the tools
+            meaning.fit_tool_choice(draft, profile)
         self.history_fitter.fit(draft, destination)
-        self.fit_settings(draft, destination)
-        if model.max_output:
-            hints.cap_output(draft, self.limit_fields, model.max_output)
+        if self.stop_field in names:
+            meaning.fit_stops(draft, self.stop_field, profile)
+        self.fit_settings(draft, destination, profile)
+        hints.cap_output(draft, self.limit_fields, destination)
         if self.listed_as in profile.refused:
             hints.drop_hints(draft, profile.refused[self.listed_as])
-        for id_prefixes, refused in profile.refused_by_model.items():
-            if model.id.startswith(id_prefixes):
-                hints.drop_hints(draft, refused)
         if destination.unsupported:
             hints.drop_hints(draft, destination.unsupported)
+        # Last, since what a model takes here depends on whether it still reasons.
+        if not sampling.FIELDS.isdisjoint(names) and (
+            not profile.ignores_hints or openrouter.requires_parameters(draft, destination)
+        ):
+            sampling.fit_sampling(draft, destination, profile)
         super().fit(draft, destination)
 
-    def fit_settings(self, draft: Draft, destination: Destination) -> None:
+    def profile_for(self, destination: Destination) -> ModelProfile:
+        """The profile that a request's settings are fitted to."""
+        return destination.model.profile
+
+    @abstractmethod
+    def fit_settings(self, draft: Draft, destination: Destination, profile: ModelProfile) -> None:
         """Applies this API's own rules for the fields other than the history."""
 
     # The reply.

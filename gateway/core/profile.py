@@ -1,23 +1,58 @@
-"""What a provider is particular about in a request. The defaults describe a server that accepts everything."""
+"""What a model is particular about in a request. The defaults describe a server that accepts everything."""
 
-import re
+from typing import Literal, get_args
 
 from msgspec import Struct
 
 from gateway.core.history_profile import HistoryProfile
 
+Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+ThinkingType = Literal["enabled", "adaptive", "disabled", "between_tools"]
+When = Literal["always", "without_reasoning", "never"]
+ToolsOnChat = Literal["always", "without_effort", "without_reasoning"]
+
+EFFORTS: tuple[str, ...] = get_args(Effort)  # from least to most
+
 
 class ModelProfile(HistoryProfile, Struct, frozen=True):
-    """The rules that a request is fitted to before a provider's model gets it."""
+    """The rules that a request is fitted to before a model gets it. `settings/profile.py` explains each."""
 
-    stream_usage: bool = True  # accepts `stream_options.include_usage` on chat streams
-    stores_state: bool = True  # resolves `previous_response_id` and `item_reference`
-    inline_media: re.Pattern[str] | None = None  # ids of the models that take images and files only as data
-    prefers_responses: re.Pattern[str] | None = None  # ids of the models to translate to Responses rather than chat
+    stream_usage: bool = True
+    stores_state: bool = True
+    inline_media: bool = False
 
-    # The top level of a request.
-    native_schema: bool = False  # takes `output_config.format` on Messages; translation otherwise sends a tool
-    output_limit: str = "max_tokens"  # the name that it prefers in a chat request
-    renamed: dict[str, str] = {}  # chat fields that it knows by another name
-    refused: dict[str, tuple[str, ...]] = {}  # by API: hints that it rejects, as `field` or `field.member`
-    refused_by_model: dict[tuple[str, ...], tuple[str, ...]] = {}  # more of them, by how a model's id starts
+    # Reasoning. None stands for "not known".
+    efforts: frozenset[str] | None = None
+    efforts_off_chat: frozenset[str] = frozenset()
+    reasons_by_default: bool = False
+    thinking_types: frozenset[str] | None = None
+    effort_on_messages: bool = True
+    strict_thinking: bool = False
+    top_efforts_need_thinking: bool = False
+
+    # Sampling.
+    sampling: When = "always"
+    max_temperature: float | None = None
+    temperature_with_top_p: bool = True
+
+    # What an answer's meaning depends on.
+    tools_on_chat: ToolsOnChat = "always"
+    required_tool: When = "always"
+    named_tool: When = "always"
+    prefill: bool = True
+    max_stops: int | None = None
+    blank_stops: bool = True
+    native_schema: bool = False
+    output_shares_window: bool = True
+
+    # Other fields.
+    output_limit: str = "max_tokens"
+    renamed: dict[str, str] = {}
+    refused: dict[str, tuple[str, ...]] = {}  # by API; rules add to it, where they replace any other field
+    ignores_hints: bool = False
+
+    def refuses_tools_on_chat(self, effort: str | None) -> bool:
+        """Whether a call that has tools and this effort is taken only on Responses."""
+        if self.tools_on_chat == "always" or effort == "none":
+            return False
+        return effort is not None or self.tools_on_chat == "without_reasoning"

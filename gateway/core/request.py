@@ -1,6 +1,6 @@
 """A request as routing sees it, in terms that hold for every API."""
 
-from typing import Protocol
+from typing import Any, Protocol
 
 from msgspec import Struct
 
@@ -42,6 +42,10 @@ class RequestFeatures(Struct, frozen=True, kw_only=True, gc=False):
 
 class Content(Protocol):
     """Questions that take reading a whole body, and so are asked only when the answer decides something."""
+
+    @property
+    def input(self) -> Any:
+        """Its turns, in its own API's shape."""
 
     def lost_in(self, api: str) -> str | None:
         """What translation to that API would lose."""

@@ -22,7 +22,10 @@ def compile_model(name: str, settings: ModelSettings, providers: dict[str, Provi
         raise SettingsError((*path, "provider"), unknown("provider", settings.provider, providers))
     model_id = settings.id or name
     known = describe(provider.type, model_id) or _UNKNOWN
+    profile = profile_of(provider.type, model_id)
     apis = _model_apis(model_id, provider, settings, known, path)
+    if profile.tools_on_chat != "always":
+        apis = tuple(sorted(apis, key=lambda api: api != "responses"))
     if settings.price and settings.price.output is None:
         apis = _without_output(apis, path)
     return Model(
@@ -38,25 +41,21 @@ def compile_model(name: str, settings: ModelSettings, providers: dict[str, Provi
         equivalent=frozenset(settings.equivalent),
         slow=settings.health.slow if settings.health else None,
         enabled=settings.enabled and provider.enabled,
-        profile=profile_of(provider.type, model_id),
+        profile=profile,
     )
 
 
 def _model_apis(
     model_id: str, provider: Provider, settings: ModelSettings, known: Described, path: Where
 ) -> tuple[str, ...]:
-    """The APIs that a model answers on, the best one to translate to first."""
+    """The APIs that a model answers on, in its provider's order."""
     for api in settings.apis or ():
         if api not in provider.apis:
             raise SettingsError((*path, "apis"), f"provider {provider.name!r} does not speak {api}")
     offered = provider.apis if settings.apis else apis_of_model(provider, model_id)
     listed = settings.apis or known.apis or offered
     # The operator's word on the provider outranks the catalogue's on the model.
-    apis = tuple(api for api in offered if api in listed) or offered
-    prefers_responses = provider.profile.prefers_responses
-    if prefers_responses and prefers_responses.match(model_id):
-        return tuple(sorted(apis, key=lambda api: api != "responses"))
-    return apis
+    return tuple(api for api in offered if api in listed) or offered
 
 
 def _without_output(apis: tuple[str, ...], path: Where) -> tuple[str, ...]:

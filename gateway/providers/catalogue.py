@@ -1,5 +1,6 @@
 """What litellm's bundled catalogue says about a model: capabilities, limits, APIs and price."""
 
+import re
 from typing import Any
 
 from msgspec import Struct
@@ -28,6 +29,12 @@ _MODALITIES = {"image": "vision", "audio": "audio"}
 _PDF_WITH_VISION = frozenset({"openai", "azure", "gemini"})  # these turn a PDF into pages for any model that sees
 _APIS_BY_MODE = {"embedding": ("embeddings",), "evaluation": ("decisions",), "decisions": ("decisions",)}
 _CONVERSATION_MODES = ("chat", "responses")
+# By the names of entries: flags that they lack or deny, although the provider was recorded answering such calls.
+_CORRECTIONS = {
+    re.compile(r"(deepseek/)?deepseek-reasoner"): {"supports_function_calling": True},
+    re.compile(r"azure_ai/grok-4-(1-)?fast-.*"): {"supports_vision": True},
+    re.compile(r"perplexity/sonar(-pro|-reasoning(-pro)?|-deep-research)?"): {"supports_response_schema": True},
+}
 
 
 class Described(Struct, frozen=True):
@@ -57,6 +64,11 @@ def describe(type: str, model_id: str) -> Described | None:
     )
 
 
+def flags(type: str, model_id: str) -> dict[str, Any]:
+    """A model's entry as it is written, or an empty one."""
+    return {} if type in _SELF_HOSTED else _find(type, model_id) or {}
+
+
 def _find(type: str, model_id: str) -> dict[str, Any] | None:
     model_id = model_id.removeprefix(_ID_PREFIXES.get(type, ""))
     if model_id.startswith("ft:"):  # ft:base-model:organisation:suffix:id
@@ -75,7 +87,11 @@ def _find(type: str, model_id: str) -> dict[str, Any] | None:
 def _entry(name: str) -> dict[str, Any] | None:
     entry = litellm_data.entry(name)
     if entry and "alias_of" in entry:
-        return litellm_data.entry(entry["alias_of"])
+        name = entry["alias_of"]
+        entry = litellm_data.entry(name)
+    for names, corrected in _CORRECTIONS.items():
+        if entry and names.fullmatch(name):
+            entry |= corrected
     return entry
 
 

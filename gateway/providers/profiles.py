@@ -1,17 +1,37 @@
-"""Makes a model's one profile."""
+"""Makes a model's one profile: from its family, the catalogue, the rules of its provider, and the settings."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from gateway.core.profile import ModelProfile
-from gateway.providers import history_rules, setting_rules
+from gateway.providers import catalogue, flags, history_rules, setting_rules
+from gateway.providers.family_rules import FAMILIES
+from gateway.providers.rules import Rule
 
 _RULES = (*setting_rules.RULES, *history_rules.RULES)
 
 
-def profile_of(type: str, model_id: str | None = None) -> ModelProfile:
-    """The profile of a model at a provider of this type, or with no id what holds for all its models."""
+def profile_of(type: str, model_id: str | None = None, *written: dict[str, Any]) -> ModelProfile:
+    """The profile of a model at a provider of this type, or with no id what holds for all its models.
+
+    `written` are fields from the settings, the narrowest last.
+    """
+    fields = _merged(_holding(FAMILIES, type, model_id))
+    if model_id is not None:
+        fields |= flags.fields_of(catalogue.flags(type, model_id), fields)
+    return ModelProfile(**_merged([fields, *_holding(_RULES, type, model_id), *written]))
+
+
+def _holding(rules: Iterable[Rule], type: str, model_id: str | None) -> list[dict[str, Any]]:
+    return [rule.fields for rule in rules if rule.holds_for(type, model_id)]
+
+
+def _merged(layers: list[dict[str, Any]]) -> dict[str, Any]:
+    """Each field as its last layer has it, but for the refused hints, which add up."""
     fields: dict[str, Any] = {}
-    for rule in _RULES:
-        if rule.holds_for(type, model_id):
-            fields |= rule.fields
-    return ModelProfile(**fields)
+    refused: dict[str, tuple[str, ...]] = {}
+    for layer in layers:
+        fields |= layer
+        for api, hints in layer.get("refused", {}).items():
+            refused[api] = (*refused.get(api, ()), *hints)
+    return fields | {"refused": refused}

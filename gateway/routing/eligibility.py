@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 
 from gateway.apis import CONVERSATION_APIS
+from gateway.apis.effort import nearest
+from gateway.apis.meaning import ends_in_prefill
 from gateway.core.constraints import UNCONSTRAINED
 from gateway.core.model import Model
 from gateway.core.request import RoutingRequest
@@ -29,8 +31,8 @@ def unfit(call: RoutingRequest, plan: Plan, model: Model, signals: Signals) -> V
     needs = call.features.needs
     if needs and model.capabilities is not None and not needs <= model.capabilities:
         return "capability", f"lacks {', '.join(sorted(needs - model.capabilities))}"
-    if call.features.media_tokens and _cannot_fetch(call, model):
-        return "capability", "cannot fetch an image or file URL; send it as data"
+    if refusal := _refusal(call, plan, model):
+        return "capability", refusal
     if model.name in signals.disproved and (failed := signals.disproved[model.name] & _asked_of(call, plan)):
         return "capability", f"failed its probe for {', '.join(sorted(failed))}"
     if tokens := signals.sizing.overflow(call, model):
@@ -38,9 +40,12 @@ def unfit(call: RoutingRequest, plan: Plan, model: Model, signals: Signals) -> V
     return None
 
 
-def api_for(call: RoutingRequest, model: Model) -> str:
-    """The caller's own API if the model speaks it, else the first that it translates to without loss, else none."""
-    if call.api in model.apis:
+def api_for(call: RoutingRequest, model: Model, default_effort: str | None = None) -> str:
+    """The caller's own API if the model takes the call on it, else the first that it translates to without loss.
+
+    It is empty if there is none. `default_effort` is the role's.
+    """
+    if call.api in model.apis and (call.api != "chat" or not _needs_responses(call, model, default_effort)):
         return call.api
     for api in _translatable(call, model):
         if call.content is None or call.content.lost_in(api) is None:
@@ -51,10 +56,39 @@ def api_for(call: RoutingRequest, model: Model) -> str:
 def read_ahead(call: RoutingRequest, models: Iterable[Model], sizing: Sizing) -> None:
     """Asks a large call's content all that the resolver might, so that a thread can do the reading."""
     for model in models:
-        api_for(call, model)
+        api_for(call, model, default_effort="high")  # the role's may be any
         sizing.overflow(call, model)
-        if call.features.media_tokens:
-            _cannot_fetch(call, model)
+        _refused_content(call, model)
+
+
+def _needs_responses(call: RoutingRequest, model: Model, default_effort: str | None) -> bool:
+    """Whether this is a call with tools that the model would refuse on chat, unless it were told not to reason."""
+    if not call.features.tools or model.profile.tools_on_chat == "always":
+        return False
+    effort = call.features.effort or default_effort
+    return model.profile.refuses_tools_on_chat(effort and nearest(effort, model.profile))
+
+
+def _refusal(call: RoutingRequest, plan: Plan, model: Model) -> str | None:
+    """What the model would refuse, and fitting could not change without changing the call's meaning."""
+    profile = model.profile
+    always_reasons = profile.tools_on_chat != "always" and nearest("none", profile) != "none"
+    effort = plan.options.effort
+    if always_reasons and _needs_responses(call, model, effort) and api_for(call, model, effort) == "chat":
+        return "takes tools only on Responses"
+    return _refused_content(call, model)
+
+
+def _refused_content(call: RoutingRequest, model: Model) -> str | None:
+    content = call.content
+    if content is None:
+        return None
+    if call.features.media_tokens and model.profile.inline_media and content.has_media_url():
+        return "cannot fetch an image or file URL; send it as data"
+    generates = call.api in CONVERSATION_APIS
+    if call.features.continued and not model.profile.prefill and generates and ends_in_prefill(content.input):
+        return "takes no prefill"
+    return None
 
 
 def _translatable(call: RoutingRequest, model: Model) -> list[str]:
@@ -68,13 +102,6 @@ def _no_api(call: RoutingRequest, model: Model) -> str:
     if not apis or call.content is None:
         return f"does not serve {call.api}"
     return f"translation to {apis[-1]} would lose {call.content.lost_in(apis[-1])}"
-
-
-def _cannot_fetch(call: RoutingRequest, model: Model) -> bool:
-    inline = model.profile.inline_media
-    if call.content is None or inline is None or not inline.search(model.id):
-        return False
-    return call.content.has_media_url()
 
 
 def _asked_of(call: RoutingRequest, plan: Plan) -> set[str]:

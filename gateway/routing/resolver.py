@@ -202,7 +202,8 @@ class _Resolution(Struct):
             wait = signals.health.recovers_in(model, keys, signals.now)
             self.retry_after = min(wait, self.retry_after or inf)
             return Skip(model.name, "cooling", f"rate limited for another {wait:.1f}s")
-        return Target(model, keys, api_for(self.call, model), source, read_only=unlike is not None)
+        api = api_for(self.call, model, self.plan.options.effort)
+        return Target(model, keys, api, source, read_only=unlike is not None)
 
     def unlike_first(self, model: Model) -> Verdict:
         first = self.first or model

@@ -6,6 +6,7 @@ from msgspec import Meta, Struct, field
 
 from gateway.apis import PROVIDER_APIS
 from gateway.core.model import Capability
+from gateway.core.profile import Effort
 
 if TYPE_CHECKING:
     ApiName = str
@@ -18,7 +19,6 @@ Percent = Annotated[float, Meta(ge=0, le=100, extra={"unit": "percent"})]
 Usd = Annotated[float, Meta(ge=0, le=1e9, extra={"unit": "usd"})]
 Count = Annotated[int, Meta(ge=1)]
 Secret = Annotated[str, Meta(extra={"unit": "secret"})]
-Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 FallbackClass = Literal[
     "auth", "billing", "context_overflow", "timeout", "server_error", "overloaded", "rate_limited", "model_unavailable"
 ]

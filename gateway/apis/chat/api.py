@@ -12,6 +12,7 @@ from gateway.apis.shapes import as_object
 from gateway.core.answer import Answer
 from gateway.core.jsontext import Json
 from gateway.core.model import Model
+from gateway.core.profile import ModelProfile
 from gateway.core.request import RequestFeatures
 
 
@@ -21,6 +22,7 @@ class Chat(ConversationApi):
     input_field = "messages"
     text_fields = ("messages", "tools", "functions", "prediction", "response_format", "documents")
     limit_fields = ("max_tokens", "max_completion_tokens")
+    stop_field = "stop"
     format_paths = (("response_format",),)
     passed_headers = ("openai-beta",)
     history_fitter = compat.ChatHistory
@@ -45,8 +47,8 @@ class Chat(ConversationApi):
     def losses(self, body: Body, target: str) -> Iterator[str]:
         return request.losses(body, target)
 
-    def set_effort(self, draft: Draft, effort: str, note: str) -> None:
-        draft.set("reasoning_effort", effort, note)
+    def set_effort(self, draft: Draft, effort: str, profile: ModelProfile) -> None:
+        draft.set("reasoning_effort", effort, f"effort={effort}")
 
     def remove_effort(self, draft: Draft) -> None:
         draft.remove("reasoning_effort")
@@ -57,8 +59,8 @@ class Chat(ConversationApi):
             draft.remove(name)
         draft.set(model.profile.output_limit, limit)
 
-    def fit_settings(self, draft: Draft, destination: Destination) -> None:
-        settings.fit_settings(draft, destination.model)
+    def fit_settings(self, draft: Draft, destination: Destination, profile: ModelProfile) -> None:
+        settings.fit_settings(draft, profile)
 
     def ask_for_usage(self, draft: Draft) -> bool:
         options = as_object(draft.get("stream_options"))

@@ -4,21 +4,31 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
-from msgspec import UNSET
+from msgspec.structs import replace
 
 from gateway.apis.base import ERROR_MARKER, EventKind, ReplyState, error_type
 from gateway.apis.body import Body
 from gateway.apis.compat import MALFORMED_REQUEST
 from gateway.apis.conversation import ConversationApi
 from gateway.apis.draft import Destination, Draft
-from gateway.apis.messages import compat, request, response, thinking
-from gateway.apis.shapes import as_object, without
+from gateway.apis.messages import compat, overflow, request, response, thinking
 from gateway.apis.sse import named_event
 from gateway.core.answer import Answer
 from gateway.core.errors import GatewayError
 from gateway.core.jsontext import Json, dumps
 from gateway.core.model import Provider
+from gateway.core.profile import ModelProfile
 from gateway.core.request import RequestFeatures
+
+# What a translated call assumes of a model whose way of thinking is not known: the rules that every server of this API
+# can meet, which are those of Claude 4.5.
+_CAUTIOUS = {
+    "thinking_types": frozenset({"enabled", "disabled"}),
+    "effort_on_messages": False,
+    "strict_thinking": True,
+    "max_temperature": 1,
+    "temperature_with_top_p": False,
+}
 
 
 class Messages(ConversationApi):
@@ -27,6 +37,7 @@ class Messages(ConversationApi):
     input_field = "messages"
     text_fields = ("system", "messages", "tools", "output_config", "output_format", "context_management")
     limit_fields = ("max_tokens",)
+    stop_field = "stop_sequences"
     format_paths = (("output_config", "format"), ("output_format",))
     storing_fields = ("thread",)
     passed_headers = ("anthropic-version", "anthropic-beta")
@@ -46,20 +57,28 @@ class Messages(ConversationApi):
     def losses(self, body: Body, target: str) -> Iterator[str]:
         return request.losses(body)
 
-    def set_effort(self, draft: Draft, effort: str, note: str) -> None:
-        if effort == "none":  # which is to leave thinking out
-            return
-        config = as_object(draft.get("output_config"))
-        draft.set("output_config", config | {"effort": "low" if effort == "minimal" else effort}, note)
+    def set_effort(self, draft: Draft, effort: str, profile: ModelProfile) -> None:
+        if effort != "none":
+            effort = "low" if effort == "minimal" else effort
+            thinking.set_effort(draft, effort, f"effort={effort}")
+        elif profile.reasons_by_default:
+            draft.set("thinking", {"type": "disabled"}, "effort=none")
 
     def remove_effort(self, draft: Draft) -> None:
         draft.remove("thinking")
-        draft.set("output_config", without(as_object(draft.get("output_config")), ("effort",)) or UNSET)
+        thinking.set_effort(draft, None)
 
-    def fit_settings(self, draft: Draft, destination: Destination) -> None:
-        with suppress(*MALFORMED_REQUEST):
-            thinking.effort_to_budget(draft, destination.model)
-            thinking.fit_to_open_turn(draft, destination)
+    def profile_for(self, destination: Destination) -> ModelProfile:
+        profile = destination.model.profile
+        if not destination.translated or profile.thinking_types is not None:
+            return profile
+        sampling = "never" if profile.sampling == "never" else "without_reasoning"
+        return replace(profile, sampling=sampling, **_CAUTIOUS)
+
+    def fit_settings(self, draft: Draft, destination: Destination, profile: ModelProfile) -> None:
+        if "thinking" in draft or "output_config" in draft:
+            with suppress(*MALFORMED_REQUEST):
+                thinking.fit_thinking(draft, destination, profile)
 
     def observe_reply(self, reply: Json, state: ReplyState) -> bool:
         return response.observe_reply(reply, state)
@@ -86,10 +105,7 @@ class Messages(ConversationApi):
         return named_event(self.error_document(error))
 
     def overflow_words(self, said: str) -> str:
-        # Claude Code compacts only on Anthropic's own phrases.
-        if re.search("prompt is too long|exceed context limit", said):
-            return said
-        return f"prompt is too long: {said}"
+        return overflow.overflow_words(said)
 
 
 class CountTokens(Messages):

@@ -1,76 +1,169 @@
-"""Fits a Messages request's thinking to the model, and to the turn that it continues."""
-
-import re
+"""Fits a Messages request's thinking and effort to the model, and to the turn that it continues."""
 
 from msgspec import UNSET
 
 from gateway.apis.draft import Destination, Draft
-from gateway.apis.hints import LEAST_THINKING_BUDGET, turn_thinking_off
-from gateway.apis.shapes import as_list, without
+from gateway.apis.effort import THINKING_OFF_TYPES, nearest
+from gateway.apis.hints import LEAST_THINKING_BUDGET, THINKING_OFF, turn_thinking_off
+from gateway.apis.meaning import ends_in_prefill, forced_tools
+from gateway.apis.shapes import as_list, text_at, without
 from gateway.core.jsontext import Json
-from gateway.core.model import Model
+from gateway.core.profile import EFFORTS, ModelProfile
 
 THINKING_BLOCKS = ("thinking", "redacted_thinking")
 HIGH_BUDGET = 16_000  # the thinking budget that counts as high effort
 
-_BUDGETS = {"low": LEAST_THINKING_BUDGET, "medium": 4096}
-_BUDGET_ONLY = re.compile(r"claude-(3|(opus|sonnet|haiku)-4([-.][015](?!\d)|-20|$))")
-_ALSO_TAKES_EFFORT = re.compile(r"opus-4[-.]5")
+_MEDIUM_BUDGET = 4096
+_BUDGETS = {"minimal": LEAST_THINKING_BUDGET, "low": LEAST_THINKING_BUDGET, "medium": _MEDIUM_BUDGET}
+_TRANSLATED_BUDGETS = _BUDGETS | {"medium": 2048, "high": 4096}
+_ON = ("enabled", "adaptive")
+_TOP_EFFORTS = ("xhigh", "max")
 
 
-def effort_to_budget(draft: Draft, model: Model) -> None:
-    """Gives a thinking budget to a Claude from before `output_config.effort` and adaptive thinking."""
-    if ("output_config" not in draft and "thinking" not in draft) or not _BUDGET_ONLY.search(model.id):
+def fit_thinking(draft: Draft, destination: Destination, profile: ModelProfile) -> None:
+    """Asks for reasoning in the way that this profile takes it, and not where it would be refused."""
+    if destination.translated:
+        _fit_foreign_effort(draft, profile)
+    if profile.thinking_types is not None:
+        if "adaptive" in profile.thinking_types:
+            _budget_to_effort(draft, profile.thinking_types)
+        else:
+            _effort_to_budget(draft, destination, profile)
+        _fit_off(draft, profile.thinking_types)
+    if _mode(draft) in _ON and not _may_think(draft, destination, profile):
+        _turn_off(draft, destination)
+    _fit_level(draft, profile)
+
+
+def set_effort(draft: Draft, effort: str | None, note: str = "") -> None:
+    """Sets `output_config.effort`, or takes it out."""
+    config = draft.get("output_config")
+    others = without(config, ("effort",)) if type(config) is dict else {}
+    draft.set("output_config", others | {"effort": effort} if effort else others or UNSET, note)
+
+
+def _mode(draft: Draft) -> str | None:
+    return text_at(draft.get("thinking"), "type")
+
+
+def _effort(draft: Draft) -> str | None:
+    return text_at(draft.get("output_config"), "effort")
+
+
+def _turn_off(draft: Draft, destination: Destination) -> None:
+    turn_thinking_off(draft, "reasoning" if destination.translated else THINKING_OFF)
+
+
+def _fit_foreign_effort(draft: Draft, profile: ModelProfile) -> None:
+    """Deals with the words for an effort that only other APIs have."""
+    effort = _effort(draft)
+    if effort == "none":
+        set_effort(draft, None)
+        draft.set("thinking", {"type": "disabled"} if profile.reasons_by_default else UNSET)
+    elif effort and effort not in EFFORTS:
+        set_effort(draft, None)
+        turn_thinking_off(draft, "reasoning")
+
+
+def _budget_to_effort(draft: Draft, types: frozenset[str]) -> None:
+    """Gives adaptive thinking to a model that takes no budget."""
+    if _mode(draft) != "enabled" or "enabled" in types:
         return
-    config = draft.get("output_config") or {}
-    mode = (draft.get("thinking") or {}).get("type")
-    effort = config.get("effort")
-    drops_effort = effort and not _ALSO_TAKES_EFFORT.search(model.id)
+    thinking = draft.get("thinking")
+    draft.set("thinking", without(thinking, ("budget_tokens",)) | {"type": "adaptive"}, "thinking=adaptive")
+    budget = thinking.get("budget_tokens")
+    if type(budget) is int and not _effort(draft):
+        effort = "high" if budget >= HIGH_BUDGET else "medium" if budget >= _MEDIUM_BUDGET else "low"
+        set_effort(draft, effort, f"effort={effort}")
+
+
+def _effort_to_budget(draft: Draft, destination: Destination, profile: ModelProfile) -> None:
+    """Gives a thinking budget to a model from before adaptive thinking."""
+    mode = _mode(draft)
+    effort = _effort(draft)
+    drops_effort = effort and not profile.effort_on_messages
     if drops_effort:
-        draft.set("output_config", without(config, ("effort",)) or UNSET, "effort_dropped")
+        # For a caller of another API, a budget is just how this one says an effort.
+        set_effort(draft, None, "" if destination.translated else "effort_dropped")
     if mode == "adaptive" or (drops_effort and not mode):
-        _set_budget(draft, effort)
+        _set_budget(draft, destination, profile, effort or "medium")
 
 
-def _set_budget(draft: Draft, effort: str | None) -> None:
+def _set_budget(draft: Draft, destination: Destination, profile: ModelProfile, effort: str) -> None:
+    translated = destination.translated
     limit = draft.get("max_tokens") or 2 * HIGH_BUDGET  # a count of tokens has none
-    wanted = _BUDGETS.get(effort or "medium", HIGH_BUDGET)
+    budgets = _TRANSLATED_BUDGETS if translated else _BUDGETS
+    wanted = budgets.get(effort) or budgets.get("high", HIGH_BUDGET)
     budget = max(min(wanted, limit // 2), LEAST_THINKING_BUDGET)
-    if budget < limit and _may_think(draft):
-        draft.set("thinking", {"type": "enabled", "budget_tokens": budget}, f"budget_tokens={budget}")
-    elif (draft.get("thinking") or {}).get("type"):
-        turn_thinking_off(draft)
-
-
-def _may_think(draft: Draft) -> bool:
-    """Whether Claude takes thinking here: not before a forced call, after a prefill, or with unusual sampling."""
-    forced = (draft.get("tool_choice") or {}).get("type") in ("any", "tool")
+    # A caller of this API who samples has not counted on thinking with a budget.
     sampled = draft.get("temperature") not in (None, 1) or draft.get("top_k") or draft.get("top_p") is not None
-    return not (forced or sampled or draft.original.input[-1]["role"] == "assistant")
-
-
-def fit_to_open_turn(draft: Draft, destination: Destination) -> None:
-    """Turns thinking off in a tool turn that began without any, where the provider would refuse it."""
-    mode = (draft.get("thinking") or {}).get("type")
-    # With adaptive thinking a model may itself have chosen not to think, so only a foreign turn counts.
-    strict = destination.model.profile.signed_thinking and mode == "enabled"
-    if not strict and not (destination.own_from and mode in ("enabled", "adaptive")):
+    refused = budget >= limit or _is_forced(draft) or ends_in_prefill(draft.turns)
+    if refused or (sampled and not translated) or _joins_turn_without_thinking(draft, destination, profile, "enabled"):
+        if translated or _mode(draft):
+            _turn_off(draft, destination)
         return
+    as_asked = translated and budget == budgets.get(effort)
+    draft.set("thinking", {"type": "enabled", "budget_tokens": budget}, "" if as_asked else f"budget_tokens={budget}")
+
+
+def _fit_off(draft: Draft, types: frozenset[str]) -> None:
+    """Turns thinking off by the model's own word for that, or else down to the least."""
+    mode = _mode(draft)
+    if mode not in THINKING_OFF_TYPES or mode in types:
+        return
+    if word := max(types & THINKING_OFF_TYPES, default=None):
+        draft.set("thinking", {"type": word}, f"thinking={word}")
+        return
+    draft.remove("thinking", "thinking_dropped")
+    if not _effort(draft):
+        set_effort(draft, "low", "effort=low")
+
+
+def _fit_level(draft: Draft, profile: ModelProfile) -> None:
+    effort = _effort(draft)
+    if effort is None:
+        return
+    level = nearest(effort, profile) if profile.effort_on_messages else None
+    if level in _TOP_EFFORTS and profile.top_efforts_need_thinking and _mode(draft) in THINKING_OFF_TYPES:
+        level = "high"
+    if level != effort:
+        set_effort(draft, level, f"effort={level}" if level else "effort_dropped")
+
+
+def _may_think(draft: Draft, destination: Destination, profile: ModelProfile) -> bool:
+    """Whether the model takes the thinking that is asked for, before this call and in this turn."""
+    mode = _mode(draft)
+    if profile.strict_thinking and (mode == "enabled" or destination.translated) and _is_forced(draft):
+        return False
+    return not _joins_turn_without_thinking(draft, destination, profile, mode)
+
+
+def _is_forced(draft: Draft) -> bool:
+    return forced_tools(draft.get("tool_choice")) is not None
+
+
+def _joins_turn_without_thinking(
+    draft: Draft, destination: Destination, profile: ModelProfile, mode: str | None
+) -> bool:
+    """Whether the call continues a tool turn that began without thinking, where the provider would refuse some."""
+    # With adaptive thinking a model may itself have chosen not to think, so only a foreign turn counts.
+    strict = destination.translated or (profile.signed_thinking and mode == "enabled")
+    if not strict and not destination.own_from:
+        return False
     answers = _open_tool_turn(draft.turns)
     foreign = len(draft.original.input) - 2 * len(answers) < destination.own_from
-    if answers and (strict or foreign) and not any(_has(message, THINKING_BLOCKS) for message in answers):
-        turn_thinking_off(draft)
+    return bool(answers) and (strict or foreign) and not any(_has(message, THINKING_BLOCKS) for message in answers)
 
 
 def _open_tool_turn(history: list[Json]) -> list[Json]:
     """The assistant's messages since the user last did anything but return tool results, newest first."""
     answers = []
-    for message in reversed(history):
+    for message in reversed(history or ()):
         if message["role"] == "assistant":
             answers.append(message)
         elif message["role"] == "user" and not _has(message, ("tool_result",)):
             break
-    return answers if answers and _has(answers[0], ("tool_use",)) else []
+    return answers if any(_has(message, ("tool_use",)) for message in answers) else []
 
 
 def _has(message: Json, kinds: tuple[str, ...]) -> bool:

@@ -3,16 +3,21 @@
 import re
 from collections.abc import Iterator, Mapping
 
+from msgspec import UNSET
+
 from gateway.apis.base import ERROR_MARKER, EventKind, ReplyState
 from gateway.apis.body import Body
 from gateway.apis.conversation import ConversationApi
 from gateway.apis.draft import Destination, Draft
+from gateway.apis.effort import nearest
+from gateway.apis.hints import LEAST_OUTPUT
 from gateway.apis.responses import compat, failure, items, request, response
-from gateway.apis.shapes import as_object
+from gateway.apis.shapes import as_object, text_at, without
 from gateway.apis.tools import tool_name
 from gateway.core.answer import Answer
 from gateway.core.errors import GatewayError
 from gateway.core.jsontext import Json
+from gateway.core.profile import ModelProfile
 from gateway.core.request import RequestFeatures
 
 
@@ -41,11 +46,28 @@ class Responses(ConversationApi):
             draft.set("input", draft.turns)  # as the gateway read it, so that a repeated key cannot hide inside
         super().adapt(draft, destination)
 
-    def set_effort(self, draft: Draft, effort: str, note: str) -> None:
-        draft.set("reasoning", as_object(draft.get("reasoning")) | {"effort": effort}, note)
+    def set_effort(self, draft: Draft, effort: str, profile: ModelProfile) -> None:
+        draft.set("reasoning", as_object(draft.get("reasoning")) | {"effort": effort}, f"effort={effort}")
 
     def remove_effort(self, draft: Draft) -> None:
         draft.remove("reasoning")
+
+    def fit_settings(self, draft: Draft, destination: Destination, profile: ModelProfile) -> None:
+        if profile.efforts is not None and not profile.ignores_hints:
+            self._fit_effort(draft, profile)
+        if destination.translated:
+            limit = draft.get("max_output_tokens")
+            if type(limit) in (int, float) and 0 < limit < LEAST_OUTPUT:
+                draft.set("max_output_tokens", LEAST_OUTPUT, "max_tokens")
+
+    def _fit_effort(self, draft: Draft, profile: ModelProfile) -> None:
+        reasoning = draft.get("reasoning")
+        effort = text_at(reasoning, "effort")
+        level = effort and nearest(effort, profile)
+        if level and level != effort:
+            self.set_effort(draft, level, profile)
+        elif level != effort:
+            draft.set("reasoning", without(reasoning, ("effort",)) or UNSET, "effort_dropped")
 
     def keep_only_tools(self, draft: Draft, allowed: frozenset[str]) -> None:
         super().keep_only_tools(draft, allowed)
