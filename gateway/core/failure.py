@@ -16,9 +16,19 @@ class FailureClass(StrEnum):
     AUTH = "auth"
     BILLING = "billing"
     CONTEXT_OVERFLOW = "context_overflow"
+    UNSUPPORTED = "unsupported"
     BAD_REQUEST = "bad_request"
     UNKNOWN = "unknown"
     CONTENT_REFUSAL = "content_refusal"
+
+
+class Complaint(Struct, frozen=True):
+    """What a provider says that a model does not support."""
+
+    names: tuple[str, ...] = ()  # of hints, in the provider's words; none if it is about anything else
+    conditional: bool = False  # only with the value that was given, or only beside another setting
+    only_value: float | None = None  # the one that it does take
+    unknown_field: bool = False  # the server says only that it knows no such field
 
 
 class Failure(Struct):
@@ -31,3 +41,5 @@ class Failure(Struct):
     body: bytes = b""
     retry_after: float | None = None  # seconds from now, uncapped
     particular: bool = False  # this request alone brings it about, so waiting never clears it and nothing is blamed
+    complaint: Complaint | None = None  # of one that is `unsupported`
+    hints: tuple[str, ...] = ()  # those of the request that the complaint is about, and that can be left out

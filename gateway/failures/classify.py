@@ -5,15 +5,15 @@ from collections.abc import Mapping
 
 from gateway.core.failure import Failure
 from gateway.core.failure import FailureClass as Class
+from gateway.failures.complaints import complaint_in
 from gateway.failures.error_codes import CODES, PAGE_STATUSES, PROVIDER_CODES, STATUS_OF, STATUSES, Meaning, plain
 from gateway.failures.error_phrases import ONLY_THIS_REQUEST, REJECTIONS, RULES
-from gateway.failures.provider_error import ProviderError, read_provider_error
+from gateway.failures.provider_error import QUOTATION, ProviderError, read_provider_error
 from gateway.failures.retry_hints import retry_after
 
 _HTTP_ERROR = re.compile(r"[45][0-9][0-9]")
 _ZAI_CODE = re.compile(r"1[0-3][0-9][0-9]")
 _CODE_IN_MESSAGE = {"minimax": re.compile(r"\((\d{4})\)$"), "zai": re.compile(r"^\[(\d{4})\]\[")}
-_QUOTATION = re.compile(r"""(?<!\w)(?:'.*?(?:'(?!\w)|$)|"[^"]*"?|`[^`]*`?)""", re.DOTALL)
 _MAX_SPELLED = 8  # codes that are read as words
 _WORD_BREAK = re.compile(r"[_.-]|(?<=[a-z])(?=[A-Z])")
 _LIMIT_AND_SIZE = re.compile(r"\blimit:? (\d{1,12}),(?: used:? \d{1,12},)? requested:? ~?(\d{1,12})")
@@ -37,14 +37,16 @@ def classify(preset: str, status: int, headers: Mapping[str, str], body: bytes, 
         kind = _by_status(status, PAGE_STATUSES)
     else:
         kind, _ = _classify_error(provider, status, error)
+    complaint = complaint_in(error) if kind is Class.BAD_REQUEST else None
     return Failure(
-        kind,
+        kind if complaint is None else Class.UNSUPPORTED,
         status,
         message=": ".join(dict.fromkeys(error.messages)),
         code=_clearest_code(error),
         body=body,
         retry_after=retry_after(headers, error, now, rate_limited=kind is Class.RATE_LIMITED),
         particular=_is_particular(kind, error),
+        complaint=complaint,
     )
 
 
@@ -128,7 +130,7 @@ def _by_words(provider: str, status: int, error: ProviderError) -> Class:
 
 def _words(error: ProviderError) -> str:
     """What the rules are matched against: the messages without their quotations, then unknown codes as words."""
-    messages = [_QUOTATION.sub("_", message) for message in error.messages]
+    messages = [QUOTATION.sub("_", message) for message in error.messages]
     spelled = [_WORD_BREAK.sub(" ", code) for code in error.codes[:_MAX_SPELLED] if plain(code) not in CODES]
     return "\n".join(messages + spelled).lower()
 

@@ -186,6 +186,7 @@ STATUS_OF = {
     Class.AUTH: 401,
     Class.BILLING: 402,
     Class.CONTEXT_OVERFLOW: 400,
+    Class.UNSUPPORTED: 400,
     Class.BAD_REQUEST: 400,
     Class.UNKNOWN: 502,
     Class.CONTENT_REFUSAL: 400,

@@ -27,6 +27,7 @@ _CODES = (
 )
 _HINTS = ("retryDelay", "quotaResetDelay", "retry_after", "retry_after_seconds")
 
+QUOTATION = re.compile(r"""(?<!\w)(?:'.*?(?:'(?!\w)|$)|"[^"]*"?|`[^`]*`?)""", re.DOTALL)
 _EVENT_DATA = re.compile(rb"^(?:data|error): ?(\{.*)", re.MULTILINE)
 _WRAPPED = re.compile(
     r"""(?:[\w .:<>-]{0,60}(?:error|exception|failed|data:|\d{3})[\w .:<>-]{0,24})?\s*((?:\[\s*)?\{\s*".*[]}])""",
@@ -42,6 +43,7 @@ class ProviderError(Struct):
     codes: list[str] = []  # as written, innermost first
     members: set[str] = set()  # names at the top level, whose shape can give the provider away
     param: str = ""  # the request field that it blames
+    extra_fields: list[str] = []  # of the request, which pydantic says that it does not know
     hints: list[str] = []  # values that say how long to wait
     headers: dict[str, str] = {}  # those that OpenRouter relays in the body
 
@@ -105,6 +107,9 @@ def _read_object(error: ProviderError, fields: dict[str, Any]) -> list[Any]:
     error.hints += _scalars(fields, _HINTS)
     if not error.param:
         error.param = "".join(_scalars(fields, ("param",)))
+    match fields:
+        case {"type": "extra_forbidden", "loc": ["body", str(name)]}:
+            error.extra_fields.append(name[:100])
     headers = fields.get("headers")
     if isinstance(headers, dict):
         error.headers = {name.lower(): text for name, text in headers.items() if isinstance(text, str)}

@@ -34,6 +34,7 @@ CONSEQUENCES = {
     Class.CONTEXT_OVERFLOW: Consequence(
         next_key=False, retry=False, next_model="if_listed", blame="nothing", status=None
     ),
+    Class.UNSUPPORTED: Consequence(next_key=False, retry=False, next_model="yes", blame="nothing", status=None),
     Class.BAD_REQUEST: Consequence(next_key=False, retry=False, next_model="no", blame="nothing", status=None),
     Class.UNKNOWN: Consequence(next_key=False, retry=False, next_model="no", blame="nothing", status=None),
     Class.CONTENT_REFUSAL: Consequence(next_key=False, retry=False, next_model="no", blame="nothing", status=None),

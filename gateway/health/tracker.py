@@ -10,6 +10,7 @@ from msgspec import Struct
 from gateway.core.failure import Failure
 from gateway.core.model import Model, ProviderKey
 from gateway.failures.table import CONSEQUENCES, MAX_COOLDOWN
+from gateway.health.refused_hints import RefusedHints
 from gateway.settings.schema import HealthSettings
 
 WINDOW = 20  # recent calls by which a model is judged
@@ -106,6 +107,7 @@ class Health:
         self.models: dict[tuple[str, str], ModelHealth] = {}  # by model and key owner
         self.cooldowns: dict[tuple[ProviderKey, str], Cooldown] = {}  # by key and model
         self.failing_keys: dict[ProviderKey, KeyFault] = {}
+        self.refused_hints = RefusedHints()
 
     def of(self, model: Model, key: ProviderKey) -> ModelHealth:
         """The health of a model on the keys of this key's owner."""
@@ -217,6 +219,7 @@ class Health:
 
     def reset(self, model: str | None, provider: str | None, owner: str | None) -> None:
         """Forgets one model (and its provider's failing keys) or all, for one owner of keys or all."""
+        self.refused_hints.forget(owner, model)
         for name, key_owner in list(self.models):
             if model in (None, name) and owner in (None, key_owner):
                 del self.models[name, key_owner]

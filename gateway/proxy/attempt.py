@@ -17,6 +17,7 @@ import asyncio
 from collections.abc import Awaitable
 from time import perf_counter, time
 
+from gateway.apis.draft import Destination
 from gateway.apis.scanner import NotJson, TooLarge
 from gateway.apis.unseen import may_add_input, shows_added_input
 from gateway.billing.budget import Hold
@@ -27,7 +28,7 @@ from gateway.core.money import Usage
 from gateway.core.offload import offload
 from gateway.core.records import AttemptRecord
 from gateway.failures.classify import classify
-from gateway.proxy import outbound
+from gateway.proxy import outbound, unsupported
 from gateway.proxy.relay import Relay, Untranslatable
 from gateway.proxy.route import RoutedRequest
 from gateway.proxy.services import Services
@@ -56,6 +57,7 @@ async def begin(
     limits: TimeLimits,
     whole: bool,
     disowned: bool,
+    refused_hints: tuple[str, ...],
 ) -> "Attempt":
     """An attempt that is ready to send, to follow the call's `earlier` ones. Raises a GatewayError if none may be."""
     request = routed.request
@@ -92,6 +94,8 @@ async def begin(
         charge(record, model, Usage(tokens), "estimated")  # what stands if this process dies
     else:
         charge(record, model, None)
+    if services.health.refused_hints.by_tenant_and_model:
+        refused_hints += unsupported.remembered(services.health.refused_hints, routed, target)
     try:
         destination = outbound.destination_of(
             routed,
@@ -101,6 +105,7 @@ async def begin(
             input_tokens=record.input_tokens,
             output_limit=hold.max_output,
             disowned=disowned,
+            unsupported=refused_hints,
         )
         sending = await offload(request.body.size, outbound.build, routed, target, key, destination)
         # Numbered only now, or a hedge could take the same number.
@@ -111,7 +116,7 @@ async def begin(
         services.budgets.settle(hold, record)
         raise
     relay = Relay(features, sending, limits, services.loop.time, whole=whole)
-    return Attempt(services, routed, target, key, record, hold, sending, relay, limits, own_from=destination.own_from)
+    return Attempt(services, routed, target, key, record, hold, sending, relay, limits, destination)
 
 
 class Attempt:
@@ -128,8 +133,7 @@ class Attempt:
         sending: outbound.Outbound,
         relay: Relay,
         limits: TimeLimits,
-        *,
-        own_from: int,
+        destination: Destination,
     ) -> None:
         self.target = target
         self.key = key
@@ -137,12 +141,14 @@ class Attempt:
         self.relay = relay
         self.state = relay.scanner.state
         self.adjusted = sending.adjusted
-        self.own_from = own_from  # as its request was fitted; see `sessions/authorship.py`
+        self.own_from = destination.own_from  # as its request was fitted; see `sessions/authorship.py`
         self.failure: Failure | None = None
         self.finished = False
         self.waited = 0.0  # seconds on the provider and the caller
 
         self._services = services
+        self._routed = routed
+        self._destination = destination
         self._request = routed.request
         self._features = routed.call.features
         self._hold = hold
@@ -189,6 +195,9 @@ class Attempt:
                     self._end(self.relay.scanner.finish() if self.state.error is None else b"")
             if self.finished and not self._request.api.generates:
                 await self._mend_encoding()
+            elif self.failure is not None and self.failure.complaint and not self.state.content:
+                about = (self.failure, self._routed, self.target, self.key, self._destination)
+                self.failure = await offload(self._request.body.size, unsupported.examine, *about)
         except (TimeoutError, UpstreamError, TooLarge, NotJson, Untranslatable) as error:
             self._break_off(error)
         except BaseException:

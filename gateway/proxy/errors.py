@@ -72,7 +72,7 @@ def nothing_answered(loop: FallbackLoop) -> GatewayError:
         if not loop.failed:
             return loop.budget_error
         return loop.budget_error.saying_also(f"Before that: {_story(loop.failed)}.")
-    first = loop.failed[0]
+    first = _first_able(loop)
     last = loop.failed[-1]
     if _kind(last) is FailureClass.CONTENT_REFUSAL:
         return _providers_words(api, last)
@@ -83,9 +83,14 @@ def nothing_answered(loop: FallbackLoop) -> GatewayError:
     return _all_failed(loop)
 
 
+def _first_able(loop: FallbackLoop) -> Attempt:
+    """The failure of the first model that supports the call, or if none does, of the first."""
+    return next((each for each in loop.failed if _kind(each) is not FailureClass.UNSUPPORTED), loop.failed[0])
+
+
 def _all_failed(loop: FallbackLoop) -> GatewayError:
     api = loop.routed.request.api
-    first = loop.failed[0]
+    first = _first_able(loop)
     last = loop.failed[-1]
     kind = _kind(first)
     message = f"No model answered: {_story(loop.failed)}."
@@ -141,7 +146,7 @@ def _soonest_recovery(loop: FallbackLoop) -> float:
     now = time()
     waits = [loop.services.health.recovers_in(target.model, target.keys, now) for target in loop.route.targets]
     known = [wait for wait in (*waits, loop.route.retry_after) if wait]
-    return min(known, default=_failure(loop.failed[0]).retry_after or 1)
+    return min(known, default=_failure(_first_able(loop)).retry_after or 1)
 
 
 def _failure(attempt: Attempt) -> Failure:

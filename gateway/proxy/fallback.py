@@ -9,10 +9,11 @@ from tenacity import AsyncRetrying, RetryCallState, retry_if_result, wait_random
 
 from gateway.apis.compat import DISOWNED
 from gateway.core.errors import BudgetError
-from gateway.core.failure import FailureClass
+from gateway.core.failure import Failure, FailureClass
 from gateway.core.model import Model
 from gateway.core.records import Skip
 from gateway.failures.table import CONSEQUENCES, MAX_MODELS, MAX_RETRY_WAIT, falls_back
+from gateway.proxy import unsupported
 from gateway.proxy.attempt import Attempt, begin
 from gateway.proxy.route import RoutedRequest
 from gateway.proxy.services import Services
@@ -45,6 +46,7 @@ class FallbackLoop(Struct):
 
     _ahead: list[Target] = []
     _disowned_by: tuple[str, ...] = ()  # models that refused a part of the history as not their own
+    _refused_hints: dict[str, tuple[str, ...]] = {}  # by model
     _models_tried: int = 0
     _began: float = 0.0
 
@@ -85,7 +87,9 @@ class FallbackLoop(Struct):
         """Takes the next target that can still be tried off the route."""
         while self._ahead and self._models_tried < MAX_MODELS:
             target = self._ahead.pop(0)
-            verdict = self._no_longer_eligible(target) if self._models_tried or self.budget_error else None
+            verdict = (
+                self._no_longer_eligible(target) if self._models_tried or self.failed or self.budget_error else None
+            )
             if verdict is not None:
                 self.skipped.append(Skip(target.model.name, *verdict))
             elif not self._models_tried or self._time_left(target.model) > 0:
@@ -129,6 +133,8 @@ class FallbackLoop(Struct):
                 attempt = await self._retry(attempt)
             if attempt.failure is not None:
                 self.failed.append(attempt)
+            if attempt.record.outcome == FailureClass.UNSUPPORTED:  # as if it had been ineligible
+                self._models_tried -= 1
         return attempt
 
     async def _load_litellm(self) -> None:
@@ -196,6 +202,7 @@ class FallbackLoop(Struct):
         health = self.services.health
         key = (health.usable_keys(model, target.keys, time()) or target.keys)[0]
         refused: list[Attempt] = []
+        hints_refusal: Failure | None = None  # of the attempt before
         while True:
             attempt = await begin(
                 self.services,
@@ -208,14 +215,17 @@ class FallbackLoop(Struct):
                 limits=self._limits(model),
                 whole=self.whole,
                 disowned=model.name in self._disowned_by,
+                refused_hints=self._refused_hints.get(model.name, ()),
             )
             self.attempts.append(attempt)
             await attempt.start()
             failure = attempt.failure
+            if hints_refusal is not None:
+                unsupported.remember(health.refused_hints, self.routed, target, hints_refusal, failure)
             if failure is None or self._answers(attempt):
                 return attempt
-            if attempt.own_from != DISOWNED and is_disowning(failure, self.routed.request.body, self.routed.references):
-                self._disowned_by += (model.name,)
+            hints_refusal = failure if failure.hints else None
+            if self._leave_out_refused(attempt, failure):
                 reason = "retry"
                 continue
             if not CONSEQUENCES[failure.kind].next_key:
@@ -227,6 +237,17 @@ class FallbackLoop(Struct):
                 return _most_hopeful(refused)
             key = unused[0]
             reason = "next_key"
+
+    def _leave_out_refused(self, attempt: Attempt, failure: Failure) -> bool:
+        """Notes a hint or a part of the history that the model's next attempt can go without. Returns whether any."""
+        name = attempt.target.model.name
+        if failure.hints:
+            self._refused_hints[name] = self._refused_hints.get(name, ()) + failure.hints
+            return True
+        if attempt.own_from != DISOWNED and is_disowning(failure, self.routed.request.body, self.routed.references):
+            self._disowned_by += (name,)
+            return True
+        return False
 
     # Hedging.
 

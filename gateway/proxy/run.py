@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from gateway.apis.draft import Draft
 from gateway.core.answer import UNCHECKED
 from gateway.core.errors import GatewayError
+from gateway.core.failure import FailureClass
 from gateway.core.offload import offload
 from gateway.core.records import ContractResult, Skip, Switch
 from gateway.failures.table import falls_back
@@ -157,7 +158,7 @@ class _Call(Struct):
             for failed in loop.failed:
                 self._note_failure(failed)
         if attempt is None or attempt.finished:
-            self.rounds.append(Round(route, attempt, tuple(self.failed)))
+            self.rounds.append(Round(route, attempt, self._at_fault()))
         if attempt is None:
             raise errors.nothing_answered(loop)
         self._note_answer(loop, attempt)
@@ -168,6 +169,12 @@ class _Call(Struct):
         failure = attempt.failure
         if failure is not None and falls_back(failure.kind, self.routed.route.plan.options.fallback_on):
             self.failed[attempt.target.model.name] = failure.kind.value
+
+    def _at_fault(self) -> tuple[str, ...]:
+        """The models that failed the conversation. One that could not take this call may well take the next."""
+        if not self.failed:
+            return ()
+        return tuple(model for model, why in self.failed.items() if why != FailureClass.UNSUPPORTED)
 
     def _note_answer(self, loop: FallbackLoop, attempt: Attempt) -> None:
         route = loop.route
@@ -239,7 +246,7 @@ class _Call(Struct):
         finally:
             self._note_failure(attempt)
             answer = attempt if attempt.failure is None else None
-            self.rounds.append(Round(self.routed.route, answer, tuple(self.failed)))
+            self.rounds.append(Round(self.routed.route, answer, self._at_fault()))
         if attempt.failure is not None:
             if not attempt.state.ended:  # a terminator would pass for success
                 attempt.relay.flush(connection)

@@ -2,7 +2,7 @@
 
 from gateway.quality.figures import Trial
 from gateway.quality.outbox import Outbox
-from gateway.quality.runs import CanarySide, Results, Run, canary_trials
+from gateway.quality.runs import REJECTIONS, CanarySide, Results, Run, canary_trials
 from gateway.records.outcomes import RowKey
 
 MOST_FAILED_CONVERSATIONS = 10_000
@@ -31,10 +31,11 @@ class Canaries:
         conversation = (side.model, run.conversation_key)
         if trial.evidence is not None or conversation in self._failed_conversations:
             return
-        for on_canary, failed in canary_trials(side, results):
+        for on_canary, failed in canary_trials(side, run.attempts, results):
             trial.calls.count(on_canary, failed)
             self._outbox.batch.trials[key].calls.count(on_canary, failed)
-            if failed and run.named:
+            # Unnamed conversations that open alike share a key, and a client that is stuck repeats its bad request.
+            if failed and (run.named or run.attempts[0].outcome in REJECTIONS):
                 if len(self._failed_conversations) >= MOST_FAILED_CONVERSATIONS:
                     self._failed_conversations.clear()
                 self._failed_conversations.add(conversation)

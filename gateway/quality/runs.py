@@ -14,13 +14,11 @@ from gateway.records.outcomes import Work
 # What an attempt came to. One that was the caller's doing, or that the caller gave up on, came to none of these.
 ANSWERED, KEPT_CONTRACT, BROKE_CONTRACT, FAILED = range(4)
 _AGAINST_THE_MODEL = (BROKE_CONTRACT, FAILED)
-_CALLERS_DOING = {
-    FailureClass.BAD_REQUEST,
-    FailureClass.CONTEXT_OVERFLOW,
-    FailureClass.CONTENT_REFUSAL,
-    FailureClass.UNKNOWN,
-}
-_FAILURES = frozenset(FailureClass) - _CALLERS_DOING
+# These may be the caller's doing. Only beside a control, which gets the same kind of calls, do they tell of a model.
+REJECTIONS = frozenset(
+    {FailureClass.BAD_REQUEST, FailureClass.UNSUPPORTED, FailureClass.CONTEXT_OVERFLOW, FailureClass.UNKNOWN}
+)
+_FAILURES = frozenset(FailureClass) - REJECTIONS - {FailureClass.CONTENT_REFUSAL}
 
 
 Results = list[tuple[AttemptRecord, int]]  # attempts, each with what it came to
@@ -96,23 +94,39 @@ def results(trace: Trace, attempts: Sequence[AttemptRecord]) -> Results:
     return found
 
 
-def canary_trials(side: CanarySide, results: Results) -> list[tuple[bool, bool]]:
+def canary_trials(side: CanarySide, attempts: Sequence[AttemptRecord], results: Results) -> list[tuple[bool, bool]]:
     """The trials that a request gives its canary, each as (on the canary, failed).
 
     Only first attempts count, so that a retry hides nothing. But the fallback from a failed canary is a trial of the
-    control, which a canary of 100 percent would otherwise lack.
+    control, which a canary of 100 percent would otherwise lack. A rejection is a failure, unless the gateway mended the
+    request and asked again: then that attempt stands in its place.
     """
+    result_of = {attempt.id: result for attempt, result in results}
     trials = []
-    for attempt, result in results:
+    for attempt, reason in _unmended(attempts):
+        result = FAILED if attempt.outcome in REJECTIONS else result_of.get(attempt.id)
+        if result is None:
+            continue
         if not side.scope and attempt.key.startswith(f"{attempt.tenant}/"):
             continue  # a tenant's own key must not decide for every tenant
         on_canary = attempt.model == side.model
         failed = result in _AGAINST_THE_MODEL
-        if attempt.reason == "first" and on_canary == side.on_canary:
+        if reason == "first" and on_canary == side.on_canary:
             trials.append((on_canary, failed))
-        elif attempt.reason == "fallback" and trials == [(True, True)] and not on_canary:
+        elif reason == "fallback" and trials == [(True, True)] and not on_canary:
             trials.append((False, failed))
     return trials
+
+
+def _unmended(attempts: Sequence[AttemptRecord]) -> list[tuple[AttemptRecord, str]]:
+    """The attempts with their reasons. The retry of a rejected one replaces it, and takes its reason."""
+    kept: list[tuple[AttemptRecord, str]] = []
+    for attempt in attempts:
+        reason = attempt.reason
+        if reason == "retry" and kept and kept[-1][0].model == attempt.model and kept[-1][0].outcome in REJECTIONS:
+            _, reason = kept.pop()
+        kept.append((attempt, reason))
+    return kept
 
 
 def step(trace: Trace, results: Results, category: str, terms: Terms) -> Step:

@@ -75,7 +75,7 @@ def own_from(
 
 def is_disowning(failure: Failure, body: Body, references: References | None) -> bool:
     """Whether a failure refuses a part of the history that another attempt could go without."""
-    if failure.kind is not FailureClass.BAD_REQUEST:
+    if failure.kind not in (FailureClass.BAD_REQUEST, FailureClass.UNSUPPORTED):
         return False
     said = f"{failure.code} {failure.message}"
     if references is not None and references.copies and _NO_SUCH_ITEM.search(said):

@@ -49,6 +49,8 @@ def test_every_real_error_gets_its_class_with_or_without_its_preset():
         for preset in (case["provider"] or "", ""):
             got[case["id"], preset] = classify(preset, case["status"], case["headers"], body.encode(), 0).kind
             wanted[case["id"], preset] = case["class"]
+            if "is not supported with this model" in body:  # labelled before there was such a class
+                wanted[case["id"], preset] = "unsupported"
     assert cases
     assert got == wanted
 

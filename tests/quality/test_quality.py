@@ -276,10 +276,28 @@ async def test_what_is_no_evidence_against_a_canary(node):
     for _ in range(100):
         node.call("old", canary=side(False))
         node.call("new", canary=side(True), name="stuck", contract=BROKEN)
-        node.call("new:bad_request", canary=side(True))
+        node.call("new:content_refusal", canary=side(True))
         node.call("new:auth", canary=side(True), key="acme/p#1")
     [status] = await node.quality.canaries()
     assert (status.withdrawn, status.calls.canary) == (False, Arm(1, 1))
+
+
+@pytest.mark.parametrize("rejection", ["bad_request", "unsupported", "context_overflow", "unknown"])
+async def test_a_canary_that_rejects_what_its_control_answers_is_withdrawn(node, rejection):
+    for _ in range(20):
+        node.call("old", canary=side(False))
+        node.call(f"new:{rejection}", canary=side(True))
+    assert node.quality.withdrawn("", "chat", "new")
+
+
+async def test_rejections_count_on_both_sides_unless_they_were_mended(node):
+    for _ in range(20):
+        node.call("old:bad_request", canary=side(False))
+        node.call("new:bad_request", canary=side(True))
+        node.call("new:unsupported", "new:ok:retry", canary=side(True))
+        node.call("old:bad_request", "old:ok:retry", canary=side(False))
+    [status] = await node.quality.canaries()
+    assert (status.withdrawn, status.calls.canary, status.calls.control) == (False, Arm(40, 20), Arm(40, 20))
 
 
 async def test_a_canary_with_all_the_traffic_is_held_against_its_fallback(node):
