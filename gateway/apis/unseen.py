@@ -25,9 +25,6 @@ _HOSTED_WORK = (
     *("server_tool_use", "server_tool_use_details", "server_side_tool_usage_details", "num_server_side_tools_used"),
     *("num_sources_used", "num_search_queries", "citation_tokens"),
 )
-_MOST_DIGESTS = 1024
-
-_hosted_by_digest: dict[str, bool] = {}  # an agent sends the same tools with every call
 
 
 def may_add_input(body: Body, model_id: str) -> bool:
@@ -38,16 +35,12 @@ def may_add_input(body: Body, model_id: str) -> bool:
         return True
     if "context_management" in body.names and b"compact" in dumps(body.get("context_management")):
         return True
-    return body.tools is not None and _has_hosted_tool(body.tools)
+    tools = body.tools
+    return tools is not None and tools.remembered("hosted", lambda: _has_hosted_tool(tools))
 
 
 def _has_hosted_tool(tools: Tools) -> bool:
-    if tools.digest not in _hosted_by_digest:
-        if len(_hosted_by_digest) >= _MOST_DIGESTS:
-            _hosted_by_digest.clear()
-        kinds = [tool.get("type") for tool in as_objects(decode(tools.written))]
-        _hosted_by_digest[tools.digest] = any(kind not in _WRITTEN_OUT_TOOLS for kind in kinds)
-    return _hosted_by_digest[tools.digest]
+    return any(tool.get("type") not in _WRITTEN_OUT_TOOLS for tool in as_objects(decode(tools.written)))
 
 
 def shows_added_input(reply: Json) -> bool:

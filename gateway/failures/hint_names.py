@@ -5,10 +5,10 @@ from typing import Any
 from gateway.apis.body import Body
 from gateway.apis.hints import HINTS
 from gateway.core.failure import Complaint
+from gateway.core.profile import EFFORTS
 from gateway.failures.error_codes import plain
 
 _EFFORT = ("reasoning_effort", "reasoning.effort", "output_config.effort")
-_EFFORT_LEVELS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 _ONLY_EFFORTS = ("minimal", "xhigh")  # values that no other field has
 _VERBOSITY = ("verbosity", "text.verbosity")
 _PENALTIES = ("frequency_penalty", "presence_penalty")
@@ -36,7 +36,7 @@ SPOKEN_NAMES = "|".join(name for name in _ALIASES if " " in name)  # as a patter
 
 _RANGES = {"temperature": (0, 2), "top_p": (0, 1), "min_p": (0, 1), **dict.fromkeys(_PENALTIES, (-2, 2))}
 _CHOICES = {
-    **dict.fromkeys(_EFFORT, _EFFORT_LEVELS),
+    **dict.fromkeys(_EFFORT, EFFORTS),
     **dict.fromkeys(_VERBOSITY, ("low", "medium", "high")),
     "reasoning.summary": ("auto", "concise", "detailed"),
     "service_tier": ("auto", "default", "flex", "scale", "priority", "standard_only", "on_demand", "performance"),

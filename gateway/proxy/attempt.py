@@ -162,6 +162,7 @@ class Attempt:
             body=sending.http.body,
             streamed=self._features.streamed,
             connect_timeout=limits.connect,
+            adjusted=self.adjusted,
         )
         self._teaches_size = (
             is_sample(self._features)
@@ -215,16 +216,12 @@ class Attempt:
         assert request is not None
         self._unsent = None  # a stream may last for minutes, and has no more use for these bytes
         request.headers["idempotency-key"] = self.record.id
-        through_litellm = request.api in request.model.provider.through_litellm
-        upstream = self._services.litellm if through_litellm else self._services.direct
         try:
-            reply = await upstream.send(request)
+            reply = await self._services.upstream.send(request)
         finally:
             self._billable = not request.connecting
         self._reply = reply
         self.record.status = reply.status
-        if through_litellm and (left_out := reply.headers.get("x-gateway-adjusted")):
-            self.adjusted += left_out.replace(" ", "").split(",")
         if not 200 <= reply.status < 300:
             self._billable = False
             self._classify(await self._error_body(reply))

@@ -109,7 +109,7 @@ class _Call(Struct):
             only_first = replace(route, targets=[target])
             attempt = await FallbackLoop(self.services, self.routed, only_first, self.attempts, whole=True).run()
             if attempt is not None:
-                self.served = Served(target.model.name, adjusted=self.routed.request.adjusted)
+                self.served = Served(target.model.name, adjusted=tuple(dict.fromkeys(attempt.adjusted)))
                 return b"".join(attempt.relay.held)
         self.served = Served(target.model.name, adjusted=(*self.routed.request.adjusted, "estimated_count"))
         return self.routed.request.api.own_reply(self.services.sizing.tokens(call.tenant, target.model, call.features))

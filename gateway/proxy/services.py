@@ -38,8 +38,7 @@ class Services(Struct, kw_only=True):
     provider_state: ProviderState
     quality: Quality
     filter_resources: Resources
-    direct: Upstream
-    litellm: Upstream
+    upstream: Upstream
     telemetry: Telemetry
     health: Health
     resets: Resets
