@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from gateway.core.coverage import COVERED, EXEMPT, ONE_PROVIDER, UNAVAILABLE
+from gateway.core.failure import FailureClass
 from gateway.core.model import Model
 from gateway.core.records import AttemptRecord, Skip
 from gateway.failures.table import MAX_MODELS
@@ -11,7 +12,7 @@ from gateway.routing.route import Route
 Coverage = tuple[str, tuple[Skip, ...]]  # the answer, and the models at other providers that were ruled out
 
 _PASSING = ("unhealthy", "cooling")  # these say nothing of what a model can take
-_UNSUPPORTED = "unsupported"
+_UNSUPPORTED = FailureClass.UNSUPPORTED.value
 
 
 def coverage_of(route: Route, models: Mapping[str, Model], attempts: Sequence[AttemptRecord]) -> Coverage:

@@ -30,7 +30,7 @@ def settings(sim):
         "admins": {"root": {"key": ADMIN_KEY}, "own": {"key": ACME_ADMIN, "tenant": "acme"}},
         "providers": {"north": provider, "south": provider, "east": provider},
         "models": {
-            **dict.fromkeys(("big", "big2", "big3", "big4", "down", "limited"), able),
+            **dict.fromkeys(("big", "big2", "big3", "big4", "down", "limited", "picky"), able),
             "small": plain,
             "twin": plain | {"provider": "north"},
             "tiny": plain | {"provider": "east"},
@@ -43,6 +43,7 @@ def settings(sim):
             "third": {"chain": ["big", "big2", "small", "tiny"]},
             "outage": {"chain": ["down", "small"]},
             "limit": {"chain": ["limited", "small"]},
+            "picky": {"chain": ["picky", "small"]},
             "writes": {"chain": ["big", "small"], "writes": True},
             "strict": {"fixed": "big"},
             "heir": {"inherits": "strict"},
@@ -150,6 +151,13 @@ def test_a_provider_that_is_out_for_the_moment_is_no_gap(gateway, module_sim, ro
     assert skipping
     assert (found["calls"], found["uncovered"], found["unavailable"], found["reasons"]) == (8, 0, skipping, [])
     assert "one was failing or rate limited" in command(gateway, "--role", role)
+
+
+def test_a_model_whose_provider_does_not_support_the_call_is_a_gap(gateway, module_sim):
+    module_sim.script("picky", Error(400, "Unsupported parameter: 'stop' is not supported with this model."))
+    assert gateway.call(role="picky", stop=["END"]).model == "small"
+    assert summaries(gateway, "picky") == ["100% of `picky`: `picky` does not support the call, its provider says"]
+    assert counted(gateway, "picky") == {"unsupported": 1}
 
 
 def test_calls_that_could_never_fall_back_are_left_out(gateway):
