@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any, ClassVar
 
 from msgspec import UNSET
+from msgspec.structs import replace
 
 from gateway.apis import compat, expectations, hints, meaning, openrouter, portability, sampling
 from gateway.apis.base import Api
@@ -18,6 +19,8 @@ from gateway.core.answer import Answer, Expectation
 from gateway.core.jsontext import Json
 from gateway.core.model import Model
 from gateway.core.profile import ModelProfile
+
+_COMMON_EFFORTS = frozenset({"none", "low", "medium", "high"})
 
 
 class ConversationApi(Api):
@@ -123,9 +126,9 @@ class ConversationApi(Api):
     def fit(self, draft: Draft, destination: Destination) -> None:
         profile = self.profile_for(destination)
         names = draft.original.names
-        if "tool_choice" in names:  # ahead of the history, which may rename the tools
-            meaning.fit_tool_choice(draft, profile)
         self.history_fitter.fit(draft, destination)
+        if "tool_choice" in names:
+            meaning.fit_tool_choice(draft, profile)
         if self.stop_field in names:
             meaning.fit_stops(draft, self.stop_field, profile)
         self.fit_settings(draft, destination, profile)
@@ -143,7 +146,19 @@ class ConversationApi(Api):
 
     def profile_for(self, destination: Destination) -> ModelProfile:
         """The profile that a request's settings are fitted to."""
-        return destination.model.profile
+        profile = destination.model.profile
+        if not destination.translated:
+            return profile
+        if ConversationApi not in profile.variants:
+            profile.variants[ConversationApi] = {}
+        by_api: dict[str, ModelProfile] = profile.variants[ConversationApi]
+        if self.name not in by_api:
+            by_api[self.name] = replace(profile, **self.assumed_of(profile))
+        return by_api[self.name]
+
+    def assumed_of(self, profile: ModelProfile) -> dict[str, Any]:
+        """For a translated call: what most servers of this API accept, in place of what a profile does not know."""
+        return {"efforts": _COMMON_EFFORTS} if profile.efforts is None else {}
 
     @abstractmethod
     def fit_settings(self, draft: Draft, destination: Destination, profile: ModelProfile) -> None:

@@ -79,7 +79,9 @@ def drop_hints(draft: Draft, hints: tuple[str, ...]) -> None:
     for hint in hints:
         if hint == "store" and draft.get(hint) is False and draft.original.api.listed_as == "responses":
             continue  # to leave it out means the same on chat, but here it means the opposite
-        if hint in draft:
+        if hint == "thinking" and hint in draft:
+            turn_thinking_off(draft, "thinking_dropped")
+        elif hint in draft:
             draft.remove(hint, f"{hint}_dropped")
         elif "." in hint:
             field, _, member = hint.partition(".")

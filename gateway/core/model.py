@@ -50,6 +50,7 @@ class Provider(Struct, frozen=True, eq=False):
     trains_on_data: bool | None = None
     enabled: bool = True
     proxy: str | None = None
+    profile_settings: dict[str, Any] = {}  # the fields of a profile that the settings give all its models
 
     def __repr__(self) -> str:
         return f"Provider({self.name})"

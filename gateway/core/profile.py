@@ -15,7 +15,7 @@ EFFORTS: tuple[str, ...] = get_args(Effort)  # from least to most
 
 
 class ModelProfile(HistoryProfile, Struct, frozen=True):
-    """The rules that a request is fitted to before a model gets it. `settings/profile.py` explains each."""
+    """The rules that a request is fitted to before a model gets it. `ProfileSettings` explains each."""
 
     stream_usage: bool = True
     stores_state: bool = True
@@ -48,7 +48,8 @@ class ModelProfile(HistoryProfile, Struct, frozen=True):
     # Other fields.
     output_limit: str = "max_tokens"
     renamed: dict[str, str] = {}
-    refused: dict[str, tuple[str, ...]] = {}  # by API; rules add to it, where they replace any other field
+    refused: dict[str, tuple[str, ...]] = {}  # by API
+    cache_key: bool = False
     ignores_hints: bool = False
 
     def refuses_tools_on_chat(self, effort: str | None) -> bool:

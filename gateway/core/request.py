@@ -47,6 +47,9 @@ class Content(Protocol):
     def input(self) -> Any:
         """Its turns, in its own API's shape."""
 
+    def get(self, name: str) -> Any:
+        """One of its fields, in its own API's shape."""
+
     def lost_in(self, api: str) -> str | None:
         """What translation to that API would lose."""
 

@@ -13,6 +13,7 @@ from gateway.core.model import Model
 from gateway.core.money import Account, Budget, Limits, nano
 from gateway.policy.models import compile_model
 from gateway.policy.plan import Options
+from gateway.policy.profiles import with_profile
 from gateway.policy.providers import check_name, compile_keys, compile_provider
 from gateway.policy.role_checks import role_problems
 from gateway.policy.snapshot import Admin, Agent, Layer, Pool, Rule, Snapshot, Tenant, key_digest
@@ -41,7 +42,9 @@ class _Compiler:
 
     def __init__(self, settings: schema.Settings) -> None:
         self.settings = settings
-        self.providers = {name: compile_provider(name, each) for name, each in settings.providers.items()}
+        self.providers = {
+            name: with_profile(compile_provider(name, each), each.profile) for name, each in settings.providers.items()
+        }
         self.models = {
             name: compile_model(name, each, self.providers, ("models", name)) for name, each in settings.models.items()
         }

@@ -5,9 +5,9 @@ from msgspec.structs import astuple
 from gateway.apis import APIS
 from gateway.core.model import Model, Provider, Timeouts
 from gateway.core.money import Price, Rates, nano
+from gateway.policy.profiles import model_profile
 from gateway.policy.providers import apis_of_model, check_name
 from gateway.providers.catalogue import Described, describe
-from gateway.providers.profiles import profile_of
 from gateway.settings.problems import SettingsError, Where, unknown
 from gateway.settings.schema import ModelSettings, PriceSettings
 
@@ -22,7 +22,7 @@ def compile_model(name: str, settings: ModelSettings, providers: dict[str, Provi
         raise SettingsError((*path, "provider"), unknown("provider", settings.provider, providers))
     model_id = settings.id or name
     known = describe(provider.type, model_id) or _UNKNOWN
-    profile = profile_of(provider.type, model_id)
+    profile = model_profile(provider, model_id, settings.profile, (*path, "profile"))
     apis = _model_apis(model_id, provider, settings, known, path)
     if profile.tools_on_chat != "always":
         apis = tuple(sorted(apis, key=lambda api: api != "responses"))

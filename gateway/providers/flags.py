@@ -10,6 +10,7 @@ _COPIED = {
     "supports_assistant_prefill": "prefill",
     "supports_native_structured_output": "native_schema",
     "supports_output_config": "effort_on_messages",
+    "supports_mid_conversation_system": "system_turns",
     "thinking_on_by_default": "reasons_by_default",
 }
 # By flag: what it means when it is false.

@@ -27,11 +27,15 @@ def _holding(rules: Iterable[Rule], type: str, model_id: str | None) -> list[dic
 
 
 def _merged(layers: list[dict[str, Any]]) -> dict[str, Any]:
-    """Each field as its last layer has it, but for the refused hints, which add up."""
+    """Each field as its last layer has it, but for the refused hints and the renamed fields, which add up."""
     fields: dict[str, Any] = {}
     refused: dict[str, tuple[str, ...]] = {}
+    renamed: dict[str, str] = {}
     for layer in layers:
         fields |= layer
         for api, hints in layer.get("refused", {}).items():
             refused[api] = (*refused.get(api, ()), *hints)
-    return fields | {"refused": refused}
+        for old, new in layer.get("renamed", {}).items():
+            renamed.pop(new, None)  # or the two names would be swapped back
+            renamed[old] = new
+    return fields | {"refused": refused, "renamed": renamed}

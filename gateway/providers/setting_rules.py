@@ -18,6 +18,7 @@ _CLASSIC_LIMIT = {"max_completion_tokens": "max_tokens"}
 RULES = (
     rule(*_CLASSIC, renamed=_CLASSIC_LIMIT),
     rule("openrouter", "groq", "deepseek", "vllm", "llamacpp", "ollama", stores_state=False),
+    rule("openai", "azure", "mistral", "openrouter", "moonshot", cache_key=True),
     rule("openrouter", ignores_hints=True),
     rule("openai", "azure", output_limit="max_completion_tokens", renamed={"max_tokens": "max_completion_tokens"}),
     rule("openai", "azure", models=r"^(ft:)?(gpt-\d|o\d)", refused={"chat": _OPEN_HINTS, "responses": _OPEN_HINTS}),

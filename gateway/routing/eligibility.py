@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from gateway.apis import CONVERSATION_APIS
 from gateway.apis.effort import nearest
 from gateway.apis.meaning import ends_in_prefill
+from gateway.apis.messages import refusals
 from gateway.core.constraints import UNCONSTRAINED
 from gateway.core.model import Model
 from gateway.core.request import RoutingRequest
@@ -88,6 +89,8 @@ def _refused_content(call: RoutingRequest, model: Model) -> str | None:
     generates = call.api in CONVERSATION_APIS
     if call.features.continued and not model.profile.prefill and generates and ends_in_prefill(content.input):
         return "takes no prefill"
+    if call.api == "messages" and call.api in model.apis:
+        return refusals.refusal(content, call.features, model.profile)
     return None
 
 

@@ -21,6 +21,7 @@ from gateway.routing.canary import on_canary
 from gateway.routing.eligibility import Verdict, api_for, unfit, unmet
 from gateway.routing.route import ConversationState, Route, Signals, Target
 from gateway.routing.selection import Selection, select_plan
+from gateway.routing.sizing import Sizing
 from gateway.settings.schema import AutoSettings
 
 _TYPICAL_OUTPUT = 500
@@ -30,6 +31,16 @@ _Keys = tuple[ProviderKey, ...]
 def resolve(call: RoutingRequest, snapshot: Snapshot, signals: Signals, selection: Selection | None = None) -> Route:
     """A call's route, by its `selection` if that is known. Raises a GatewayError only for an unknown role or pin."""
     selection = selection or _select(call, snapshot, call.role)
+    route = _resolve(call, snapshot, signals, selection)
+    if not route.targets and any(skip.reason == "context" for skip in route.skipped):
+        # What sizing has learned may pass a model over, but is too unsure to refuse a call.
+        uncalibrated = _resolve(call, snapshot, replace(signals, sizing=Sizing()), selection)
+        if uncalibrated.targets:
+            return uncalibrated
+    return route
+
+
+def _resolve(call: RoutingRequest, snapshot: Snapshot, signals: Signals, selection: Selection) -> Route:
     plan = selection.plan
     switches = selection.switches
     tenant = snapshot.tenants[call.tenant]

@@ -3,8 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-
-from msgspec.structs import replace
+from typing import Any
 
 from gateway.apis.base import ERROR_MARKER, EventKind, ReplyState, error_type
 from gateway.apis.body import Body
@@ -68,14 +67,15 @@ class Messages(ConversationApi):
         draft.remove("thinking")
         thinking.set_effort(draft, None)
 
-    def profile_for(self, destination: Destination) -> ModelProfile:
-        profile = destination.model.profile
-        if not destination.translated or profile.thinking_types is not None:
-            return profile
-        sampling = "never" if profile.sampling == "never" else "without_reasoning"
-        return replace(profile, sampling=sampling, **_CAUTIOUS)
+    def assumed_of(self, profile: ModelProfile) -> dict[str, Any]:
+        if profile.thinking_types is not None:
+            return {}
+        return _CAUTIOUS | {"sampling": "never" if profile.sampling == "never" else "without_reasoning"}
 
     def fit_settings(self, draft: Draft, destination: Destination, profile: ModelProfile) -> None:
+        effort = destination.features.effort or destination.default_effort
+        if destination.translated and effort == "none" and profile.reasons_by_default:
+            draft.set("thinking", {"type": "disabled"})
         if "thinking" in draft or "output_config" in draft:
             with suppress(*MALFORMED_REQUEST):
                 thinking.fit_thinking(draft, destination, profile)

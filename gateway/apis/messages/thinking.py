@@ -22,8 +22,9 @@ _TOP_EFFORTS = ("xhigh", "max")
 
 def fit_thinking(draft: Draft, destination: Destination, profile: ModelProfile) -> None:
     """Asks for reasoning in the way that this profile takes it, and not where it would be refused."""
-    if destination.translated:
-        _fit_foreign_effort(draft, profile)
+    if destination.translated and _effort(draft) not in (None, *EFFORTS):
+        set_effort(draft, None)
+        _turn_off(draft, destination)
     if profile.thinking_types is not None:
         if "adaptive" in profile.thinking_types:
             _budget_to_effort(draft, profile.thinking_types)
@@ -52,17 +53,6 @@ def _effort(draft: Draft) -> str | None:
 
 def _turn_off(draft: Draft, destination: Destination) -> None:
     turn_thinking_off(draft, "reasoning" if destination.translated else THINKING_OFF)
-
-
-def _fit_foreign_effort(draft: Draft, profile: ModelProfile) -> None:
-    """Deals with the words for an effort that only other APIs have."""
-    effort = _effort(draft)
-    if effort == "none":
-        set_effort(draft, None)
-        draft.set("thinking", {"type": "disabled"} if profile.reasons_by_default else UNSET)
-    elif effort and effort not in EFFORTS:
-        set_effort(draft, None)
-        turn_thinking_off(draft, "reasoning")
 
 
 def _budget_to_effort(draft: Draft, types: frozenset[str]) -> None:
