@@ -130,10 +130,6 @@ class Body:
         tools = None if "tools" in changes else self._tools
         return Body(self.api, fields, turns, tools, size, self.masked)
 
-    def rewritten(self, api: "Api", document: Json, *, masked: bool) -> "Body":
-        """The body that a translation made of this one's `document`. `masked` says that it added masks of its own."""
-        return Body(api, document, size=self.size, masked=masked or self.masked)
-
     def encode(self) -> Pieces:
         """The JSON to send. A large body is written in pieces, so that other threads get the GIL."""
         pieces: Pieces = list(self._pieces()) if self.size > LARGE else [dumps(self._fields)]

@@ -1,11 +1,11 @@
 """What the three conversation APIs share in saying what a translation would lose: a tool, an input or a format."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from gateway.apis.body import Body
-from gateway.core.jsontext import Json
+from gateway.core.jsontext import Json, decode
 
 PLAIN_PARTS = ("text", "input_text", "output_text", "refusal")
 
@@ -36,8 +36,21 @@ def named(what: str, kind: Any) -> str:
 def field_losses(body: Body, names: tuple[str, ...]) -> Iterator[str]:
     """Those of the fields that are set. Each asks for something that no other API can be asked for."""
     for name in names:
-        if body.get(name) not in (None, False, []):
+        if name in body.names and body.get(name) not in (None, False, []):
             yield name
+
+
+def tool_losses(body: Body, losses: Callable[[list[Json]], Iterator[str]]) -> tuple[str, ...]:
+    """What `losses` finds in a request's tools."""
+    tools = body.tools
+    if tools is None:
+        return ()
+    return tools.remembered(losses, lambda: tuple(losses(decode(tools.written))))
+
+
+def structured_turns(body: Body) -> list[Any]:
+    """The turns that could hold anything but text and tool calls."""
+    return body.turns.structured if body.turns else []
 
 
 def format_losses(output_format: Json | None) -> Iterator[str]:

@@ -56,6 +56,23 @@ def _read_parts(usage: Usage, *holders: Any) -> None:
                     setattr(usage, _PARTS[name], count)
 
 
+def chat_usage(usage: Usage) -> dict[str, Any]:
+    """Usage as chat's counts, with cache writes as `openai_usage` reads them."""
+    details: dict[str, Any] = {"cached_tokens": usage.cached}
+    counts = {
+        "prompt_tokens": usage.input,
+        "completion_tokens": usage.output,
+        "total_tokens": usage.input + usage.output,
+        "prompt_tokens_details": details,
+        "completion_tokens_details": {"reasoning_tokens": usage.reasoning},
+    }
+    if usage.cache_write:
+        counts["cache_creation_input_tokens"] = usage.cache_write
+    if usage.cache_write_1h:
+        details["cache_creation_token_details"] = {"ephemeral_1h_input_tokens": usage.cache_write_1h}
+    return counts
+
+
 def anthropic_usage(counts: Any, earlier: Usage | None) -> Usage | None:
     """The usage in Anthropic's counts, over what an earlier event reported.
 

@@ -11,6 +11,7 @@ from gateway.core.jsontext import Json
 from gateway.core.request import RequestFeatures
 
 _CHAT_ONLY_FIELDS = ("audio", "functions", "logprobs", "web_search_options")
+_PLAIN_MEMBERS = frozenset({"role", "content", "tool_calls", "tool_call_id"})
 _OPTIONAL_FIELDS = frozenset({"response_format", "n", "reasoning_effort", "reasoning"})
 
 
@@ -35,12 +36,20 @@ def losses(body: Body, target: str) -> Iterator[str]:
     if "audio" in (body.get("modalities") or ()):
         yield "audio"
     yield from portability.format_losses(body.get("response_format"))
-    for tool in body.get("tools") or ():
-        if "function" not in tool:
-            yield portability.named("tool", tool.get("type"))
+    yield from portability.tool_losses(body, _tool_losses)
     yield from portability.tool_choice_losses(body, ("function",))
     for turn in body.input:
-        yield from _turn_losses(turn, target)
+        if type(turn.get("content")) is list or not turn.keys() <= _PLAIN_MEMBERS or turn["role"] == "function":
+            yield from _turn_losses(turn, target)
+        for call in turn.get("tool_calls") or ():
+            if "custom" in call:
+                yield "custom tool"
+
+
+def _tool_losses(tools: list[Json]) -> Iterator[str]:
+    for tool in tools:
+        if "function" not in tool:
+            yield portability.named("tool", tool.get("type"))
 
 
 def _turn_losses(turn: Json, target: str) -> Iterator[str]:
@@ -48,9 +57,6 @@ def _turn_losses(turn: Json, target: str) -> Iterator[str]:
         yield "audio"
     if turn.get("function_call") or turn["role"] == "function":
         yield "functions"
-    for call in turn.get("tool_calls") or ():
-        if "custom" in call:
-            yield "custom tool"
     for part in as_list(turn.get("content")):
         yield from _part_losses(part, target, takes_media=turn["role"] in ("user", "tool"))
 

@@ -51,18 +51,25 @@ def _effort_of(thinking: Any) -> str | None:
 def losses(body: Body) -> Iterator[str]:
     """All that translation to another API would lose."""
     yield from portability.field_losses(body, _MESSAGES_ONLY_FIELDS)
-    for tool in body.get("tools") or ():
+    if body.get("inference_geo") not in (None, "global"):
+        yield "inference_geo"
+    yield from portability.tool_losses(body, _tool_losses)
+    for turn in portability.structured_turns(body):
+        yield from _content_losses(turn["content"])
+
+
+def _tool_losses(tools: list[Json]) -> Iterator[str]:
+    for tool in tools:
         if tool.get("type") not in (None, "custom"):
             yield portability.named("tool", tool["type"])
-    for turn in body.input:
-        yield from _content_losses(turn["content"])
 
 
 def _content_losses(content: Any) -> Iterator[str]:
     for block in as_list(content):
         kind = block["type"]
         if kind == "tool_result":
-            yield from _content_losses(block.get("content"))
+            if type(block.get("content")) is list:
+                yield from _content_losses(block["content"])
         elif kind in ("image", "document"):
             yield from _media_losses(kind, block)
         elif kind not in _PLAIN_BLOCKS:

@@ -20,10 +20,8 @@ from gateway.core.request import RequestFeatures
 MAX_IDS = 20_000  # in one call
 
 _RESPONSES_ONLY_FIELDS = ("background", "conversation", "prompt", "top_logprobs")
-_PORTABLE_ITEMS = (
-    *(None, "message", "reasoning", "item_reference", "web_search_call"),
-    *("function_call", "function_call_output", "custom_tool_call", "custom_tool_call_output"),
-)
+_CALLS_AND_RESULTS = ("function_call", "function_call_output", "custom_tool_call", "custom_tool_call_output")
+_PORTABLE_ITEMS = (None, "message", "reasoning", "item_reference", "web_search_call", *_CALLS_AND_RESULTS)
 
 
 def read_features(body: Body, max_output: int | None) -> RequestFeatures:
@@ -82,10 +80,12 @@ def losses(body: Body, target: str) -> Iterator[str]:
     if "message.output_text.logprobs" in (body.get("include") or ()):
         yield "logprobs"
     yield from portability.format_losses((body.get("text") or {}).get("format"))
-    yield from _tool_losses(body.get("tools"))
+    yield from portability.tool_losses(body, _tool_losses)
     yield from portability.tool_choice_losses(body, ("function", "custom"))
-    for item in as_list(body.input):
-        yield from _item_losses(item, target)
+    for item in portability.structured_turns(body):
+        is_plain = item.get("type") in _CALLS_AND_RESULTS and type(item.get("output")) is not list
+        if not is_plain:
+            yield from _item_losses(item, target)
 
 
 def _tool_losses(tools: Any) -> Iterator[str]:

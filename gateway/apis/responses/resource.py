@@ -52,11 +52,16 @@ def response_object(id: str, model: str, created_at: int, asked: Json) -> Json:
     return response
 
 
+def echoed_tools(tools: list[object]) -> list[Json]:
+    """A request's tools as a response repeats them."""
+    return [_FUNCTION_DEFAULTS | tool if tool.get("type") == "function" else tool for tool in as_objects(tools)]
+
+
 def _with_defaults(name: str, value: object) -> object:
     if name == "reasoning":
         return {"effort": None, "summary": None} | as_object(value)
     if name == "tools" and type(value) is list:
-        return [_FUNCTION_DEFAULTS | tool if tool.get("type") == "function" else tool for tool in as_objects(value)]
+        return echoed_tools(value)
     if name == "text":
         output_format = as_object(value).get("format") or {"type": "text"}
         if as_object(output_format).get("type") == "json_schema":

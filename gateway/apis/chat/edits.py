@@ -1,0 +1,100 @@
+"""Edits a chat reply on its way to a chat caller. A reply that needs none goes on byte for byte."""
+
+import re
+from collections import defaultdict
+from typing import Any
+
+from gateway.apis.editing import edit_events
+from gateway.apis.shapes import as_object, as_objects
+from gateway.apis.sse import EVERY_EVENT, parse_object
+from gateway.apis.stops import Stops
+from gateway.core.finish import Finish, finish_of
+from gateway.core.jsontext import Json, dumps
+from gateway.core.surrogates import unmask_surrogates
+
+_NAMES_A_TOOL = re.compile(rb'"name"\s*:\s*"[^"]')
+_HAS_A_CALL = re.compile(rb'"tool_calls"')
+
+
+class _CallIndexes:
+    """Numbers one choice's tool calls. Gemini gives them all index 0, or none, and the SDKs would join them."""
+
+    def __init__(self) -> None:
+        self._latest: dict[Any, tuple[int, Any]] = {}  # by the provider's index: ours, and the call's id
+        self._next = 0
+
+    def index_of(self, piece: Json) -> int:
+        given = piece.get("index") if type(piece.get("index")) is int else None
+        latest = self._latest.get(given)
+        if latest is None or self._opens_another(piece, latest[1]):
+            is_free = latest is None and given is not None and all(given != ours for ours, _ in self._latest.values())
+            latest = (given if is_free and given is not None else self._next, piece.get("id"))
+            self._latest[given] = latest
+            self._next = max(self._next, latest[0] + 1)
+        return latest[0]
+
+    def _opens_another(self, piece: Json, open_id: Any) -> bool:
+        function = as_object(piece.get("function"))
+        if not function.get("name"):
+            return False
+        if piece.get("id") and open_id:
+            return bool(piece["id"] != open_id)
+        arguments = function.get("arguments")
+        return type(arguments) is str and bool(parse_object(arguments.encode()))
+
+
+class ChatEdits:
+    """A `Rewriter` that keeps parallel tool calls apart, and ends each choice at the first stop sequence."""
+
+    response_id = None
+
+    def __init__(self, stop: tuple[str, ...]) -> None:
+        self._stop = stop
+        self._stops: defaultdict[str, Stops] = defaultdict(lambda: Stops(stop))  # by choice
+        self._indexes: defaultdict[str, _CallIndexes] = defaultdict(_CallIndexes)
+        # Until an index proves wrong, only the pieces that open a call need reading.
+        self._marker = EVERY_EVENT if stop else _NAMES_A_TOOL
+
+    def reply(self, body: bytes) -> bytes:
+        document = parse_object(body)
+        for choice in as_objects(document.get("choices")):
+            self._apply_stops(choice, as_object(choice.get("message")), is_last=True)
+        if all(stops.met is None for stops in self._stops.values()):
+            return body
+        return unmask_surrogates(dumps(document))
+
+    def feed(self, events: bytes) -> bytes:
+        return edit_events(events, lambda some: self._marker.search(some), self._edit_chunk)
+
+    def finish(self) -> bytes:
+        return b""
+
+    def _edit_chunk(self, chunk: Json) -> bool:
+        changed = False
+        for choice in as_objects(chunk.get("choices")):
+            delta = as_object(choice.get("delta"))
+            if self._stop:
+                choice["delta"] = delta
+                changed |= self._apply_stops(choice, delta, is_last=bool(choice.get("finish_reason")))
+            for piece in as_objects(delta.get("tool_calls")):
+                index = self._indexes[str(choice.get("index"))].index_of(piece)
+                if piece.get("index") != index:
+                    piece["index"] = index
+                    changed = True
+                    self._marker = EVERY_EVENT if self._stop else _HAS_A_CALL
+        return changed
+
+    def _apply_stops(self, choice: Json, said: Json, *, is_last: bool) -> bool:
+        stops = self._stops[str(choice.get("index"))]
+        before = said.get("content") if type(said.get("content")) is str else ""
+        after = stops.take(before or "")
+        if is_last or said.get("tool_calls"):
+            after += stops.rest()
+        if after != before:
+            said["content"] = after
+        if stops.met is None:
+            return after != before
+        said.pop("tool_calls", None)
+        if is_last and finish_of(choice.get("finish_reason")) is not Finish.REFUSED:
+            choice["finish_reason"] = "stop"
+        return True

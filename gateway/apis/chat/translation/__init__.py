@@ -1,0 +1,1 @@
+"""Reads chat into the neutral terms, and writes it from them."""

@@ -1,0 +1,188 @@
+"""Reads a chat reply into the neutral terms, and writes one from them."""
+
+from typing import Any
+
+from gateway.apis.base import Api
+from gateway.apis.compat import GEMINI_SIGNATURE
+from gateway.apis.neutral.reply import Block, Reader, Reply, Writer, each_between, is_object
+from gateway.apis.neutral.request import Origin
+from gateway.apis.shapes import text_at
+from gateway.apis.usage import chat_usage
+from gateway.core.finish import Finish, finish_of
+from gateway.core.jsontext import Json, dumps
+
+_FIELDS = {"text": "content", "refusal": "refusal", "reasoning": "reasoning_content"}
+_FINISH_REASONS = {Finish.COMPLETE: "stop", Finish.TRUNCATED: "length", Finish.REFUSED: "content_filter"}
+_CHUNK_END = b'},"logprobs":null,"finish_reason":null}]}\n\n'
+
+
+class ChatReader(Reader):
+    def __init__(self, api: Api, reply: Reply, *, structured: bool) -> None:
+        super().__init__(api, reply, structured=structured)
+        self._calls: dict[Any, tuple[Any, Block]] = {}  # by the provider's index: the latest call's id, and the call
+        self._nameless: dict[Any, tuple[Any, str]] = {}  # the id and arguments that came ahead of a call's name
+        self._begun = False
+
+    def read_whole(self, document: Json) -> None:
+        choice = document["choices"][0]
+        self.api.observe_reply(document, self.reply.state)
+        self.reply.finish = finish_of(choice.get("finish_reason"))
+        message = choice.get("message") or {}
+        self._read_words(message)
+        for index, call in enumerate(message.get("tool_calls") or ()):
+            self._read_call(call, index)
+        self.end()
+
+    def read_event(self, event: Json) -> None:
+        choices = event.get("choices")
+        choice = choices[0] if choices else {}
+        reason = choice.get("finish_reason")
+        if reason or not self._begun or event.get("usage") or "x_groq" in event or "usage" in choice:
+            self.api.observe_event(event, self.reply.state)
+            self._begun = bool(choices)
+            if reason:
+                self.reply.finish = finish_of(reason)
+        delta = choice.get("delta")
+        if not delta:
+            return
+        if len(delta) == 1 and type(text := delta.get("content")) is str:
+            if text:
+                self.reply.say("text", text)
+            return
+        self._read_words(delta)
+        for call in delta.get("tool_calls") or ():
+            self._read_call(call, call.get("index") or 0)
+
+    def end(self) -> None:
+        if any(map(any, self._nameless.values())):
+            raise ValueError("a tool call has no name")
+
+    def _read_words(self, said: Json) -> None:
+        reply = self.reply
+        reasoning = said.get("reasoning_content") or said.get("reasoning")
+        if said.get("thinking_blocks"):
+            self._read_thinking(said["thinking_blocks"], reasoning)
+        elif reasoning and type(reasoning) is str:
+            reply.say("reasoning", reasoning)
+        content = said.get("content")
+        if type(content) is list:
+            self._read_parts(content)
+        elif content:
+            reply.say("text", content)
+        if refusal := said.get("refusal"):
+            reply.say("refusal", refusal)
+
+    def _read_thinking(self, blocks: list[Json], reasoning: str | None) -> None:
+        """Reads litellm's form of signed thinking, which has the text in the blocks, or beside them, or both."""
+        if reasoning and not any(block.get("thinking") for block in blocks):
+            self.reply.say("reasoning", reasoning)
+        for block in blocks:
+            last = self.reply.blocks[-1] if self.reply.blocks else None
+            is_repeat = bool(block.get("signature")) and last is not None and last.text == block.get("thinking")
+            if block.get("thinking") and not is_repeat:
+                self.reply.say("reasoning", block["thinking"])
+            if block.get("signature"):
+                self.reply.seal(block["signature"])
+            elif block.get("data"):
+                self.reply.seal(block["data"], redacted=True)
+
+    def _read_parts(self, parts: list[Json]) -> None:
+        """Reads content as Mistral gives it."""
+        for part in parts:
+            for thought in part.get("thinking") or ():
+                if thought.get("text"):
+                    self.reply.say("reasoning", thought["text"])
+            if part.get("text"):
+                self.reply.say("text", part["text"])
+
+    def _read_call(self, piece: Json, index: Any) -> None:
+        """Providers may give every call one index, or no id, or its name late, or its id and name with each piece."""
+        function = piece.get("function") or {}
+        arguments = function.get("arguments") or ""
+        if type(arguments) is not str:
+            arguments = dumps(arguments).decode()
+        call_id = piece.get("id")
+        if index in self._nameless:
+            early_id, early_arguments = self._nameless.pop(index)
+            call_id = call_id or early_id
+            arguments = early_arguments + arguments
+        name = function.get("name")
+        if name and self._opens_call(index, call_id, arguments):
+            # Gemini signs a turn's first call. The other APIs have no place for that but as redacted reasoning.
+            if signature := text_at(piece, "extra_content", "google", "thought_signature"):
+                self.reply.seal(GEMINI_SIGNATURE + signature, redacted=True)
+            self._calls[index] = (call_id, self.reply.call(call_id, name))
+        if index not in self._calls:
+            self._nameless[index] = (call_id, arguments)
+        elif arguments:
+            self.reply.add_arguments(self._calls[index][1], arguments)
+
+    def _opens_call(self, index: Any, call_id: Any, arguments: str) -> bool:
+        if index not in self._calls:
+            return True
+        open_id, call = self._calls[index]
+        if call_id and open_id:
+            return bool(call_id != open_id)
+        return arguments.startswith("{") and is_object(call.text)
+
+
+class ChatWriter(Writer):
+    def __init__(self, reply: Reply, asked: Json, origins: dict[str, Origin]) -> None:
+        super().__init__(reply, asked, origins)
+        self._chunk_start = b""
+        self._calls = 0
+
+    def whole(self) -> Json:
+        said: dict[str, list[str]] = {}
+        calls = []
+        for block in self.reply.blocks:
+            if block.kind == "call":
+                calls.append(_tool_call(block, block.text))
+            elif block.pieces:
+                said.setdefault(block.kind, []).append(block.text)
+        message: Json = {"role": "assistant", "content": None if calls or "refusal" in said else "", "refusal": None}
+        for kind, texts in said.items():
+            message[_FIELDS[kind]] = "".join(texts)
+        if calls:
+            message["tool_calls"] = calls
+        choice = {"index": 0, "message": message, "logprobs": None, "finish_reason": self._finish_reason()}
+        return self._head("chat.completion") | {"choices": [choice], "usage": chat_usage(self.reply.usage)}
+
+    def begin(self) -> bytes:
+        head = dumps(self._head("chat.completion.chunk"))
+        self._chunk_start = b'data: %b,"choices":[{"index":0,"delta":{' % head[:-1]
+        return self._chunk_start + b'"role":"assistant","content":""' + _CHUNK_END
+
+    def opened(self, block: Block) -> bytes:
+        if block.kind != "call":
+            return b""
+        call = {"index": self._calls, **_tool_call(block, "")}
+        self._calls += 1
+        return b'%b"tool_calls":[%b]%b' % (self._chunk_start, dumps(call), _CHUNK_END)
+
+    def added(self, block: Block, pieces: list[str]) -> bytes:
+        if block.kind != "call":
+            return each_between(b'%b"%b":' % (self._chunk_start, _FIELDS[block.kind].encode()), pieces, _CHUNK_END)
+        before = b'%b"tool_calls":[{"index":%d,"function":{"arguments":' % (self._chunk_start, self._calls - 1)
+        return each_between(before, pieces, b"}}]" + _CHUNK_END)
+
+    def closed(self, block: Block, *, cut_short: bool) -> bytes:
+        return b""  # nor does a seal go out: a client would send it on to chat providers, which refuse it
+
+    def end(self) -> bytes:
+        ending = b'%b},"logprobs":null,"finish_reason":"%b"}]}\n\n' % (self._chunk_start, self._finish_reason().encode())
+        if self.asked.get("include_usage"):
+            start = self._chunk_start.rpartition(b'"choices"')[0]
+            ending += b'%b"choices":[],"usage":%b}\n\n' % (start, dumps(chat_usage(self.reply.usage)))
+        return ending + b"data: [DONE]\n\n"
+
+    def _head(self, kind: str) -> Json:
+        reply = self.reply
+        return {"id": f"chatcmpl-{reply.token}", "object": kind, "created": reply.created_at, "model": reply.model}
+
+    def _finish_reason(self) -> str:
+        return "tool_calls" if self.reply.calls_tools else _FINISH_REASONS[self.reply.finish]
+
+
+def _tool_call(block: Block, arguments: str) -> Json:
+    return {"id": block.id, "type": "function", "function": {"name": block.name, "arguments": arguments}}

@@ -1,0 +1,1 @@
+"""Reads Messages into the neutral terms, and writes it from them."""

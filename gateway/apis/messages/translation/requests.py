@@ -1,0 +1,325 @@
+"""Reads a Messages request into the neutral terms, and writes one from them."""
+
+from typing import Any
+
+from msgspec import Raw
+
+from gateway.apis.body import Body
+from gateway.apis.neutral import seals
+from gateway.apis.neutral.notes import CACHE_CONTROL, REASONING, STRICT, note_others
+from gateway.apis.neutral.reply import split_object
+from gateway.apis.neutral.request import (
+    SYSTEM_ROLES,
+    Call,
+    Content,
+    File,
+    Image,
+    OutputFormat,
+    Part,
+    Reasoning,
+    Request,
+    Result,
+    Text,
+    Tool,
+    Turn,
+    media,
+    words,
+)
+from gateway.apis.neutral.shaping import WRAPPER
+from gateway.apis.neutral.writing import NO_PARAMETERS, Writing, marked
+from gateway.core.jsontext import MALFORMED, Json, decode
+from gateway.core.surrogates import mask_surrogates, parse_leniently, unmask_surrogates
+
+SCHEMA_TOOL = "json_tool_call"
+DEFAULT_MAX_TOKENS = 4096
+
+_READ = frozenset(
+    {
+        *("model", "messages", "system", "tools", "stream", "max_tokens", "stop_sequences", "tool_choice"),
+        *("thinking", "output_config", "output_format"),
+    }
+)
+_NOT_THE_SAME_ELSEWHERE = ("metadata", "service_tier")  # although other APIs have fields of these names
+_BILLING_LINE = "x-anthropic-billing-header"  # Claude Code's, which changes with each call and so spoils any cache
+_CHOICES = {"auto": "auto", "none": "none", "any": "required"}
+_CHOICE_TYPES = {neutral: own for own, neutral in _CHOICES.items()}
+_LEAST_BUDGETS = ((4096, "high"), (2048, "medium"), (0, "low"))
+_ANY_OBJECT = {"type": "object", "additionalProperties": True}
+
+
+# Reading.
+
+
+def read_request(body: Body, notes: list[str]) -> Request:
+    names = body.names
+    turns = []
+    if "system" in names and (system := _read_system(body.get("system"), notes)):
+        turns.append(Turn("system", system))
+    for message in body.input:
+        if message["role"] not in ("user", "assistant", "system"):
+            raise ValueError("not a role")
+        if len(message) > 2:
+            note_others(message, ("role", "content"), notes)
+        turns.append(Turn(message["role"], _read_content(message["content"], notes)))
+    request = Request(turns, max_output=body.features.max_output, stop=body.get("stop_sequences"))
+    request.hints = {name: value for name in names - _READ if (value := body.get(name)) not in (None, [], {})}
+    notes += [name for name in _NOT_THE_SAME_ELSEWHERE if request.hints.pop(name, None)]
+    if "tool_choice" in names:
+        _read_tool_choice(body.get("tool_choice") or {}, request)
+    if not names.isdisjoint(("thinking", "output_config", "output_format")):
+        _read_output_config(body, request, notes)
+    return request
+
+
+def _read_system(system: Any, notes: list[str]) -> list[Any]:
+    parts = _read_content(system or "", notes)
+    if parts and parts[0].text.startswith(_BILLING_LINE):
+        notes.append("billing_line")
+        parts[0].text = parts[0].text.partition("\n")[2].lstrip("\n")
+    return [part for part in parts if part.text]
+
+
+def _read_content(content: Any, notes: list[str]) -> list[Any]:
+    if type(content) is not list:
+        return [Text(content)] if words(content) != "" else []
+    parts: list[Part] = []
+    for block in content:
+        kind = block["type"]
+        cache = block.get(CACHE_CONTROL)
+        if kind == "text":
+            if block["text"] != "":
+                parts.append(Text(words(block["text"]), cache))
+            if block.get("citations"):
+                notes.append("citations")
+        elif kind == "tool_use":
+            parts.append(Call(block["id"], block["name"], block.get("input") or {}, cache))
+        elif kind == "tool_result":
+            returned = _read_content(block.get("content") or "", notes)
+            parts.append(Result(block["tool_use_id"], returned, bool(block.get("is_error")), cache))
+        elif kind in ("thinking", "redacted_thinking"):
+            parts.append(seals.of_block(block))
+        else:
+            part = _read_other_block(block, notes)
+            part.cache = cache
+            parts.append(part)
+    return parts
+
+
+def _read_other_block(block: Json, notes: list[str]) -> Content:
+    if block["type"] == "tool_reference":
+        notes.append("tool_reference")
+        return Text(words(block["tool_name"]))
+    source = block["source"]
+    is_text = source["type"] == "text"
+    note_others(block, ("type", "source", "citations", CACHE_CONTROL, "" if is_text else "title"), notes)
+    if is_text:
+        return Text(words(source["data"]))
+    url = source["url"] if source["type"] == "url" else f"data:{source['media_type']};base64,{source['data']}"
+    return media(url, name=block.get("title"), is_file=block["type"] == "document")
+
+
+def _read_tool_choice(choice: Json, request: Request) -> None:
+    if choice.get("type") == "tool":
+        request.forced_tool = choice["name"]
+    elif choice:
+        request.tool_choice = _CHOICES[choice["type"]]  # type: ignore[assignment]
+    if choice.get("disable_parallel_tool_use"):
+        request.parallel_calls = False
+
+
+def _read_output_config(body: Body, request: Request, notes: list[str]) -> None:
+    config = body.get("output_config") or {}
+    note_others(config, ("effort", "format"), notes)
+    if asked := config.get("format") or body.get("output_format"):
+        schema = asked.get("schema")
+        request.output = OutputFormat(schema, strict=_stays_strict(schema, notes))
+    thinking = body.get("thinking") or {}
+    if thinking.get("type") == "disabled":  # few models have a level for that
+        notes.append(REASONING)
+    elif config.get("effort") or not thinking:
+        request.effort = config.get("effort")
+    elif thinking["type"] == "enabled":
+        request.effort = next(effort for least, effort in _LEAST_BUDGETS if thinking["budget_tokens"] >= least)
+    else:
+        request.effort = "high"  # which is what adaptive thinking has by default
+
+
+def _stays_strict(schema: Any, notes: list[str]) -> bool:
+    """Whether the other APIs can enforce a schema. They ask that every object is closed and has no optional member."""
+    pending = [schema]
+    while pending:
+        each = pending.pop()
+        if type(each) is list:
+            pending += each
+        elif type(each) is dict:
+            members = each.get("properties") if each.get("type") == "object" else None
+            if members is not None:
+                closed = each.get("additionalProperties") is False
+                if not closed or members.keys() - set(each.get("required", ())):
+                    notes.append(STRICT)
+                    return False
+            pending += each.values()
+    return True
+
+
+def read_tools(written: list[Json], notes: list[str]) -> list[Tool]:
+    tools = []
+    for tool in written:
+        note_others(tool, ("type", "name", "description", "input_schema", "strict", CACHE_CONTROL), notes)
+        schema = tool.get("input_schema")
+        strict = bool(tool.get("strict")) and _stays_strict(schema, notes)
+        tools.append(Tool(tool["name"], tool.get("description"), schema, strict, tool.get(CACHE_CONTROL)))
+    return tools
+
+
+def asked_of_reply(body: Body) -> Json:
+    return {}
+
+
+# Writing.
+
+
+def write_request(request: Request, writing: Writing) -> Json:
+    fields: Json = {}
+    system, messages = _write_turns(request.turns, writing)
+    if system:
+        fields["system"] = system
+    fields["messages"] = messages
+    fields["max_tokens"] = request.max_output or writing.model.max_output or DEFAULT_MAX_TOKENS
+    if not request.max_output and not writing.model.max_output:
+        writing.notes.append(f"max_tokens={DEFAULT_MAX_TOKENS}")
+    if request.stop:
+        fields["stop_sequences"] = request.stop
+    if request.effort and request.effort != "none":
+        fields["thinking"] = {"type": "adaptive", "display": "summarized"}
+        fields["output_config"] = {"effort": request.effort}
+    if request.output is not None:
+        _write_output_format(request, request.output, fields, writing)
+    if writing.tools is not None or writing.schema_tool:
+        _write_tool_choice(request, fields)
+    if request.hints and type(request.hints.get("user")) is str:
+        fields["metadata"] = {"user_id": request.hints.pop("user")}
+    writing.carry_hints(request, fields, ("temperature", "top_p", "top_k", CACHE_CONTROL))
+    return fields
+
+
+def _write_turns(turns: list[Turn], writing: Writing) -> tuple[list[Json], list[Json]]:
+    """The system prompt, and the messages."""
+    system: list[Json] = []
+    messages: list[Json] = []
+    previous = None
+    for turn in turns:
+        role = "system" if turn.role in SYSTEM_ROLES else turn.role
+        blocks = _blocks(turn.parts, writing)
+        if role == previous:
+            messages[-1]["content"] += blocks
+        elif role == "system" and not messages:
+            system += blocks
+        elif blocks or role == "user":
+            messages.append({"role": role, "content": blocks})
+            previous = role
+    return system, messages
+
+
+def _blocks(parts: list[Any], writing: Writing) -> list[Json]:
+    blocks = []
+    for part in parts:
+        kind = type(part)
+        if kind is Text:
+            block = {"type": "text", "text": part.text}
+        elif kind is Call:
+            block = {"type": "tool_use", "id": part.id, "name": part.name, "input": _input(part, writing)}
+        elif kind is Result:
+            block = {"type": "tool_result", "tool_use_id": part.call_id, "content": _returned(part.content, writing)}
+        elif kind is Reasoning:
+            if seals.is_anthropics(part.seal):
+                blocks.append(seals.as_block(part))
+            else:
+                writing.notes.append(REASONING)
+            continue
+        else:
+            block = _media_block(part, writing)
+        blocks.append(marked(block, part) if part.cache else block)
+    return blocks
+
+
+def _returned(content: list[Content], writing: Writing) -> Any:
+    if len(content) == 1 and type(content[0]) is Text and not content[0].cache:
+        return content[0].text
+    return _blocks(content, writing) or ""
+
+
+def _input(call: Call, writing: Writing) -> Any:
+    """A call's arguments as an object, whose members stay as they were written."""
+    if not isinstance(call.arguments, str):
+        return call.arguments
+    text = call.arguments.encode() or b"{}"
+    try:
+        _, has_halves = parse_leniently(split_object, text)
+    except MALFORMED:  # an earlier model's mistake, which must not end the conversation
+        writing.notes.append("malformed_arguments")
+        return {}
+    if has_halves:
+        writing.masked = True
+        text = mask_surrogates(unmask_surrogates(text))
+    return Raw(text)
+
+
+def _media_block(part: Image | File, writing: Writing) -> Json:
+    if part.url.startswith("data:"):
+        head, _, data = part.url.partition(",")
+        source = {"type": "base64", "media_type": head.removeprefix("data:").partition(";")[0], "data": data}
+    else:
+        source = {"type": "url", "url": part.url}
+    if isinstance(part, File):
+        return {"type": "document", "source": source, **({"title": part.name} if part.name else {})}
+    if part.detail not in (None, "auto"):
+        writing.notes.append("detail")
+    return {"type": "image", "source": source}
+
+
+def _write_output_format(request: Request, output: OutputFormat, fields: Json, writing: Writing) -> None:
+    # The native format closes every object, which would leave a caller that asked for any JSON with `{}`.
+    if output.schema is not None and writing.model.profile.native_schema:
+        schema = {"description": output.description, **output.schema} if output.description else output.schema
+        fields.setdefault("output_config", {})["format"] = {"type": "json_schema", "schema": schema}
+    elif writing.tools is None or not (request.forced_tool or request.tool_choice == "required"):
+        _write_schema_tool(request, output, fields, writing)
+
+
+def _write_schema_tool(request: Request, output: OutputFormat, fields: Json, writing: Writing) -> None:
+    """Asks for the answer as the input of a tool. The caller's own tools stay callable beside it."""
+    schema = _ANY_OBJECT if output.schema is None else output.schema
+    if schema.get("type") != "object":
+        shared = {name: schema.pop(name) for name in ("$defs", "definitions") if name in schema}
+        schema = {"type": "object", "properties": {WRAPPER: schema}, "required": [WRAPPER], **shared}
+        writing.wrapped = True
+    [tool] = write_tools([Tool(SCHEMA_TOOL, output.description, schema)], writing)
+    fields["tools"] = [tool] if writing.tools is None else [*decode(writing.tools), tool]
+    if writing.tools is None or request.tool_choice == "none":
+        request.forced_tool = SCHEMA_TOOL
+    else:
+        request.tool_choice = "required"
+    writing.schema_tool = SCHEMA_TOOL
+    writing.notes.append("schema_as_tool")
+
+
+def _write_tool_choice(request: Request, fields: Json) -> None:
+    choice: Json = {"type": _CHOICE_TYPES[request.tool_choice or "auto"]}
+    if request.forced_tool:
+        choice = {"type": "tool", "name": request.forced_tool}
+    if request.parallel_calls is False and choice["type"] != "none":
+        choice["disable_parallel_tool_use"] = True
+    if request.tool_choice or len(choice) > 1:
+        fields["tool_choice"] = choice
+
+
+def write_tools(tools: list[Tool], writing: Writing) -> list[Json]:
+    written = []
+    for tool in tools:
+        described = {"description": tool.description} if tool.description else {}
+        schema = {"type": "object", **tool.schema} if tool.schema else NO_PARAMETERS
+        written.append(marked({"name": tool.name, **described, "input_schema": schema}, tool))
+        if tool.strict:
+            writing.notes.append(STRICT)
+    return written

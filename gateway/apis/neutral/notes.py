@@ -1,0 +1,30 @@
+"""The notes in which translation reports what it left out or changed."""
+
+import re
+from collections.abc import Container, Iterable
+from typing import Any
+
+from gateway.core.jsontext import Json
+
+REASONING = "reasoning"
+CACHE_CONTROL = "cache_control"
+STRICT = "strict"
+IS_ERROR = "is_error"
+
+_SAFE_NAME = re.compile(r"[A-Za-z_][\w.-]{0,39}", re.ASCII)
+_MAX_NAMED = 24
+_UNSET: tuple[Any, ...] = (None, [], {})
+
+
+def note_others(fields: Json, known: Container[str], notes: list[str]) -> None:
+    """Reports the fields that are set and not known."""
+    note_names([name for name, value in fields.items() if name not in known and value not in _UNSET], notes)
+
+
+def note_names(names: Iterable[str], notes: list[str]) -> None:
+    """Reports fields by their own names, where those are safe in a header."""
+    for name in names:
+        if len(notes) >= _MAX_NAMED:
+            notes[:] = dict.fromkeys(notes)
+        note = name if _SAFE_NAME.fullmatch(name) and len(notes) < _MAX_NAMED else "unknown_field"
+        notes.append(note)

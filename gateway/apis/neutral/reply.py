@@ -1,0 +1,255 @@
+"""A reply, as every API's reader fills it in and every API's writer takes it.
+
+A reply is a list of blocks. A reader adds to them in whatever order its provider sends things, and chat's tool calls
+can interleave. A writer gets them in strict order, one block at a time:
+
+    Opened(block)    Added(block, pieces) ...    Closed(block)
+
+A block closes only once the next has begun, or the reply has ended. So a writer knows, as it closes the last one,
+whether the reply was cut short.
+"""
+
+from abc import ABC, abstractmethod
+from secrets import token_hex
+from time import time
+from typing import Literal
+
+import msgspec
+from msgspec import Raw, Struct
+
+from gateway.apis.base import Api, ReplyState
+from gateway.apis.neutral.request import Origin, Reasoning
+from gateway.core.finish import Finish
+from gateway.core.jsontext import MALFORMED, Json, dumps
+from gateway.core.money import Usage
+from gateway.core.surrogates import parse_leniently
+
+Kind = Literal["text", "refusal", "reasoning", "call"]
+
+MAX_SAID = 64 * 1024 * 1024  # characters in one stream, all of which its last event may repeat
+
+split_object = msgspec.json.Decoder(dict[str, Raw]).decode
+
+
+class Block(Struct, eq=False, gc=False):
+    """A run of one kind of output."""
+
+    kind: Kind
+    pieces: list[str]  # of its text, or of a call's arguments
+    id: str = ""  # a call's
+    name: str = ""
+    seal: str = ""  # reasoning's
+    redacted: bool = False
+    ended: bool = False  # nothing more will be added to it
+    withheld: bool = False  # it may yet be changed, so no writer may have it
+
+    @property
+    def text(self) -> str:
+        return "".join(self.pieces)
+
+    def as_reasoning(self) -> Reasoning:
+        return Reasoning(self.text, self.seal, self.redacted)
+
+
+class Opened(Struct, gc=False):
+    block: Block
+
+
+class Added(Struct, gc=False):
+    block: Block
+    pieces: list[str]  # each came in an event of its own
+
+
+class Closed(Struct, gc=False):
+    block: Block
+    cut_short: bool
+
+
+Event = Opened | Added | Closed
+
+
+def is_object(arguments: str) -> bool:
+    """Whether a tool call's arguments are one whole JSON object."""
+    try:
+        parse_leniently(split_object, arguments.encode())
+    except MALFORMED:
+        return False
+    return True
+
+
+class Reply:
+    """One reply, as far as it has come."""
+
+    def __init__(self, model: str) -> None:
+        self.token = f"gw{token_hex(12)}"  # makes its ids unique, and marks them as ours if they come back
+        self.created_at = int(time())
+        self.state = ReplyState(version=model)  # its usage, read as it is for the ledger
+        self.blocks: list[Block] = []
+        self.finish = Finish.COMPLETE
+        self.stop_sequence: str | None = None
+        self._model = model
+        self._over = False
+        self._said = 0
+        self._current = 0  # the block that the writer has reached
+        self._written: int | None = None  # how many of its pieces, once it has been opened
+        self._unfinished: Block | None = None  # a call that was overtaken before its arguments were whole
+
+    @property
+    def model(self) -> str:
+        version = self.state.version
+        return version if version and type(version) is str else self._model
+
+    @property
+    def usage(self) -> Usage:
+        return self.state.usage or Usage()
+
+    @property
+    def cut_short(self) -> bool:
+        return self.finish is not Finish.COMPLETE
+
+    @property
+    def calls_tools(self) -> bool:
+        """Whether it ends by calling tools. Some providers say `stop` even so, and an agent would not run them."""
+        return not self.cut_short and any(block.kind == "call" for block in self.blocks)
+
+    # For a reader.
+
+    def say(self, kind: Kind, text: str) -> None:
+        """Adds text, a refusal or reasoning."""
+        blocks = self.blocks
+        if blocks and blocks[-1].kind == kind and not blocks[-1].ended:
+            blocks[-1].pieces.append(text)
+        else:
+            blocks.append(Block(kind, [text]))
+
+    def seal(self, seal: str, *, redacted: bool = False) -> None:
+        """Ends the reasoning that is under way with its seal. If none is, the seal is a block by itself."""
+        last = self.blocks[-1] if self.blocks else None
+        if last is None or last.kind != "reasoning" or last.ended or redacted:
+            last = Block("reasoning", [], redacted=redacted)
+            self.blocks.append(last)
+        last.seal = seal
+        last.ended = True
+
+    def call(self, id: str | None, name: str) -> Block:
+        """Begins a tool call."""
+        block = Block("call", [], id or f"call_{token_hex(12)}", name)
+        self.blocks.append(block)
+        return block
+
+    def add_arguments(self, call: Block, text: str) -> None:
+        if not call.ended:
+            call.pieces.append(text)
+        elif text.strip():
+            raise ValueError("a tool call went on after its end")
+
+    def end_block(self) -> None:
+        if self.blocks:
+            self.blocks[-1].ended = True
+
+    def end(self) -> None:
+        """Takes note that the provider has said all that it will."""
+        self._over = True
+        if self.blocks and self.cut_short:
+            self._unfinished = self.blocks[-1]
+        for block in self.blocks[self._current :]:
+            if block.kind == "call" and block is not self._unfinished and not block.text.strip():
+                block.pieces.append("{}")
+
+    # For a writer.
+
+    def is_cut_short(self, block: Block) -> bool:
+        """Whether the reply was stopped before this block was whole."""
+        if not (self._over and self.cut_short):
+            return False
+        return block is self.blocks[-1] or (block.kind == "call" and not is_object(block.text))
+
+    def events(self) -> list[Event]:
+        """What has happened since the last time that this was asked."""
+        events: list[Event] = []
+        while self._current < len(self.blocks) and not self.blocks[self._current].withheld:
+            block = self.blocks[self._current]
+            closes = self._over or (self._current + 1 < len(self.blocks) and self._is_whole(block))
+            if self._written is None:
+                events.append(Opened(block))
+            if pieces := block.pieces[self._written :]:
+                events.append(Added(block, pieces))
+                self._said += sum(map(len, pieces))
+            self._written = len(block.pieces)
+            if not closes:
+                break
+            events.append(Closed(block, self.is_cut_short(block)))
+            self._current += 1
+            self._written = None
+        if self._said > MAX_SAID:
+            raise ValueError("the stream is too long")
+        return events
+
+    def _is_whole(self, block: Block) -> bool:
+        """Whether a block that another has followed can close. If not, all that follows waits for the end."""
+        if block.kind != "call":
+            return True
+        if block.ended:
+            if not block.text.strip():
+                block.pieces.append("{}")
+        elif block is not self._unfinished:
+            block.ended = is_object(block.text)
+            self._unfinished = block
+        return block.ended
+
+
+class Reader(ABC):
+    """Reads one API's reply into a `Reply`. Any method may raise on one of the wrong shape."""
+
+    def __init__(self, api: Api, reply: Reply, *, structured: bool) -> None:
+        self.api = api
+        self.reply = reply
+        self.structured = structured  # the caller asked for JSON
+
+    @abstractmethod
+    def read_whole(self, document: Json) -> None:
+        """Reads an unstreamed reply."""
+
+    @abstractmethod
+    def read_event(self, event: Json) -> None:
+        """Reads one event of a stream."""
+
+    def end(self) -> None:  # noqa: B027
+        """Reads the end of a stream."""
+
+
+class Writer(ABC):
+    """Writes a `Reply` in one API. `asked` is what the API's `asked_of_reply` kept of the request."""
+
+    def __init__(self, reply: Reply, asked: Json, origins: dict[str, Origin]) -> None:
+        self.reply = reply
+        self.asked = asked
+        self.origins = origins
+
+    @abstractmethod
+    def whole(self) -> Json:
+        """The unstreamed reply."""
+
+    @abstractmethod
+    def begin(self) -> bytes:
+        """The events that open a stream."""
+
+    @abstractmethod
+    def opened(self, block: Block) -> bytes: ...
+
+    @abstractmethod
+    def added(self, block: Block, pieces: list[str]) -> bytes: ...
+
+    @abstractmethod
+    def closed(self, block: Block, *, cut_short: bool) -> bytes: ...
+
+    @abstractmethod
+    def end(self) -> bytes:
+        """The events that end a stream."""
+
+
+def each_between(before: bytes, pieces: list[str], after: bytes) -> bytes:
+    """One event for each piece, which is all that differs between them."""
+    return before + (after + before).join(map(dumps, pieces)) + after
+
+

@@ -1,0 +1,46 @@
+"""What the writers of requests share."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from msgspec import Raw, Struct
+
+from gateway.apis.neutral.notes import CACHE_CONTROL, note_names
+from gateway.apis.neutral.request import Request
+from gateway.core.jsontext import Json
+from gateway.core.model import Model
+
+NO_PARAMETERS = {"type": "object", "properties": {}}
+
+
+class Writing(Struct):
+    """One request being written: whom it is for, and what the reply will have to make good."""
+
+    model: Model
+    notes: list[str]
+    tools: Raw | None = None  # already in the provider's API
+    masked: bool = False  # half an emoji has come out of a tool call's arguments; see `core/surrogates.py`
+    stop: tuple[str, ...] = ()  # sequences that the API has no place for
+    schema_tool: str = ""  # the tool that stands for the output format
+    wrapped: bool = False  # that tool's input has the answer as its one member
+
+    def drop_mark(self, holder: Any) -> None:
+        """Reports the cache mark of a part or a tool, for an API that has none."""
+        if holder.cache:
+            self.notes.append(CACHE_CONTROL)
+
+    def carry_hints(self, request: Request, fields: Json, carried: Iterable[str]) -> None:
+        """Copies the hints that the API has under the same names, and reports the rest."""
+        if not request.hints:
+            return
+        for name in carried:
+            if name in request.hints:
+                fields[name] = request.hints.pop(name)
+        note_names(request.hints, self.notes)
+
+
+def marked(block: Json, holder: Any) -> Json:
+    """A block or tool, with the cache mark of the part or tool that it was made from."""
+    if holder.cache:
+        block[CACHE_CONTROL] = holder.cache
+    return block

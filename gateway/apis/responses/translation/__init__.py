@@ -1,0 +1,1 @@
+"""Reads Responses into the neutral terms, and writes it from them."""

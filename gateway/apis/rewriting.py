@@ -1,0 +1,139 @@
+"""What stands between a provider's reply and the caller, when the bytes cannot simply go on."""
+
+import re
+from typing import Any, Protocol
+
+from gateway.apis.base import Api
+from gateway.apis.body import Body
+from gateway.apis.chat.edits import ChatEdits
+from gateway.apis.draft import ReplyRules
+from gateway.apis.editing import edit_events
+from gateway.apis.sse import lf_only
+from gateway.apis.translate import Translation, WayBack, way_back_from_own_api
+from gateway.core.jsontext import Json, dumps, loads
+from gateway.core.model import Model
+from gateway.core.surrogates import unmask_surrogates
+
+_CALLERS_OWN = ("input", "arguments", "parameters", "metadata")  # in which a `name` is not a tool's
+
+
+class Rewriter(Protocol):
+    """Rewrites one reply. Call `reply`, or `feed` and then `finish`. Each raises ValueError if it cannot."""
+
+    @property
+    def response_id(self) -> str | None:
+        """The id that a Responses caller is given, if that is not the provider's."""
+
+    def reply(self, body: bytes) -> bytes: ...
+
+    def feed(self, events: bytes) -> bytes:
+        """Takes whole events of a stream, and returns what may go on."""
+
+    def finish(self) -> bytes: ...
+
+
+class BrokenRule(ValueError):
+    """A reply lacks what the caller demanded and its model could not be made to give."""
+
+    def __init__(self, detail: str) -> None:
+        super().__init__(detail)
+        self.detail = detail
+
+
+def rewriter_for(
+    request: Body, provider: Api, model: Model, back: WayBack | None, rules: ReplyRules | None
+) -> Rewriter | None:
+    """What the reply to a caller's request must go through, if anything. `back` is there if it was translated."""
+    rewriter: Rewriter | None = None
+    if back is not None:
+        rewriter = Translation(provider, model, back, rules)
+    elif rules is not None and rules.stop and provider.name != "chat":
+        rewriter = Translation(provider, model, way_back_from_own_api(request), rules)
+    else:
+        features = request.features
+        if provider.name == "chat" and ((features.streamed and features.tools) or (rules and rules.stop)):
+            rewriter = ChatEdits(rules.stop if rules else ())
+        if rules is not None and rules.tool_names:
+            rewriter = _ToolNames(rewriter, rules.tool_names)
+    if rules is not None and rules.must_call is not None:
+        rewriter = _ForcedCall(rewriter, provider, rules)
+    return rewriter
+
+
+class _Step:
+    """A rewriter that does something to the provider's own bytes, and then hands them to the next, if there is one."""
+
+    def __init__(self, then: Rewriter | None) -> None:
+        self._then = then
+        self.response_id = then.response_id if then else None
+
+    def reply(self, body: bytes) -> bytes:
+        return self._then.reply(body) if self._then else body
+
+    def feed(self, events: bytes) -> bytes:
+        return self._then.feed(events) if self._then else events
+
+    def finish(self) -> bytes:
+        return self._then.finish() if self._then else b""
+
+
+class _ToolNames(_Step):
+    """Gives tools back the caller's names, in any API."""
+
+    def __init__(self, then: Rewriter | None, names: dict[str, str]) -> None:
+        super().__init__(then)
+        self._names = names
+        self._marker = re.compile(b"|".join(re.escape(dumps(name)) for name in names))
+
+    def reply(self, body: bytes) -> bytes:
+        if self._marker.search(body) and self._rename(document := loads(body)):
+            body = unmask_surrogates(dumps(document))
+        return super().reply(body)
+
+    def feed(self, events: bytes) -> bytes:
+        return super().feed(edit_events(events, self._marker.search, self._rename))
+
+    def _rename(self, document: Json) -> bool:
+        changed = False
+        pending: list[Any] = [document]
+        while pending:
+            each = pending.pop()
+            if type(each) is list:
+                pending += each
+            elif type(each) is dict:
+                if type(each.get("name")) is str and each["name"] in self._names:
+                    each["name"] = self._names[each["name"]]
+                    changed = True
+                pending += [value for name, value in each.items() if name not in _CALLERS_OWN]
+        return changed
+
+
+class _ForcedCall(_Step):
+    """Fails a reply that lacks a call which was forced. One that was refused or cut short says so already."""
+
+    def __init__(self, then: Rewriter | None, api: Api, rules: ReplyRules) -> None:
+        super().__init__(then)
+        self._api = api
+        self._rules = rules
+        self._stream: list[bytes] = []
+
+    def reply(self, body: bytes) -> bytes:
+        self._check(body, streamed=False)
+        return super().reply(body)
+
+    def feed(self, events: bytes) -> bytes:
+        self._stream.append(events)
+        return super().feed(events)
+
+    def finish(self) -> bytes:
+        self._check(lf_only(b"".join(self._stream)) + b"\n\n", streamed=True)
+        return super().finish()
+
+    def _check(self, reply: bytes, *, streamed: bool) -> None:
+        wanted = self._rules.must_call
+        for answer in self._api.read_answers(reply, streamed=streamed):
+            names = {call.name for call in answer.calls}
+            names |= {self._rules.tool_names.get(name, name) for name in names}
+            has_call = not names.isdisjoint(wanted) if wanted else bool(names)
+            if not (has_call or answer.refused or answer.truncated):
+                raise BrokenRule("no_tool_call")
