@@ -7,12 +7,13 @@ from gateway.apis import APIS
 from gateway.apis.base import Api, HttpRequest
 from gateway.apis.compat import DISOWNED
 from gateway.apis.draft import Destination, Draft
+from gateway.apis.rewriting import Rewriter, rewriter_for
+from gateway.apis.translate import translate
 from gateway.context import RequestContext
 from gateway.core.model import ProviderKey
 from gateway.proxy.route import RoutedRequest
 from gateway.routing.route import Route, Target
 from gateway.sessions.authorship import own_from
-from gateway.upstream import translated
 
 
 class Outbound(Struct, frozen=True, kw_only=True):
@@ -22,43 +23,38 @@ class Outbound(Struct, frozen=True, kw_only=True):
     http: HttpRequest
     adjusted: list[str]  # how it differs from the caller's
     hide_usage: bool  # the stream will have a usage event that the caller did not ask for
-    translation: translated.Translation | None
+    translation: Rewriter | None  # what the reply goes through, if it cannot simply go on
+    hold: bool  # the reply can fail at its very end, so none of it may go out before
 
 
 def build(routed: RoutedRequest, target: Target, key: ProviderKey, destination: Destination) -> Outbound:
-    """Adapts the request to its role, translates it if need be, and fits it to the model.
-
-    For a target of another API than the caller's, litellm must be loaded.
-    """
+    """Adapts the request to its role, translates it if need be, and fits it to the model. It changes nothing else."""
     request = routed.request
     model = target.model
     api = request.api
     draft = Draft(request.body, [*request.adjusted])
     api.adapt(draft, destination)
 
-    translation = None
-    if target.api == api.listed_as:
-        passed = _passed_headers(request)
-    else:
+    way_back = None
+    if destination.translated:
         api.drop_foreign(draft, destination.own_from)
-        translation = translated.translate(api.listed_as, target.api, draft.body().document(), model)
         api = APIS[target.api]
-        body = request.body.rewritten(api, translation.request, masked=translation.masked)
-        translation.request = {}  # only its bytes are kept
-        draft = Draft(body, draft.notes + translation.dropped)
-        destination = replace(destination, own_from=0)  # what was foreign is gone
-        passed = translation.headers
+        draft, way_back = translate(draft, api, model)
+        if destination.own_from:
+            destination = replace(destination, own_from=0)  # what was foreign is gone
 
     api.fit(draft, destination)
     asked_for_usage = False
-    if destination.features.streamed and model.profile.stream_usage:
+    if destination.features.streamed and model.profile.stream_usage and "stream_options" not in destination.unsupported:
         asked_for_usage = api.ask_for_usage(draft)
+    rules = draft.reply_rules
     return Outbound(
         api=api,
-        http=api.encode(draft.body(), model, key, passed),
+        http=api.encode(draft.body(), model, key, {} if way_back else _passed_headers(request)),
         adjusted=draft.notes,
-        hide_usage=asked_for_usage and translation is None,
-        translation=translation,
+        hide_usage=asked_for_usage and way_back is None,
+        translation=rewriter_for(request.body, api, model, way_back, rules),
+        hold=rules is not None and rules.must_call is not None,
     )
 
 
@@ -85,6 +81,7 @@ def destination_of(
         first_own = DISOWNED
     elif call.features.continued or references is not None:
         first_own = own_from(call.features, routed.signals.conversation, references, route, model.name, key.label)
+    translated = target.api != call.api
     return Destination(
         model=model,
         features=call.features,
@@ -97,7 +94,15 @@ def destination_of(
         item_copies=copies,
         input_tokens=input_tokens,
         unsupported=unsupported,
+        translated=translated,
+        cache_marks=translated and route.plan.options.prompt_cache == "auto" and _will_be_continued(routed),
     )
+
+
+def _will_be_continued(routed: RoutedRequest) -> bool:
+    """Whether a later call is likely to begin as this one does. A cache that is never read costs a quarter more."""
+    features = routed.call.features
+    return bool(features.tools) or features.continued or "prompt_cache_key" in routed.request.body.names
 
 
 def stores(target: Target, api: Api) -> bool:

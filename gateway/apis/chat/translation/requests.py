@@ -41,6 +41,7 @@ _READ_MEMBERS = _USUAL_MEMBERS | {
     *("refusal", "reasoning_content", "reasoning", "thinking_blocks", CACHE_CONTROL),
     *("parsed", "index"),  # which SDKs add to what they were given
 }
+_DETAILS = ("auto", "low", "high")
 _CARRIED_HINTS = ("temperature", "top_p", "service_tier")
 
 
@@ -264,6 +265,8 @@ def _content(parts: list[Content], writing: Writing, extended: bool) -> Any:
         return parts[0].text
     texts = [part.text for part in parts if type(part) is Text and not (extended and part.cache)]
     if len(texts) < len(parts):
+        if any(type(part) is Image and part.detail not in (None, *_DETAILS) for part in parts):
+            writing.notes.append("detail")
         return [_with_mark(_part(part), part, writing, extended) for part in parts]
     for part in parts:
         writing.drop_mark(part)
@@ -274,7 +277,7 @@ def _part(part: Content) -> Json:
     if isinstance(part, Text):
         return {"type": "text", "text": part.text}
     if isinstance(part, Image):
-        detail = {"detail": part.detail} if part.detail else {}
+        detail = {"detail": part.detail} if part.detail in _DETAILS else {}
         return {"type": "image_url", "image_url": {"url": part.url, **detail}}
     return {"type": "file", "file": {"filename": part.name or "document.pdf", "file_data": part.url}}
 
