@@ -4,7 +4,7 @@ import re
 
 
 class Stops:
-    """Watches one text as it comes in pieces. What could be the start of a sequence is held back until that is clear."""
+    """Watches one text as it comes in pieces. What could begin a sequence is held back until that is clear."""
 
     def __init__(self, sequences: tuple[str, ...]) -> None:
         self._sequences = tuple(filter(None, sequences))

@@ -251,5 +251,3 @@ class Writer(ABC):
 def each_between(before: bytes, pieces: list[str], after: bytes) -> bytes:
     """One event for each piece, which is all that differs between them."""
     return before + (after + before).join(map(dumps, pieces)) + after
-
-

@@ -170,7 +170,10 @@ class ChatWriter(Writer):
         return b""  # nor does a seal go out: a client would send it on to chat providers, which refuse it
 
     def end(self) -> bytes:
-        ending = b'%b},"logprobs":null,"finish_reason":"%b"}]}\n\n' % (self._chunk_start, self._finish_reason().encode())
+        ending = b'%b},"logprobs":null,"finish_reason":"%b"}]}\n\n' % (
+            self._chunk_start,
+            self._finish_reason().encode(),
+        )
         if self.asked.get("include_usage"):
             start = self._chunk_start.rpartition(b'"choices"')[0]
             ending += b'%b"choices":[],"usage":%b}\n\n' % (start, dumps(chat_usage(self.reply.usage)))

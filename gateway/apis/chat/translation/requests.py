@@ -69,12 +69,9 @@ def read_request(body: Body, notes: list[str]) -> Request:
 
 def _read_message(message: Json, turns: list[Turn], notes: list[str]) -> None:
     role = message["role"]
-    content = message.get("content")
-    parts: list[Any]
-    if type(content) is Raw or (content and type(content) is str):
-        parts = [Text(content)]
-    else:
-        parts = _read_content(content)
+    content: Any = message.get("content")
+    is_one_text = type(content) is Raw or (type(content) is str and content != "")
+    parts: list[Any] = [Text(content)] if is_one_text else _read_content(content)
     if not message.keys() <= _USUAL_MEMBERS:
         parts = _with_unusual_members(message, parts, notes)
     if role == "tool":
@@ -89,7 +86,7 @@ def _read_message(message: Json, turns: list[Turn], notes: list[str]) -> None:
         raise ValueError("not a role")
 
 
-def _read_content(content: Any) -> list[Content]:
+def _read_content(content: Any) -> list[Any]:
     if content is None or content == "":
         return []
     parts = []
@@ -312,5 +309,7 @@ def write_tools(tools: list[Tool], writing: Writing) -> list[Json]:
     for tool in tools:
         members = {"name": tool.name, "description": tool.description, "parameters": tool.schema, "strict": tool.strict}
         function = {name: value for name, value in members.items() if value}
-        written.append(_with_mark({"type": "function", "function": function}, tool, writing, keeps_marks(writing.model)))
+        written.append(
+            _with_mark({"type": "function", "function": function}, tool, writing, keeps_marks(writing.model))
+        )
     return written
