@@ -7,9 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gateway.upstream.translated import load, translate
 from tests.apis.bodies import body_of
-from tests.upstream.translated.samples import APIS, SCHEMA, model, request
+from tests.apis.translation.samples import APIS, SCHEMA, model, request, translate
 
 MARK = "bWFyaw00"
 PNG, PDF = f"data:image/png;base64,{MARK}", f"data:application/pdf;base64,{MARK}"
@@ -124,13 +123,12 @@ CASES = {
     ("source", "target", "case", "loss"),
     [(source, target, *case) for source in APIS for target in APIS if target != source for case in CASES[source]],
 )
-async def test_it_arrives_or_is_named(source, target, case, loss):
+def test_it_arrives_or_is_named(source, target, case, loss):
     body = request(source, case) if isinstance(case, list) else request(source, **case)
     loss = loss.get(target) if isinstance(loss, dict) else loss
     assert body_of(source, body).lost_in(target) == loss
     assert body_of(source, body).lost_in(source) is None
     if loss is None:
-        await load()
         assert MARK in json.dumps(translate(source, target, body, model()).request)
 
 

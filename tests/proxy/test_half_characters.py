@@ -6,8 +6,8 @@ from itertools import product
 import pytest
 
 from gateway.sim import Answer, ToolCall
+from tests.apis.translation.samples import SCHEMA, TOOLS
 from tests.harness import STREAMING_APIS, Gateway
-from tests.upstream.translated.samples import SCHEMA, TOOLS
 
 CUT = "Oslo \\ \ud83d!"
 every_pair = pytest.mark.parametrize(("api", "provider"), list(product(STREAMING_APIS, repeat=2)))

@@ -9,9 +9,9 @@ import pytest
 from gateway import sim as steps
 from gateway.apis.body import Body
 from gateway.apis.scanner import Scanner, StreamScanner
+from gateway.apis.translate import Translation
 from gateway.context import RequestContext
 from gateway.upstream.http.connection import HttpReply
-from gateway.upstream.translated import Translation
 from gateway.web.fast_path import HttpConnection
 from tests.harness import STREAMING_APIS, Gateway, eventually
 
@@ -75,8 +75,7 @@ def gateway(module_sim, tmp_path_factory):
         model["price"] = dict.fromkeys(("input", "output"), 100_000 if name == "dear" else 0.001)
     gateway = Gateway(directory, settings)
     gateway.env["PYTHONPATH"] += f":{directory}"
-    gateway.start().call("messages", "waiting")  # what is alive when litellm loads is hidden from the census
-    yield gateway
+    yield gateway.start()
     gateway.kill()
 
 

@@ -19,6 +19,7 @@ from gateway.failures.classify import classify
 from gateway.sim import CUT, CUT_CLEANLY, RESET, SILENCE, STALL, TEXT, Answer, Error, Usage
 from gateway.upstream.interface import UpstreamError, UpstreamRequest
 from gateway.upstream.translated import LitellmUpstream
+from tests.apis.translation.samples import TOOLS, events, request
 from tests.upstream.translated.bedrock import (
     AWS,
     BEDROCK_BEGINS,
@@ -28,7 +29,6 @@ from tests.upstream.translated.bedrock import (
     CONVERSE,
     aws_event,
 )
-from tests.upstream.translated.samples import TOOLS, events, request
 
 FAILURES = Path(__file__).parents[4] / "shared" / "failures.jsonl"
 SAMPLES = map(json.loads, FAILURES.read_text().splitlines()) if FAILURES.exists() else ()

@@ -1,15 +1,23 @@
 import json
 import re
 from email import message_from_string
-from unittest.mock import patch
 
 import pytest
 
 from gateway.core.jsontext import dumps, loads
 from gateway.sim import Answer, ToolCall
-from gateway.upstream.translated import steps, translate
+from tests.apis.translation.samples import (
+    DIRECTIONS,
+    PATHS,
+    SCHEMA,
+    TOOLS,
+    chat_stream,
+    events,
+    model,
+    request,
+    translate,
+)
 from tests.harness import Reply
-from tests.upstream.translated.samples import DIRECTIONS, PATHS, SCHEMA, TOOLS, chat_stream, events, model, request
 
 AWKWARD = '100% %s %b "q" \\ \\ud83d \0\1 data: \n\n café 😀'
 
@@ -47,10 +55,8 @@ async def test_a_stream_is_the_same_however_it_is_split_into_reads(bridge, sourc
     async with bridge.session.post(bridge.sim.url + PATHS[target], json=body) as reply:
         said = (await reply.read()).replace(b'"m"', b'"100%d"')
     at_once, paced = through(source, target, said), through(source, target, *said.split(b"\n\n"))
-    with patch.object(steps, "_MAX_UNTOLD", 0):  # so that litellm reads every event by itself
-        unhurried = through(source, target, said)
-    varying = re.compile(rb'gw\w{24}|msg_[\w-]{36}|"created\w*":\d+|"usage":\{.*?\}')
-    assert varying.sub(b"", at_once) == varying.sub(b"", paced) == varying.sub(b"", unhurried)
+    varying = re.compile(rb'gw\w{24}|msg_[\w-]{36}|"(created|completed)\w*":\d+|"usage":\{.*?\}')
+    assert varying.sub(b"", at_once) == varying.sub(b"", paced)
     heard = Reply(200, message_from_string("Content-Type: text/event-stream"), at_once, aborted=False)
     assert (heard.text, json.loads(heard.arguments)) == (AWKWARD, arguments)
 
@@ -72,7 +78,7 @@ def test_an_emoji_that_is_split_between_events_is_whole_again():
 
 @pytest.mark.parametrize("source", ["responses", "messages"])
 def test_what_is_kept_for_the_end_of_a_stream_is_bounded(source, monkeypatch):
-    monkeypatch.setattr("gateway.upstream.translated.steps.MAX_SAID", 100)
+    monkeypatch.setattr("gateway.apis.neutral.reply.MAX_SAID", 100)
     assert through(source, "chat", chat_stream(*[{"content": "x" * 10}] * 10))
     with pytest.raises(ValueError, match="cannot be translated"):
         through(source, "chat", chat_stream(*[{"content": "x" * 10}] * 11))
@@ -106,9 +112,9 @@ def test_json_that_a_responses_model_repeats_comes_once():
     assert loads(reply)["choices"][0]["message"]["content"] == "{}"
 
 
-def test_the_answer_in_a_schemas_tool_loses_its_introduction_and_wrapping():
+def test_the_answer_in_a_schemas_tool_loses_its_introduction():
     asked = {"response_format": {"type": "json_schema", "json_schema": {"name": "place", "schema": SCHEMA}}}
-    use = {"type": "tool_use", "id": "1", "name": "json_tool_call", "input": {"values": {"city": "Oslo"}}}
+    use = {"type": "tool_use", "id": "1", "name": "json_tool_call", "input": {"city": "Oslo"}}
     blocks, ending = [{"type": "text", "text": "Here:"}, use], {"stop_reason": "tool_use"}
     said = stream(*block(0, blocks[0]), *block(1, use), {"type": "message_delta", "delta": ending})
     assert json.loads(content(through("chat", "messages", said, **asked))) == {"city": "Oslo"}

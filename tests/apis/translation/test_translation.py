@@ -1,20 +1,14 @@
 import copy
 import json
 import re
-import subprocess
-import sys
 
 import pytest
-from msgspec.structs import replace
 
 from gateway.core.errors import GatewayError
 from gateway.core.jsontext import dumps, loads
-from gateway.core.model import Model
 from gateway.core.surrogates import unmask_surrogates
-from gateway.providers.profiles import profile_of
-from gateway.upstream.translated import translate
 from tests.apis.test_compat import without_foreign
-from tests.upstream.translated.samples import DIRECTIONS, SCHEMA, TOOLS, chat_stream, events, model, request
+from tests.apis.translation.samples import DIRECTIONS, SCHEMA, TOOLS, chat_stream, events, model, request, translate
 
 every_direction = pytest.mark.parametrize(("source", "target"), DIRECTIONS)
 CACHED = {"cache_control": {"type": "ephemeral"}}
@@ -66,7 +60,10 @@ CODEX = {
     "client_metadata": {"turn": "1"},
 }
 CLAUDE_CODE_HINTS = {"cache_control", "context_management", "input_examples", "is_error", "metadata", "reasoning"}
-CODEX_HINTS = {"client_metadata", "include", "prompt_cache_key", "reasoning", "reasoning_summary", "store", "verbosity"}
+CODEX_HINTS = {
+    *("client_metadata", "include", "prompt_cache_key", "reasoning", "reasoning_summary", "store", "verbosity"),
+    "tool_grammar",
+}
 
 
 def call(name, arguments, index=0, id="call_0"):
@@ -91,13 +88,13 @@ def from_chat(source, stream, body=None):
     [
         ("messages", "chat", CLAUDE_CODE, CLAUDE_CODE_HINTS),
         ("messages", "responses", CLAUDE_CODE, CLAUDE_CODE_HINTS),
-        ("responses", "chat", CODEX, CODEX_HINTS | {"developer_role"}),
+        ("responses", "chat", CODEX, CODEX_HINTS),
         ("responses", "messages", CODEX, CODEX_HINTS),
     ],
 )
 def test_the_coding_agents_hints_are_dropped_and_named(source, target, body, hints):
     before = copy.deepcopy(body)
-    translation = translate(source, target, body, model())
+    translation = translate(source, target, body, model(), fit=False)
     assert set(translation.dropped) == hints
     sent = json.dumps(translation.request)
     for private in (
@@ -169,7 +166,7 @@ def test_an_output_limit_that_had_to_be_invented_is_reported():
 
 
 def test_a_model_with_native_schemas_gets_one_but_not_for_any_json():
-    claude = model("claude-sonnet-4-5", max_output=64000)
+    claude = model("claude-sonnet-4-5", max_output=64000, native_schema=True)
     schema = {"type": "json_schema", "json_schema": {"name": "place", "schema": SCHEMA}}
     sent = translate("chat", "messages", request("chat", response_format=schema), claude).request
     assert (sent["output_config"]["format"]["schema"], sent["max_tokens"]) == (SCHEMA, 64000)
@@ -191,7 +188,7 @@ def test_a_chat_caller_gets_no_usage_chunk_unless_it_asked():
     translation = translate("chat", "messages", request("chat", stream=True), model())
     ending = {"type": "message_delta", "delta": {"stop_reason": "end_turn"}, "usage": {"output_tokens": 1}}
     assert translation.feed(b"data: %s\n\n" % dumps(ending)) == b""
-    assert [chunk["choices"][0]["finish_reason"] for chunk in events(translation.finish())] == ["stop"]
+    assert [chunk["choices"][0]["finish_reason"] for chunk in events(translation.finish())] == [None, "stop"]
 
 
 @pytest.mark.parametrize(
@@ -229,9 +226,9 @@ def test_a_long_stream_ends_with_all_of_its_text():
     words = [f"{number} " for number in range(700)]
     stream = chat_stream({"content": "A"}, {"reasoning": "late"}, *({"content": word} for word in words))
     said = from_chat("responses", stream)
-    message, thought = said[-1]["response"]["output"]
+    first, thought, rest = said[-1]["response"]["output"]
     deltas = "".join(event["delta"] for event in said if event["type"] == "response.output_text.delta")
-    assert message["content"][0]["text"] == deltas == "A" + "".join(words)
+    assert first["content"][0]["text"] + rest["content"][0]["text"] == deltas == "A" + "".join(words)
     assert thought["summary"][0]["text"] == "late"
 
 
@@ -285,30 +282,6 @@ def test_half_an_emoji_passes(source, target):
     assert rb"cut \ud83d" in unmask_surrogates(dumps(translate(source, target, body, model()).request))
     if target == "chat":
         assert rb"cut \ud83d" in translate(source, target, body, model()).reply(whole({"content": "cut \ud83d"}))
-
-
-async def test_an_image_is_never_fetched(bridge):
-    image = [{"type": "image_url", "image_url": {"url": bridge.sim.url + "/cat.png"}}]
-    with pytest.raises(GatewayError) as refused:
-        translate("chat", "messages", request("chat", image), model())
-    assert "download is disabled" in str(refused.value.__context__)
-
-
-def test_loading_is_lazy_silent_and_offline(tmp_path):
-    (tmp_path / ".env").write_text("FROM_DOTENV=1")
-    script = """
-import asyncio, os, sys
-from gateway.upstream.translated import load
-assert "litellm" not in sys.modules
-def offline(event, _):
-    if event in ("socket.connect", "socket.getaddrinfo"):
-        os._exit(3)
-sys.addaudithook(offline)
-asyncio.run(load())
-assert "litellm" in sys.modules and "FROM_DOTENV" not in os.environ
-"""
-    ran = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, check=False)
-    assert (ran.returncode, ran.stdout, ran.stderr) == (0, b"", b"")
 
 
 def test_a_call_that_arrives_whole_in_its_opening_event_keeps_its_input():
@@ -415,16 +388,15 @@ def test_tool_ids_that_an_api_refuses_are_hashed_apart_and_reported(target, ids)
 
 
 def test_a_plain_chat_server_is_not_sent_the_developer_role():
-    assert [turn["role"] for turn in translate("responses", "chat", CODEX, model()).request["messages"][:2]] == [
-        "system"
-    ] * 2
+    system, user, *_ = translate("responses", "chat", CODEX, model()).request["messages"]
+    assert (system, user["role"]) == ({"role": "system", "content": "You are a coding agent.\n\nBe careful."}, "user")
 
 
 @pytest.mark.parametrize("text", [None, "Looking."])
 @pytest.mark.parametrize("stream", [False, True])
 @pytest.mark.parametrize("source", ["responses", "messages"])
 def test_geminis_signature_comes_back_on_its_call(source, stream, text):
-    gemini = Model("name", replace(model().provider, profile=profile_of("gemini")), "m")
+    gemini = model(type="gemini")
     signed, body = {"google": {"thought_signature": "c2ln+/=="}}, request(source)
     calls = {"tool_calls": [call("weather", "{}")["tool_calls"][0] | {"extra_content": signed}]}
     if stream:

@@ -3,8 +3,7 @@ import json
 import pytest
 
 from gateway.core.jsontext import dumps, loads
-from gateway.upstream.translated import translate
-from tests.upstream.translated.samples import DIRECTIONS, TOOLS, model, request
+from tests.apis.translation.samples import DIRECTIONS, TOOLS, model, request, translate
 
 every_direction = pytest.mark.parametrize(("source", "target"), DIRECTIONS)
 CACHED = {"cache_control": {"type": "ephemeral"}}
@@ -45,7 +44,7 @@ def test_the_same_settings_are_fitted_to_each_history_and_model():
     )
     fresh, midway = (to_messages(asked, *rest, reasoning_effort="low").request for rest in ([], called))
     assert ("thinking" in fresh, "tools" in fresh) == (True, False)
-    assert ("thinking" in midway, "tools" in midway) == (False, True)
+    assert ("thinking" in midway, "tools" in midway) == (False, False)
     assert translate("chat", "messages", request("chat"), model(max_output=77)).request["max_tokens"] == 77
 
 
@@ -84,7 +83,8 @@ def test_a_tool_name_that_anthropic_refuses_is_changed_there_and_back():
 
 def test_responses_is_never_sent_an_empty_input():
     sent = translate("chat", "responses", {"messages": [turn("system", "A"), turn("system", "B")]}, model()).request
-    assert (sent["instructions"], sent["input"][0]["content"][0]["text"]) == ("A", "B")
+    assert "instructions" not in sent
+    assert [part["text"] for item in sent["input"] for part in item["content"]] == ["A", "B"]
 
 
 @every_direction

@@ -8,16 +8,8 @@ import openai
 import pytest
 from aiohttp import web
 
-from gateway.core.jsontext import dumps, loads
-from gateway.core.surrogates import unmask_surrogates
 from gateway.sim import Simulator
-from gateway.upstream.translated import load, translate
-from tests.upstream.translated.samples import PATHS, model
-
-
-@pytest.fixture(autouse=True)
-async def _loaded():
-    await load()
+from tests.apis.translation.samples import PATHS, model, translate
 
 
 class Bridge:
@@ -35,11 +27,11 @@ class Bridge:
 
     async def handle(self, request):
         source = next(api for api, path in PATHS.items() if request.path.endswith(path))
-        data = loads(await request.read())
+        data = json.loads(await request.read())
         translation = translate(source, self.target, data, model())
         if self.target == "chat" and data.get("stream"):
             translation.request["stream_options"] = {"include_usage": True}
-        body = unmask_surrogates(dumps(translation.request))
+        body = json.dumps(translation.request)
         async with self.session.post(self.sim.url + PATHS[self.target], data=body) as reply:
             said = await reply.read()
         if reply.status != 200:

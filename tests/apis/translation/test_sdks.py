@@ -14,7 +14,7 @@ from pydantic_ai.providers.openai import OpenAIProvider
 
 from gateway.sim import TEXT, Answer, ToolCall, Usage
 from gateway.sim.answers import signature
-from tests.upstream.translated.samples import DIRECTIONS, SCHEMA, TOOLS, events, request
+from tests.apis.translation.samples import DIRECTIONS, SCHEMA, TOOLS, events, request
 
 streamed_or_not = pytest.mark.parametrize("streamed", [False, True], ids=["whole", "streamed"])
 every_direction = pytest.mark.parametrize(("source", "target"), DIRECTIONS)
