@@ -4,6 +4,7 @@ import re
 from collections.abc import Container, Iterable
 from typing import Any
 
+from gateway.apis.body import Body
 from gateway.core.jsontext import Json
 
 REASONING = "reasoning"
@@ -14,6 +15,14 @@ IS_ERROR = "is_error"
 _SAFE_NAME = re.compile(r"[A-Za-z_][\w.-]{0,39}", re.ASCII)
 _MAX_NAMED = 24
 _UNSET: tuple[Any, ...] = (None, [], {})
+
+
+def hints_in(body: Body, read: frozenset[str]) -> Json:
+    """The fields of a body that are set, other than those that its reader has read."""
+    if body.names <= read:
+        return {}
+    others = {name: body.get(name) for name in body.names if name not in read}
+    return {name: value for name, value in others.items() if value not in _UNSET}
 
 
 def note_others(fields: Json, known: Container[str], notes: list[str]) -> None:

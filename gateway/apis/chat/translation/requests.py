@@ -7,7 +7,7 @@ from msgspec import Raw
 from gateway.apis.body import Body
 from gateway.apis.compat import GEMINI_SIGNATURE
 from gateway.apis.neutral import seals
-from gateway.apis.neutral.notes import CACHE_CONTROL, IS_ERROR, REASONING, note_others
+from gateway.apis.neutral.notes import CACHE_CONTROL, IS_ERROR, REASONING, hints_in, note_others
 from gateway.apis.neutral.request import (
     Call,
     Content,
@@ -55,7 +55,7 @@ def read_request(body: Body, notes: list[str]) -> Request:
     features = body.features
     request = Request(turns, max_output=features.max_output, effort=features.effort)
     names = body.names
-    request.hints = {name: value for name in names - _READ if (value := body.get(name)) not in (None, [], {})}
+    request.hints = hints_in(body, _READ)
     if "tools" in names:
         _read_tool_choice(body, request)
     if "response_format" in names:
@@ -193,7 +193,7 @@ def write_request(request: Request, writing: Writing) -> Json:
         fields["stop"] = request.stop
     if request.output is not None:
         fields["response_format"] = _output_format(request.output)
-    carried = (*_CARRIED_HINTS, "prompt_cache_key") if writing.model.provider.type else _CARRIED_HINTS
+    carried = (*_CARRIED_HINTS, "prompt_cache_key") if writing.model.profile.cache_key else _CARRIED_HINTS
     writing.carry_hints(request, fields, carried)
     return fields
 

@@ -6,7 +6,7 @@ from msgspec import Raw
 
 from gateway.apis.body import Body
 from gateway.apis.neutral import seals
-from gateway.apis.neutral.notes import CACHE_CONTROL, REASONING, STRICT, note_others
+from gateway.apis.neutral.notes import CACHE_CONTROL, REASONING, STRICT, hints_in, note_others
 from gateway.apis.neutral.reply import split_object
 from gateway.apis.neutral.request import (
     SYSTEM_ROLES,
@@ -62,7 +62,7 @@ def read_request(body: Body, notes: list[str]) -> Request:
             note_others(message, ("role", "content"), notes)
         turns.append(Turn(message["role"], _read_content(message["content"], notes)))
     request = Request(turns, max_output=body.features.max_output, stop=body.get("stop_sequences"))
-    request.hints = {name: value for name in names - _READ if (value := body.get(name)) not in (None, [], {})}
+    request.hints = hints_in(body, _READ)
     notes += [name for name in _NOT_THE_SAME_ELSEWHERE if request.hints.pop(name, None)]
     if "tool_choice" in names:
         _read_tool_choice(body.get("tool_choice") or {}, request)

@@ -7,7 +7,7 @@ from msgspec import Raw
 from gateway.apis import values
 from gateway.apis.body import Body
 from gateway.apis.neutral import seals
-from gateway.apis.neutral.notes import CACHE_CONTROL, IS_ERROR, REASONING, note_others
+from gateway.apis.neutral.notes import CACHE_CONTROL, IS_ERROR, REASONING, hints_in, note_others
 from gateway.apis.neutral.request import (
     Call,
     Content,
@@ -56,7 +56,7 @@ def read_request(body: Body, notes: list[str]) -> Request:
             _read_item(item, request, notes)
     elif items is not None:
         request.turns.append(Turn("user", _read_content(items)))
-    request.hints = {name: value for name in names - _READ if (value := body.get(name)) not in (None, [], {})}
+    request.hints = hints_in(body, _READ)
     if "tool_choice" in names or "parallel_tool_calls" in names:
         _read_tool_choice(body, request)
     if "text" in names:
