@@ -38,6 +38,8 @@ def openai_usage(counts: Any, service_tier: Any = None) -> Usage | None:
     unlisted = _count(counts, "total_tokens") - usage.input - usage.output
     if not usage.input and not usage.output:
         usage.input = unlisted
+    elif unlisted > 0 and unlisted == _count(counts.get(sent_details), "audio_tokens") and not usage.reasoning:
+        usage.input += unlisted  # Mistral leaves audio out of the prompt's count
     elif unlisted > 0:
         # xAI and Gemini bill reasoning as output, but count it only in the total.
         usage.output += unlisted

@@ -38,6 +38,8 @@ def build(routed: RoutedRequest, target: Target, key: ProviderKey, destination: 
     way_back = None
     if destination.translated:
         api.drop_foreign(draft, destination.own_from)
+        if api.listed_as in model.apis:  # but this call is one that it takes only on another
+            draft.notes.append(f"api={target.api}")
         api = APIS[target.api]
         draft, way_back = translate(draft, api, model)
         if destination.own_from:

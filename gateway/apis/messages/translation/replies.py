@@ -183,10 +183,13 @@ class MessagesWriter(Writer):
 
     def _usage(self) -> Json:
         usage = self.reply.usage
+        # Here the three parts add up to the input. Some providers report more in their caches than was sent.
+        cached = min(usage.cached, usage.input)
+        written = min(usage.cache_write, usage.input - cached)
         return {
-            "input_tokens": max(usage.input - usage.cached - usage.cache_write, 0),
-            "cache_creation_input_tokens": usage.cache_write,
-            "cache_read_input_tokens": usage.cached,
+            "input_tokens": usage.input - cached - written,
+            "cache_creation_input_tokens": written,
+            "cache_read_input_tokens": cached,
             "output_tokens": usage.output,
         }
 
