@@ -26,6 +26,7 @@ class Agent:
     command: str  # The task is added as the last argument.
     shell: Callable[[str], ToolCall]
     write: Callable[[Path, str], ToolCall]
+    look: Callable[[Path], ToolCall]  # At an image.
     env: dict[str, str] = field(default_factory=dict)  # Turns off telemetry and updates.
 
     def run(self, task, gateway, home, project):
@@ -71,6 +72,7 @@ CODEX = Agent(
     ),
     shell=lambda command: ToolCall("exec_command", {"cmd": command}),
     write=lambda path, text: ToolCall("exec_command", {"cmd": f"printf '{text}' > {path}"}),
+    look=lambda path: ToolCall("view_image", {"path": str(path)}),
 )
 
 CLAUDE_CODE = Agent(
@@ -78,6 +80,7 @@ CLAUDE_CODE = Agent(
     command="claude --allowedTools Bash,Write --print",
     shell=lambda command: ToolCall("Bash", {"command": command}),
     write=lambda path, text: ToolCall("Write", {"file_path": str(path), "content": text}),
+    look=lambda path: ToolCall("Read", {"file_path": str(path)}),
     env={"DISABLE_TELEMETRY": "1", "DISABLE_ERROR_REPORTING": "1", "DISABLE_AUTOUPDATER": "1"},
 )
 
@@ -86,6 +89,7 @@ OPENCODE = Agent(
     command="opencode run",
     shell=lambda command: ToolCall("bash", {"command": command, "description": "Runs a command"}),
     write=lambda path, text: ToolCall("write", {"filePath": str(path), "content": text}),
+    look=lambda path: ToolCall("read", {"filePath": str(path)}),
     env={
         "OPENCODE_DISABLE_AUTOUPDATE": "1",
         "OPENCODE_DISABLE_MODELS_FETCH": "1",

@@ -1,16 +1,18 @@
 """Real coding agents finish a task with their own tools, against providers as strict as the real ones."""
 
+import base64
 import secrets
-from dataclasses import dataclass
-from itertools import permutations
+from dataclasses import dataclass, replace
+from itertools import pairwise, permutations
 
 import pytest
 
-from gateway.sim import Answer, Error, prompts
-from tests.agents.programs import AGENTS, KEY
+from gateway.sim import Answer, Error, ToolCall, prompts
+from tests.agents.programs import AGENTS, CLAUDE_CODE, CODEX, KEY
 
 TASK = "Copy the word in word.txt to copy.txt."
 ANSWER = "The word has been copied."
+PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,7 @@ DEEPSEEK = Model("deepseek", "deepseek-v4-pro", "chat")
 HAIKU = Model("anthropic", "claude-haiku-4-5", "messages")
 MODELS = [*ONE_OF_EACH_API, GEMINI, DEEPSEEK, HAIKU, Model("openai", "gpt-4.1", "chat")]
 
-_, GPT, SONNET = ONE_OF_EACH_API
+MISTRAL, GPT, SONNET = ONE_OF_EACH_API
 # The last three want their own reasoning in a tool turn that another model began.
 OUTAGES = [*permutations(ONE_OF_EACH_API, 2), (SONNET, GEMINI), (GPT, DEEPSEEK), (GPT, HAIKU)]
 
@@ -70,9 +72,12 @@ class Task:
         """What a model says that goes down after its first tool call."""
         return Error(503) if prompts.read(seen).result_ids else self.next_step(seen)
 
-    def finish(self, gateway):
+    def run(self, gateway):
         printed = self.agent.run(TASK, gateway, self.home, self.project)
         assert printed.strip().endswith(ANSWER)
+
+    def finish(self, gateway):
+        self.run(gateway)
         assert self.copy.read_text() == self.word
 
 
@@ -104,6 +109,32 @@ def serve(sim, start_gateway):
     return start
 
 
+def once(choose_call):
+    """A model that makes one call, chosen from the tools on offer, and then answers."""
+
+    def step(seen):
+        prompt = prompts.read(seen)
+        if prompt.result_ids or not prompt.tools:
+            return Answer(ANSWER)
+        return Answer(tools=[choose_call(prompt.tools)])
+
+    return step
+
+
+def images(value):
+    """The base64 of every image in a request of any API."""
+    match value:
+        case {"image_url": {"url": url} | str(url)}:
+            return [url.partition(",")[2]]
+        case {"type": "image", "source": {"data": data}}:
+            return [data]
+        case dict():
+            return images(list(value.values()))
+        case list():
+            return [image for part in value for image in images(part)]
+    return []
+
+
 def steps(sim):
     """The requests of the task itself. An agent's side calls, such as for a title, offer no tools."""
     return [seen for seen in sim.seen() if seen.body.get("tools")]
@@ -117,6 +148,29 @@ def rejected(sim):
     return [seen for seen in sim.seen() if seen.status in range(400, 500)]
 
 
+def cached_part(seen):
+    """What a provider's prompt cache compares, in order: the tools, the system prompt and each turn."""
+    body = seen.body
+    parts = [body["tools"], body.get("system"), body.get("instructions"), *prompts.read(seen).turns]
+    return [without_cache_marks(part) for part in parts]
+
+
+def without_cache_marks(value):
+    """Marks move from call to call, and a text becomes a block to carry one. Neither changes the prompt."""
+    if isinstance(value, list):
+        return [without_cache_marks(part) for part in value]
+    if not isinstance(value, dict):
+        return value
+    if isinstance(value.get("content"), str):
+        value = value | {"content": prompts.blocks(value)}
+    return {name: without_cache_marks(part) for name, part in value.items() if name != "cache_control"}
+
+
+def assert_each_begins_with_the_last(requests):
+    for earlier, later in pairwise(map(cached_part, requests)):
+        assert later[: len(earlier)] == earlier
+
+
 @pytest.mark.parametrize("model", MODELS, ids=str)
 def test_an_agent_finishes_a_task(sim, serve, task, model):
     sim.script(model.id, task.next_step)
@@ -125,6 +179,7 @@ def test_an_agent_finishes_a_task(sim, serve, task, model):
 
     assert outcomes(rejected(sim)) == []
     assert outcomes(steps(sim)) == [(model.id, model.api, 200)] * 3
+    assert_each_begins_with_the_last(steps(sim))
 
 
 @pytest.mark.parametrize(("first", "second"), OUTAGES, ids=str)
@@ -141,3 +196,51 @@ def test_another_api_takes_over_in_mid_task(sim, serve, task, first, second):
         (second.id, second.api, 200),
         (second.id, second.api, 200),
     ]
+    assert_each_begins_with_the_last(steps(sim)[2:])
+
+
+@pytest.mark.parametrize("model", [GEMINI, GPT, SONNET], ids=str)
+def test_an_image_from_a_tool_reaches_the_model(sim, serve, task, model):
+    image = task.project / "pixel.png"
+    image.write_bytes(base64.b64decode(PIXEL))
+    sim.script(model.id, once(lambda tools: task.agent.look(image)))
+
+    task.run(serve(model))
+
+    assert PIXEL in images(steps(sim)[-1].body)
+
+
+@pytest.mark.parametrize("model", ONE_OF_EACH_API, ids=str)
+def test_claude_code_goes_on_after_it_loads_a_deferred_tool(sim, serve, tmp_path, model):
+    sim.script(model.id, once(lambda tools: ToolCall("ToolSearch", {"query": "select:NotebookEdit", "max_results": 1})))
+
+    Task(CLAUDE_CODE, tmp_path).run(serve(model))
+
+    assert ["NotebookEdit" in prompts.read(seen).tools for seen in steps(sim)] == [False, True]
+
+
+@pytest.mark.parametrize("model", [MISTRAL, SONNET], ids=str)
+def test_codex_runs_a_tool_of_a_namespace_on_an_api_that_has_none(sim, serve, tmp_path, model):
+    def get_goal(tools):
+        [name] = (name for name in tools if name.endswith("get_goal"))
+        return ToolCall(name, {})
+
+    sim.script(model.id, once(get_goal))
+
+    Task(CODEX, tmp_path).run(serve(model))
+
+    assert "remainingTokens" in str(prompts.read(steps(sim)[-1]).turns[-1])
+
+
+@pytest.mark.parametrize("model", [MISTRAL, SONNET], ids=str)
+def test_codex_applies_a_patch_on_an_api_that_has_no_custom_tools(sim, serve, tmp_path, model):
+    def apply_patch(tools):
+        [argument] = tools["apply_patch"]["properties"]
+        return ToolCall("apply_patch", {argument: "*** Begin Patch\n*** Add File: copy.txt\n+patched\n*** End Patch"})
+
+    task = Task(replace(CODEX, command=f"{CODEX.command} --model gpt-5.5"), tmp_path)
+    sim.script(model.id, once(apply_patch))
+
+    task.run(serve(model))
+
+    assert task.copy.read_text() == "patched\n"
