@@ -18,6 +18,7 @@ from collections.abc import Awaitable
 from time import perf_counter, time
 
 from gateway.apis.draft import Destination
+from gateway.apis.rewriting import BrokenRule
 from gateway.apis.scanner import NotJson, TooLarge
 from gateway.apis.unseen import may_add_input, shows_added_input
 from gateway.billing.budget import Hold
@@ -199,7 +200,7 @@ class Attempt:
             elif self.failure is not None and self.failure.complaint and not self.state.content:
                 about = (self.failure, self._routed, self.target, self.key, self._destination)
                 self.failure = await offload(self._request.body.size, unsupported.examine, *about)
-        except (TimeoutError, UpstreamError, TooLarge, NotJson, Untranslatable) as error:
+        except (TimeoutError, UpstreamError, TooLarge, NotJson, Untranslatable, BrokenRule) as error:
             self._break_off(error)
         except BaseException:
             self.settle("cancelled")
@@ -263,6 +264,9 @@ class Attempt:
 
     def _break_off(self, error: Exception) -> None:
         """Judges a reply that could not be read to its end."""
+        if isinstance(error, BrokenRule):  # this request's own rule, so asking the same model again is no use
+            self._fail(FailureClass.SERVER_ERROR, error.detail, particular=True)
+            return
         if type(error) in _UNUSABLE:
             self._fail(FailureClass.SERVER_ERROR, _UNUSABLE[type(error)])
             return
@@ -278,8 +282,8 @@ class Attempt:
             return
         try:  # a stream that has given its finish reason is whole, whatever then becomes of the connection
             self._end(b"")
-        except Untranslatable:
-            self._fail(kind, "untranslatable")
+        except (Untranslatable, BrokenRule) as unusable:
+            self._break_off(unusable)
 
     def _expired_limit(self) -> str:
         if self._services.loop.time() + _CLOCK_SLACK >= self._limits.ends:
@@ -293,8 +297,8 @@ class Attempt:
         self.failure = classify(self.target.model.provider.type, self._reply.status, self._reply.headers, body, time())
         self._billable = self.failure.kind is FailureClass.TIMEOUT  # what a provider rejects, it does not bill
 
-    def _fail(self, kind: FailureClass, detail: str) -> None:
-        self.failure = Failure(kind)
+    def _fail(self, kind: FailureClass, detail: str, *, particular: bool = False) -> None:
+        self.failure = Failure(kind, particular=particular)
         self.record.detail = detail
 
     def settle(self, outcome: str) -> None:

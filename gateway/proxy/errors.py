@@ -138,7 +138,7 @@ def _providers_words(api: Api, attempt: Attempt) -> ProviderRejection:
     status = failure.status
     if not 400 <= status < 600:
         status = 502 if failure.kind is FailureClass.UNKNOWN else 400
-    as_it_came = message == said and attempt.relay.translation is None and attempt.record.status >= 400
+    as_it_came = message == said and attempt.target.api == api.listed_as and attempt.record.status >= 400
     return ProviderRejection(status, code, message, body=redacted_body(failure.body, secrets) if as_it_came else None)
 
 

@@ -21,7 +21,6 @@ from gateway.proxy.timing import TimeLimits, time_limits
 from gateway.routing.eligibility import Verdict
 from gateway.routing.route import Route, Target
 from gateway.sessions.authorship import is_disowning
-from gateway.upstream import translated
 
 _BACKOFF = wait_random_exponential(multiplier=0.2, min=0.05, max=MAX_RETRY_WAIT)
 _Racer = asyncio.Task[Attempt | None]
@@ -75,7 +74,7 @@ class FallbackLoop(Struct):
 
         Content that arrives with its own error counts as sent, or the outcome would hang on packet boundaries.
         """
-        return attempt.failure is None or (not self.whole and attempt.state.content)
+        return attempt.failure is None or (not attempt.relay.whole and attempt.state.content)
 
     def _ends_loop(self, attempt: Attempt) -> bool:
         """Whether it failed in a way that no other model is asked about."""
@@ -116,8 +115,6 @@ class FallbackLoop(Struct):
     async def _try_model(self, target: Target, reason: str) -> Attempt | None:
         """Tries one model, with its keys and retries. Returns its last attempt, or None if the budget allowed none."""
         self._models_tried += 1
-        if target.api != self.routed.call.api or target.api in target.model.provider.through_litellm:
-            await self._load_litellm()
         try:
             attempt = await self._try_keys(target, reason)
         except BudgetError as error:
@@ -136,11 +133,6 @@ class FallbackLoop(Struct):
             if attempt.record.outcome == FailureClass.UNSUPPORTED:  # as if it had been ineligible
                 self._models_tried -= 1
         return attempt
-
-    async def _load_litellm(self) -> None:
-        before = self.services.loop.time()
-        await translated.load()
-        self._began += self.services.loop.time() - before  # the first time takes seconds, and is no model's fault
 
     # Retries.
 

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable
 from time import perf_counter
 
+from gateway.apis.rewriting import BrokenRule
 from gateway.apis.scanner import Scanner, StreamScanner, TooLarge
 from gateway.apis.sse import lf_only
 from gateway.context import Connection
@@ -32,9 +33,10 @@ class Relay:
     def __init__(
         self, features: RequestFeatures, sent: Outbound, limits: TimeLimits, clock: Callable[[], float], *, whole: bool
     ) -> None:
+        self.whole = whole or sent.hold
         if features.streamed:
             self.scanner: Scanner = StreamScanner(
-                sent.api, choices=features.choices, hide_usage=sent.hide_usage, strict=whole
+                sent.api, choices=features.choices, hide_usage=sent.hide_usage, strict=self.whole
             )
         else:
             self.scanner = Scanner(sent.api)
@@ -45,7 +47,6 @@ class Relay:
         self._streamed = features.streamed
         self._limits = limits
         self._clock = clock
-        self._whole = whole
         self._timeout: asyncio.Timeout | None = None
         self._connection: Connection | None = None
         self._copy: list[bytes] | None = []  # of what has been passed on
@@ -116,7 +117,7 @@ class Relay:
             self._hold(events)
         if state.ended:
             self._allow_no_later_than(now + LINGER)
-        return state.error is None and (self._whole or state.ended or not state.content)
+        return state.error is None and (self.whole or state.ended or not state.content)
 
     def _note_thinking(self, now: float) -> None:
         self._thinking = True
@@ -161,8 +162,10 @@ class Relay:
         try:
             if not self._streamed:
                 return self.translation.reply(events)
-            if last:  # its last event may lack the blank line
-                return self.translation.feed(lf_only(events) + b"\n\n") + self.translation.finish()
-            return self.translation.feed(lf_only(events))
+            if last:
+                return self.translation.feed(events) + self.translation.finish()
+            return self.translation.feed(events)
+        except BrokenRule:
+            raise
         except ValueError:
             raise Untranslatable from None

@@ -8,7 +8,7 @@ import openai
 import pytest
 
 from gateway import sim as steps
-from gateway.sim import TEXT, Answer, Raw
+from gateway.sim import TEXT, Answer, Raw, ToolCall, Usage
 from tests.harness import STREAMING_APIS
 
 ROLES = {
@@ -33,6 +33,8 @@ def running(module_sim, start_module_gateway):
         providers[api] = {"base_url": module_sim.url, "apis": [api], "keys": ["a-provider-key"]}
         models |= {f"{name}-{api}": {"provider": api, "id": name} for name in "ab"}
         roles |= {f"{role}-{api}": {"chain": [f"a-{api}", f"b-{api}"], **options} for role, options in ROLES.items()}
+        models[f"unforced-{api}"] = {"provider": api, "id": "unforced", "profile": {"required_tool": "never"}}
+        roles[f"unforced-{api}"] = {"chain": [f"unforced-{api}", f"b-{api}"], "retries": 2}
     return start_module_gateway({"providers": providers, "models": models, "roles": roles, "defaults": {"retries": 0}})
 
 
@@ -179,3 +181,25 @@ def test_vectors_that_cannot_be_converted_are_a_failure(gateway, module_sim, ask
     module_sim.script("a", embeddings(given))
     reply = gateway.call("embeddings", "plain-embeddings", encoding_format=asked)
     assert (reply.status, reply.code) == (502, "server_error")
+
+
+FORCED = {"chat": "required", "responses": "required", "messages": {"type": "any"}}
+
+
+@pytest.mark.parametrize("api", STREAMING_APIS)
+@pytest.mark.parametrize("target", STREAMING_APIS)
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_reply_without_its_forced_call_is_billed_and_replaced(gateway, module_sim, api, target, stream):
+    module_sim.script("unforced", Answer("I would rather not.", usage=Usage(70, 9), pace=0.002))
+    module_sim.script("b", Answer(tools=[ToolCall("f", {})]))
+    reply = gateway.call(api, f"unforced-{target}", stream=stream, tools=[TOOL[api]], tool_choice=FORCED[api])
+    assert (reply.model, reply.text, reply.arguments) == (f"b-{target}", "", "{}")
+    failed, _ = gateway.trace(reply)["attempts"]
+    assert (failed["detail"], failed["input_tokens"], failed["output_tokens"]) == ("no_tool_call", 70, 9)
+    assert not any(status["failures"] for status in gateway.admin("/health").json["data"])
+
+
+def test_a_rejection_comes_as_it_was_although_the_reply_would_have_been_edited(gateway, module_sim):
+    body = b'{"error": {"message": "No.", "code": "their_own"}}'
+    module_sim.script("a", Raw(body, status=400))
+    assert gateway.call("chat", "plain-chat", stream=True, tools=[TOOL["chat"]]).raw == body

@@ -39,7 +39,8 @@ def _response_of(sent: list[bytes]) -> Json:
         id=as_text(opened.get("id")) or f"resp_{token_hex(24)}",
         model=as_text(opened.get("model")),
         created_at=int(created_at if isinstance(created_at, int | float) else time()),
-        asked=opened,
+        # A provider's own tools and formats need not fit the schema, so only plain settings are repeated.
+        asked={name: value for name, value in opened.items() if not isinstance(value, dict | list)},
     )
     return response | {"store": opened.get("store") is True}
 
