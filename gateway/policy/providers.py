@@ -1,8 +1,11 @@
 """Compiles providers: the settings, over a preset."""
 
+import os
 import re
 from urllib.parse import urlsplit
 from urllib.request import getproxies_environment, proxy_bypass
+
+from msgspec.structs import replace
 
 from gateway.apis import APIS
 from gateway.core.model import Provider, ProviderKey
@@ -37,6 +40,7 @@ def compile_provider(name: str, settings: ProviderSettings) -> Provider:
     preset = find_preset(kind)
     if preset is None:
         raise SettingsError((*path, "type"), unknown("provider type", settings.type, filter(None, preset_names())))
+    settings = _with_ambient(settings, preset)
     apis = tuple(settings.apis or preset.apis)
     urls = _urls(apis, preset, settings, path)
     _check_transport(settings, path)
@@ -59,6 +63,20 @@ def compile_provider(name: str, settings: ProviderSettings) -> Provider:
         enabled=settings.enabled,
         proxy=settings.proxy or _ambient_proxy(next(iter(urls.values()), "")),
     )
+
+
+def _with_ambient(settings: ProviderSettings, preset: Preset) -> ProviderSettings:
+    """The settings, with a key and an address from the preset's variables where they give none."""
+
+    def first(variables: tuple[str, ...]) -> list[str]:
+        return [value for name in variables if (value := os.environ.get(name, "").strip())][:1]
+
+    if not preset.ambient_keys:
+        return settings
+    options = settings.options  # litellm's own names for the two come before the environment
+    base_url = settings.base_url or options.get("api_base") or "".join(first(preset.ambient_urls))
+    keys = settings.keys or ([] if "api_key" in options else first(preset.ambient_keys))
+    return replace(settings, keys=keys, base_url=base_url or None)
 
 
 def _urls(apis: tuple[str, ...], preset: Preset, settings: ProviderSettings, path: Where) -> dict[str, str]:

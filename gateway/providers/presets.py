@@ -1,8 +1,11 @@
 """What a provider's `type` stands for: its address, APIs and way of taking a key."""
 
+import re
+
 from msgspec import Struct
 from msgspec.structs import replace
 
+from gateway.core.model import Model
 from gateway.providers import litellm_data
 
 KeyHeader = tuple[str, str]  # the header for a key, and what goes before the key
@@ -21,8 +24,11 @@ class Preset(Struct, frozen=True):
     headers: dict[str, str] = {}
     needs_key: bool = False
     key_env: str = ""
+    ambient_keys: tuple[str, ...] = ()  # variables to take a key from, if the settings give none
+    ambient_urls: tuple[str, ...] = ()  # and likewise an address
     starter_model: str = ""
     through_litellm: dict[str, str] = {}  # by API: litellm's name for the provider, where litellm makes the call
+    litellm_models: re.Pattern[str] | None = None  # ids that litellm has to rewrite, so that it calls these on any API
 
 
 _OPEN = Preset()
@@ -38,6 +44,13 @@ def _local(port: int) -> Preset:
 def _through_litellm(name: str, apis: tuple[str, ...] = ("chat", "embeddings")) -> Preset:
     """A provider that litellm calls. No key is needed, since litellm also finds credentials in the environment."""
     return replace(_OPEN, apis=apis, through_litellm=dict.fromkeys(apis, name))
+
+
+def _compatible(base_url: str, *prefixes: str, apis: tuple[str, ...] = ("chat", "embeddings")) -> Preset:
+    """An OpenAI-compatible service, whose key and address may be in the variables that litellm reads for it."""
+    keys = tuple(f"{prefix}_API_KEY" for prefix in prefixes)
+    urls = tuple(f"{prefix}_API_BASE" for prefix in prefixes)
+    return Preset(base_url=base_url, apis=apis, key_env=keys[0], ambient_keys=keys, ambient_urls=urls)
 
 
 PRESETS: dict[str, Preset] = {
@@ -152,6 +165,24 @@ PRESETS: dict[str, Preset] = {
         key_env="DASHSCOPE_API_KEY",
         starter_model="qwen3.8-max",
     ),
+    "perplexity": replace(
+        _compatible("https://api.perplexity.ai", "PERPLEXITYAI", "PERPLEXITY"),
+        apis=("chat", "embeddings", "decisions"),
+        through_litellm={"embeddings": "perplexity", "decisions": "perplexity"},  # its vectors come as packed bytes
+        litellm_models=re.compile(".*/"),  # those of its Agent API, such as `openai/gpt-5.2` and `preset/fast-search`
+    ),
+    "cerebras": _compatible("https://api.cerebras.ai/v1", "CEREBRAS", apis=("chat",)),
+    "fireworks_ai": replace(
+        _compatible("https://api.fireworks.ai/inference/v1", "FIREWORKS", "FIREWORKS_AI", "FIREWORKSAI"),
+        apis=("chat", "embeddings", "decisions"),
+        through_litellm={"decisions": "fireworks_ai"},
+        litellm_models=re.compile("(?!accounts/)"),  # short names, which only litellm knows
+    ),
+    "sambanova": _compatible("https://api.sambanova.ai/v1", "SAMBANOVA"),
+    "deepinfra": _compatible("https://api.deepinfra.com/v1/openai", "DEEPINFRA"),
+    "nebius": _compatible("https://api.studio.nebius.ai/v1", "NEBIUS"),
+    "novita": _compatible("https://api.novita.ai/v3/openai", "NOVITA"),
+    "nvidia_nim": _compatible("https://integrate.api.nvidia.com/v1", "NVIDIA_NIM"),
     "vllm": _local(8000),
     "llamacpp": _local(8080),
     "ollama": _local(11434),
@@ -177,6 +208,19 @@ def find_preset(type: str) -> Preset | None:
     if type in litellm_data.provider_names():
         return _through_litellm(type, ("chat", "embeddings", "decisions"))
     return None
+
+
+def litellm_name(model: Model, api: str) -> str:
+    """litellm's name for a model's provider if litellm makes its calls on this API, or else nothing."""
+    provider = model.provider
+    if api in provider.through_litellm:
+        return provider.through_litellm[api]
+    preset = PRESETS.get(provider.type)
+    if preset is None or not preset.ambient_keys or api not in preset.apis:
+        return ""
+    if provider.options or (preset.litellm_models and preset.litellm_models.match(model.id)):  # only it reads `options`
+        return provider.type
+    return ""
 
 
 def preset_names() -> list[str]:

@@ -5,10 +5,11 @@ from typing import Any
 
 from gateway.core.model import Model
 from gateway.providers.clouds import has_envelope
+from gateway.providers.presets import litellm_name
 from gateway.upstream.clouds.upstream import CloudUpstream
 from gateway.upstream.http.client import HttpClient
 from gateway.upstream.interface import Reply, UpstreamRequest
-from gateway.upstream.translated import LitellmUpstream, load
+from gateway.upstream.litellm.upstream import LitellmUpstream
 
 
 class Upstreams:
@@ -17,25 +18,25 @@ class Upstreams:
     def __init__(self) -> None:
         self._http = HttpClient()
         self._clouds = CloudUpstream(self._http)
-        self._litellm = LitellmUpstream()
+        self._litellm = LitellmUpstream(self._http)
 
     async def prepare(self, models: Iterable[Model]) -> None:
         """Loads the libraries that these models need, and no others, so that no call has to wait for them."""
-        served = {(model.provider, api) for model in models if model.enabled for api in model.apis}
-        for provider, api in served:
-            if api in provider.through_litellm:
-                await load()
-            elif has_envelope(provider.type, api):
-                await self._clouds.load(provider.type)
+        for model in models:
+            if not model.enabled:
+                continue
+            # Only its first API counts: a chat model also lists the embeddings that its provider has.
+            if litellm_name(model, model.apis[0]):
+                await self._litellm.load()
+            if "messages" in model.apis and has_envelope(model.provider.type, "messages"):
+                await self._clouds.load(model.provider.type)
 
     def send(self, request: UpstreamRequest) -> Coroutine[Any, Any, Reply]:
-        provider = request.model.provider
-        if request.api in provider.through_litellm:
+        if litellm_name(request.model, request.api):
             return self._litellm.send(request)
-        if has_envelope(provider.type, request.api):
+        if has_envelope(request.model.provider.type, request.api):
             return self._clouds.send(request)
         return self._http.send(request)
 
     async def close(self) -> None:
         await self._http.close()
-        await self._litellm.close()

@@ -10,7 +10,7 @@ MANUAL = Path(__file__).parents[2] / "docs" / "providers.md"
 
 
 def manual_row(name, preset):
-    address = f"`{preset.base_url}`" if preset.base_url else "through litellm"
+    address = f"`{preset.base_url}`" if preset.base_url else "[by region](clouds.md)"
     key = f"`{preset.key_env}`" if preset.key_env else "none"
     return f"| `{name}` | {address} | {', '.join(preset.apis)} | {key} |"
 
@@ -20,7 +20,7 @@ def test_the_manual_lists_the_presets_as_they_are():
     assert f"|---|\n{table}\n\n" in MANUAL.read_text(encoding="utf-8")
 
 
-@pytest.mark.parametrize("name", [*PRESETS, "cerebras"])
+@pytest.mark.parametrize("name", [*PRESETS, "cohere"])
 def test_a_preset_is_whole(name):
     preset = find_preset(name)
     assert (
@@ -39,6 +39,6 @@ def test_a_starter_model_is_priced_and_calls_tools(name):
 
 
 def test_any_other_provider_of_litellm_is_reached_through_it():
-    assert find_preset("cerebras").through_litellm["chat"] == "cerebras"
+    assert find_preset("cohere").through_litellm["chat"] == "cohere"
     assert find_preset("opnai") is None
     assert all(map(find_preset, preset_names()))

@@ -34,8 +34,8 @@ class Contents:
         """`first_version` is the cloud's name for Anthropic's 2023-06-01. Later versions go by their own."""
         self._notes = request.adjusted
         self.counts_tokens = request.url.partition("?")[0].endswith("/count_tokens")
-        self.fields: Json
-        self.fields, self._masked = surrogates.parse_leniently(_split_object, b"".join(request.body))
+        fields, self._masked = surrogates.parse_leniently(_split_object, b"".join(request.body))
+        self.fields: Json = fields
         version = request.headers.pop("anthropic-version", _FIRST_VERSION)
         self.fields["anthropic_version"] = version if version > _FIRST_VERSION else first_version
         asked = _flags_in(request.headers.pop("anthropic-beta", ""))

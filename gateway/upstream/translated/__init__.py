@@ -6,6 +6,5 @@ providers that speak none of our APIs.
 
 from gateway.upstream.translated.loader import load, translate
 from gateway.upstream.translated.translation import Translation
-from gateway.upstream.translated.upstream import LitellmUpstream
 
-__all__ = ["LitellmUpstream", "Translation", "load", "translate"]
+__all__ = ["Translation", "load", "translate"]

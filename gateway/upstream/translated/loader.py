@@ -73,15 +73,9 @@ def _import() -> None:
     warnings.filterwarnings("ignore", "Pydantic serializer warnings")  # they quote the reply
     warnings.filterwarnings("ignore", ".* using the `ReadOnly` qualifier")
 
-    import litellm
+    from gateway.upstream.litellm import setup
 
-    from gateway.upstream.translated import calls, exchange, shortcuts  # noqa: F401 - so that a first call need not import it
-
-    litellm.suppress_debug_info = True
-    litellm.disable_token_counter = True  # or it would guess the usage that a provider leaves out
-    litellm.disable_hf_tokenizer_download = True
-    exchange.install()
-    shortcuts.install()
+    setup.install()
     for api in _APIS:
         module = import_module(f"{__package__}.{api}")
         _sides[api] = module.Caller, module.Provider

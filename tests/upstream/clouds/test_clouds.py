@@ -187,7 +187,6 @@ def test_a_plain_call_is_metered_and_not_adjusted(gateway, hosts, cloud, stream)
 
 
 @both
-@pytest.mark.xfail(reason="attempts do not yet read an upstream's notes")
 def test_what_the_host_refuses_is_dropped_and_reported(gateway, hosts, cloud):
     flags = f"oauth-2025-04-20, {THINKING},prompt-caching-scope-2026-01-05,advanced-tool-use-2025-11-20,<odd>"
     schema = {"type": "json_schema", "schema": {"type": "object", "additionalProperties": False}}

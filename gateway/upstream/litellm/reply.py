@@ -1,10 +1,8 @@
 """One call made by litellm, read as the bytes that a provider of that API would have sent."""
 
 import asyncio
-import struct
-from base64 import b64encode
 from collections.abc import AsyncIterator, Callable, Iterator
-from functools import partial
+from copy import deepcopy
 from typing import Any, Self
 
 import httpx
@@ -15,35 +13,34 @@ from litellm.llms.base_llm.chat.transformation import BaseLLMException
 
 from gateway.apis import APIS
 from gateway.apis.body import parse_body
-from gateway.apis.sse import data_event
-from gateway.apis.usage import openai_usage
+from gateway.apis.sse import data_event, parse_object
 from gateway.core.jsontext import Json, Pieces, dumps
 from gateway.core.surrogates import replace_surrogates, unmask_surrogates
 from gateway.upstream.interface import Upstream, UpstreamError, UpstreamRequest
-from gateway.upstream.translated.arguments import Unservable, arguments
-from gateway.upstream.translated.exchange import Exchange, current
-from gateway.upstream.translated.pivot import chat_usage
+from gateway.upstream.litellm import documents
+from gateway.upstream.litellm.arguments import Unservable, Unsupported, arguments
+from gateway.upstream.litellm.exchange import Exchange, current
 
 _FUNCTIONS = {"chat": "acompletion", "embeddings": "aembedding", "decisions": "adecisions"}
-_CHAT_FIELDS = ("id", "object", "created", "model", "service_tier")
-_CHOICE_FIELDS = ("index", "message", "delta", "logprobs")
 _CALLERS_FAULT = (Unservable, SSRFError, AttributeError, LookupError, TypeError, openai.BadRequestError)
 
 
 class LitellmReply:
-    """litellm runs in a task of its own, at most one piece ahead of `read`."""
+    """A Reply that litellm writes on its own loop, at most one piece ahead of `read`."""
 
-    def __init__(self, dispatch: UpstreamRequest, http: Upstream) -> None:
-        self._dispatch = dispatch
-        self._exchange = Exchange(dispatch, http)
-        self._dropped: list[str] = []
+    def __init__(self, request: UpstreamRequest, http: Upstream, loop: asyncio.AbstractEventLoop) -> None:
+        self._request = request
+        self._exchange = Exchange(request, http)
         self._pieces: asyncio.Queue[bytes | UpstreamError] = asyncio.Queue(1)
         self._ending: bytes | UpstreamError | None = None
-        self._task = asyncio.create_task(self._run())
         self.status = 0
         self.headers: dict[str, str] = {}
+        self._running = asyncio.run_coroutine_threadsafe(self._run(), loop)
+
+    # On the gateway's loop.
 
     async def opened(self) -> Self:
+        """Waits for the status and headers. Raises UpstreamError."""
         exchange = self._exchange
         try:
             await exchange.answered.wait()
@@ -52,12 +49,12 @@ class LitellmReply:
         except BaseException:
             self.close()
             raise
-        self.status, self.headers = exchange.status, exchange.headers
+        self.status = exchange.status
+        self.headers = exchange.headers
         if self.status < 300:
-            kind = "text/event-stream" if self._dispatch.streamed else "application/json"
+            kind = "text/event-stream" if self._request.streamed else "application/json"
             self.headers = {**self.headers, "content-type": kind}
-        self.headers["x-gateway-adjusted"] = ", ".join(dict.fromkeys(self._dropped))
-        self._dispatch.adjusted += dict.fromkeys(self._dropped)
+        self._request.adjusted += dict.fromkeys(exchange.notes)
         return self
 
     async def read(self) -> bytes:
@@ -76,62 +73,80 @@ class LitellmReply:
         return True
 
     def close(self) -> None:
-        self._task.cancel()
+        self._running.cancel()
         self._exchange.close()
+
+    async def _end(self, last: bytes) -> None:
+        exchange = self._exchange
+        exchange.answered.set()
+        exchange.close()
+        if last:
+            await self._pieces.put(last)
+        await self._pieces.put(exchange.broken or b"")
+
+    # On litellm's loop.
 
     async def _run(self) -> None:
         exchange = self._exchange
         current.set(exchange)
+        last = b""
         try:
             async for piece in self._call():
-                await self._pieces.put(unmask_surrogates(piece))
+                await exchange.on_gateways_loop(self._pieces.put(unmask_surrogates(piece)))
         except Exception as error:
-            if not exchange.broken and (last := self._failure(error)):
-                await self._pieces.put(last)
-        finally:
-            exchange.answered.set()
-            exchange.close()
-        await self._pieces.put(exchange.broken or b"")
+            if not exchange.broken:
+                last = self._failure(error)
+        await exchange.on_gateways_loop(self._end(last))
 
     async def _call(self) -> AsyncIterator[bytes]:
-        api, body = self._dispatch.api, self._dispatch.body
-        parsing = partial(_parsed, api, body, self._dropped)
-        data = await asyncio.to_thread(parsing) if self._exchange.is_large else parsing()
-        result = await getattr(litellm, _FUNCTIONS[api])(**arguments(self._dispatch, data, self._dropped))
-        if self._dispatch.streamed:
+        api = self._request.api
+        exchange = self._exchange
+        exchange.asked = _parsed(api, self._request.body, exchange.notes)
+        given = arguments(self._request, deepcopy(exchange.asked), exchange.notes)  # litellm edits what it is given
+        result = await getattr(litellm, _FUNCTIONS[api])(**given)
+        if self._request.streamed:
             async for event in self._events(result):
                 yield event
             return
         reply = result.model_dump(mode="json", exclude_none=api != "decisions")
-        if api == "embeddings" and data.get("encoding_format") == "base64":
-            for entry in reply["data"]:
-                vector = entry["embedding"]
-                entry["embedding"] = b64encode(struct.pack(f"<{len(vector)}f", *vector)).decode()
-        yield dumps(_chat(reply) if api == "chat" else reply)
+        if api == "embeddings" and exchange.asked.get("encoding_format") == "base64":
+            documents.encode_vectors(reply)
+        if api == "chat":
+            reply = documents.chat(reply)
+            if exchange.like_openai:
+                documents.restore(reply, parse_object(bytes(exchange.body)))
+        yield dumps(reply)
 
     async def _events(self, stream: Any) -> AsyncIterator[bytes]:
+        exchange = self._exchange
+        originals = documents.OriginalEvents(exchange.body)
         async for typed in stream:
             chunk = typed.model_dump(mode="json", exclude_none=True)
             finishing = any(choice.get("finish_reason") for choice in chunk["choices"])
             # When some providers' streams just stop, litellm says `stop` for them.
             if finishing and not (stream.received_finish_reason or stream.intermittent_finish_reason):
-                self._exchange.broken = self._exchange.broken or UpstreamError("cut")
+                exchange.broken = exchange.broken or UpstreamError("cut")
                 return
             if "usage" in chunk and not finishing and not any(choice["delta"] for choice in chunk["choices"]):
                 chunk["choices"] = []
-            yield data_event(_chat(chunk))
+            chunk = documents.chat(chunk)
+            if exchange.like_openai:
+                originals.restore(chunk)
+            yield data_event(chunk)
         yield b"data: [DONE]\n\n"
 
     def _failure(self, error: Exception) -> bytes:
         """The rest of the reply, for a call that litellm gave up on while its connection was sound."""
-        exchange, causes = self._exchange, list(_causes(error))
+        exchange = self._exchange
+        causes = list(_causes(error))
         if not exchange.status:  # it never got as far as the provider
             at_fault = isinstance(causes[0], _CALLERS_FAULT) or isinstance(causes[-1], _CALLERS_FAULT)
             exchange.status = 400 if at_fault else getattr(error, "status_code", 500)
             exchange.headers = {"content-type": "application/json"}
-            exchange.answered.set()
-            return dumps({"error": {"message": str(error).partition("\nTraceback")[0]}})
-        if exchange.status >= 300 or not self._dispatch.streamed:
+            code = {"code": "unsupported_parameter"} if isinstance(causes[-1], Unsupported) else {}
+            message = str(causes[-1] if code else error).partition("\nTraceback")[0]
+            return dumps({"error": {"message": message, **code}})
+        if exchange.status >= 300 or not self._request.streamed:
             return bytes(exchange.body)
         said = next(
             (cause for cause in reversed(causes) if isinstance(cause, BaseLLMException | openai.APIError)), None
@@ -145,11 +160,11 @@ class LitellmReply:
         return data_event({"error": {"message": said.message, "code": getattr(said, "status_code", None)}})
 
 
-def _parsed(api: str, pieces: Pieces, dropped: list[str]) -> Json:
+def _parsed(api: str, pieces: Pieces, notes: list[str]) -> Json:
     text = b"".join(pieces)
     body = parse_body(APIS[api], text)
     if body.masked:  # litellm signs what it writes, so no mask could come off
-        dropped.append("half_characters")
+        notes.append("half_characters")
         body = parse_body(APIS[api], replace_surrogates(text))
     return body.document()
 
@@ -161,15 +176,3 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
         yield error
         seen.append(error)
         error = getattr(error, "original_exception", None) or error.__cause__ or error.__context__
-
-
-def _chat(reply: Json) -> Json:
-    """A reply or chunk without litellm's additions. Signed thinking stays, since it must come back."""
-    choices = []
-    for choice in reply["choices"]:
-        (choice.get("message") or choice.get("delta") or {}).pop("provider_specific_fields", None)
-        kept = {name: choice[name] for name in _CHOICE_FIELDS if name in choice}
-        choices.append({**kept, "finish_reason": choice.get("finish_reason")})
-    plain = {**{name: reply[name] for name in _CHAT_FIELDS if name in reply}, "choices": choices}
-    usage = openai_usage(reply.get("usage"))
-    return {**plain, "usage": chat_usage(usage)} if usage else plain

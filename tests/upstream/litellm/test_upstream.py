@@ -17,17 +17,17 @@ from gateway.core.model import Model, Provider, ProviderKey
 from gateway.core.profile import ModelProfile
 from gateway.failures.classify import classify
 from gateway.sim import CUT, CUT_CLEANLY, RESET, SILENCE, STALL, TEXT, Answer, Error, Usage
+from gateway.upstream.http.client import HttpClient
 from gateway.upstream.interface import UpstreamError, UpstreamRequest
-from gateway.upstream.translated import LitellmUpstream
-from tests.apis.translation.samples import TOOLS, events, request
-from tests.upstream.translated.bedrock import (
+from gateway.upstream.litellm.upstream import LitellmUpstream
+from tests.upstream.clouds.hosts import NO_METADATA, aws_event
+from tests.upstream.litellm.converse import (
     AWS,
     BEDROCK_BEGINS,
     BEDROCK_ENDS,
     BEDROCK_USAGE,
     CLAUDE,
     CONVERSE,
-    aws_event,
 )
 
 FAILURES = Path(__file__).parents[4] / "shared" / "failures.jsonl"
@@ -42,8 +42,13 @@ simulated = pytest.mark.parametrize("name", ["hosted_vllm", "openai", "anthropic
 
 
 @pytest.fixture
-async def send():
-    upstream = LitellmUpstream()
+async def send(monkeypatch):
+    """Sends through litellm. `send.notes` are those of the last request."""
+    for name, value in NO_METADATA.items():
+        monkeypatch.setenv(name, value)
+    http = HttpClient()
+    upstream = LitellmUpstream(http)
+    await upstream.load()
 
     async def send(name, url, body, api="chat", id=None, secret="secret", options=None):
         if name == "bedrock":
@@ -54,12 +59,12 @@ async def send():
         model = Model("name", provider, id or IDS.get(name, "m"))
         headers = {"Idempotency-Key": "attempt-1", "Authorization": "not for litellm"}
         raw = json.dumps(body).encode()
-        return await upstream.send(
-            UpstreamRequest(model, ProviderKey("k", secret), api, "", headers, [raw], "stream" in body, 5)
-        )
+        request = UpstreamRequest(model, ProviderKey("k", secret), api, "", headers, [raw], "stream" in body, 5)
+        send.notes = request.adjusted
+        return await upstream.send(request)
 
     yield send
-    await upstream.close()
+    await http.close()
 
 
 @pytest.fixture
@@ -89,8 +94,18 @@ async def native():
     await runner.cleanup()
 
 
-def chat(streamed=False, **fields):
-    return request("chat", **fields, **({"stream": True} if streamed else {}))
+def chat(streamed=False, content="Hello", **fields):
+    turns = [{"role": "user", "content": content}]
+    return {"model": "m", "messages": turns, **fields, **({"stream": True} if streamed else {})}
+
+
+def tools(**properties):
+    schema = {"type": "object", "properties": properties}
+    return [{"type": "function", "function": {"name": "weather", "parameters": schema}}]
+
+
+def events(stream):
+    return [json.loads(line[5:]) for line in stream.split(b"\n") if line.startswith(b"data: {")]
 
 
 async def read(reply, into=None):
@@ -113,9 +128,9 @@ def heard(body, streamed):
 @streamed_or_not
 async def test_bedrock_answers_as_chat(send, native, streamed):
     native.says(BEDROCK_BEGINS + BEDROCK_ENDS if streamed else CONVERSE)
-    reply = await send("bedrock", native.url, chat(streamed, tools=TOOLS["chat"], store=True, logit_bias={"1": 1}))
+    reply = await send("bedrock", native.url, chat(streamed, tools=tools(), store=True, logit_bias={"1": 1}))
     assert reply.headers["content-type"] == ("text/event-stream" if streamed else "application/json")
-    assert reply.headers["x-gateway-adjusted"] == "store, logit_bias"
+    assert send.notes == ["logit_bias", "store"]
     body = await read(reply)
     text, finishes, usage = heard(body, streamed)
     assert (text, finishes) == ("Hi", ["stop"])
@@ -131,8 +146,8 @@ async def test_bedrock_answers_as_chat(send, native, streamed):
 
 async def test_half_an_emoji_reaches_bedrock_as_a_replacement_character(send, native):
     native.says(CONVERSE)
-    reply = await send("bedrock", native.url, request("chat", "🙂 \ufdd0 cut \ud83d"))
-    assert reply.headers["x-gateway-adjusted"] == "half_characters"
+    await read(await send("bedrock", native.url, chat(content="🙂 \ufdd0 cut \ud83d")))
+    assert send.notes == ["half_characters"]
     assert json.loads(native.seen[-1][-1])["messages"][0]["content"] == [{"text": "🙂 \ufdd0 cut \ufffd"}]
 
 
@@ -232,7 +247,10 @@ async def test_a_body_cannot_set_litellms_own_arguments(send, sim, native):
     own = {"api_base": native.url, "api_key": "theirs", "mock_response": "Mocked", "fallbacks": ["x"], "num_retries": 3}
     own |= {"extra_body": {"model": "other"}, "extra_headers": {"x": "y"}, "metadata": {"a": 1}, "callbacks": ["s3"]}
     assert heard(await read(await send("hosted_vllm", sim.url, chat(**own))), streamed=False)[0] == TEXT
-    assert [(seen.key, set(seen.body)) for seen in sim.seen()] == [("secret", {"model", "messages"})]
+    assert [(seen.key, set(seen.body)) for seen in sim.seen()] == [
+        ("secret", {"model", "messages", *own} - {"metadata"})
+    ]
+    assert sim.seen()[0].model == "m"
     assert native.seen == []
 
 
@@ -325,12 +343,101 @@ async def test_a_model_may_say_the_same_thing_many_times(send, native):
     assert heard(body, streamed=True)[:2] == ("Hi" + " 0 |" * 120, ["stop"])
 
 
-@pytest.mark.parametrize("name", ["bedrock", "gemini", "anthropic"])
-async def test_a_large_request_is_rewritten_off_the_event_loop(send, native, monkeypatch, name):
-    on_threads, run = [], asyncio.run
-    monkeypatch.setattr(asyncio, "run", lambda rewriting: on_threads.append(name) or run(rewriting))
-    monkeypatch.setattr("gateway.upstream.translated.exchange.LARGE", 20_000)
+async def test_litellm_works_off_the_gateways_loop(send, native, monkeypatch):
+    import litellm
+
+    loops = []
+    call = litellm.acompletion
+    monkeypatch.setattr(
+        litellm, "acompletion", lambda **given: loops.append(asyncio.get_running_loop()) or call(**given)
+    )
+    native.says(CONVERSE)
+    assert heard(await read(await send("bedrock", native.url, chat())), streamed=False)[0] == "Hi"
+    assert [loop is asyncio.get_running_loop() for loop in loops] == [False]
+
+
+async def test_a_patch_whose_target_has_moved_fails_loudly(send, monkeypatch):
+    from gateway.upstream.litellm import setup
+
+    monkeypatch.delattr(setup.AsyncHTTPHandler, "create_client")
+    with pytest.raises(RuntimeError, match="create_client"):
+        setup.install()
+
+
+@pytest.mark.parametrize("name", ["hosted_vllm", "openai", "perplexity"])
+@streamed_or_not
+async def test_fields_that_litellm_does_not_know_survive_both_ways(send, native, name, streamed):
+    extras = {"citations": ["https://example.com"], "search_results": [{"title": "A", "url": "https://example.com"}]}
+    head = {"id": "1", "created": 1, "model": "m", "object": "chat.completion" + ".chunk" * streamed, **extras}
+    usage = {"prompt_tokens": 3, "completion_tokens": 1, "total_tokens": 4, "searches": 2}
+    said = {"role": "assistant", "content": "Hi", "mood": "calm"}
+    if streamed:
+        chunks = [{"choices": [{"index": 0, "delta": said}]}]
+        chunks += [{"choices": [{"index": 0, "delta": {}, "finish_reason": "stop"}], "usage": usage}]
+        stream = "".join(f"data: {json.dumps(head | chunk)}\n\n" for chunk in chunks) + "data: [DONE]\n\n"
+        native.says(stream, headers={"content-type": "text/event-stream"})
+    else:
+        native.says(head | {"choices": [{"index": 0, "message": said, "finish_reason": "stop"}], "usage": usage})
+    body = await read(await send(name, native.url, chat(streamed, top_k=5, search_domain_filter=["example.com"])))
+    sent = json.loads(native.seen[0][1])
+    assert (sent["top_k"], sent["search_domain_filter"], send.notes) == (5, ["example.com"], [])
+    last = events(body)[-1] if streamed else json.loads(body)
+    assert extras.items() <= last.items()
+    assert b'"mood":"calm"' in body
+    assert streamed or last["usage"]["searches"] == 2
+
+
+async def test_what_geminis_search_found_survives_and_counts_as_input(send, native):
+    sources = {"webSearchQueries": ["a"], "groundingChunks": [{"web": {"uri": "https://example.com", "title": "A"}}]}
+    candidate = GEMINI["candidates"][0] | {"finishReason": "STOP", "groundingMetadata": sources}
+    counts = {"promptTokenCount": 9, "toolUsePromptTokenCount": 61, "candidatesTokenCount": 27, "totalTokenCount": 97}
+    native.says({"candidates": [candidate], "usageMetadata": counts})
+    reply = json.loads(await read(await send("gemini", native.url, chat())))
+    assert reply["vertex_ai_grounding_metadata"] == [sources]
+    assert (reply["usage"]["prompt_tokens"], reply["usage"]["completion_tokens"]) == (70, 27)
+
+
+CALL = {"id": "c1", "type": "function", "function": {"name": "weather", "arguments": "{}"}}
+ASKED = {"role": "user", "content": "Weather?"}
+TOOL_TURNS = [
+    ASKED,
+    {"role": "assistant", "tool_calls": [CALL]},
+    {"role": "tool", "tool_call_id": "c1", "content": "Wet"},
+]
+LATE_SYSTEM = [ASKED, {"role": "assistant", "content": "Wet"}, {"role": "system", "content": "Be brief"}, ASKED]
+USUAL = {"temperature": 0.5, "max_tokens": 100, "stop": ["END"], "tool_choice": "required"}
+USUAL |= {
+    "messages": [{"role": "system", "content": "Be brief"}, *TOOL_TURNS],
+    "tools": tools(n={"enum": ["a"], "type": "string"}),
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "id", "fields", "notes"),
+    [
+        *((name, None, USUAL, []) for name in ("bedrock", "gemini", "anthropic", "hosted_vllm")),
+        ("gemini", None, {"reasoning_effort": "low"}, []),
+        ("bedrock", None, {"messages": TOOL_TURNS}, ["tool_history_as_text"]),
+        ("bedrock", None, {"messages": LATE_SYSTEM}, ["message_text"]),
+        ("bedrock", None, {"top_k": 5, "a b": 1}, ["top_k", "unknown_field"]),
+        ("bedrock", None, {"thinking": {"type": "enabled", "budget_tokens": 10}, "max_tokens": 5000}, ["thinking"]),
+        ("bedrock", "us.anthropic.claude-opus-4-7", {"temperature": 0.2}, ["temperature"]),
+        ("gemini", None, {"tools": tools(n={"type": "integer", "multipleOf": 2})}, ["schema.multipleOf"]),
+    ],
+)
+async def test_what_litellm_changes_is_reported_and_nothing_else(send, native, name, id, fields, notes):
     native.says({}, 500)
-    for times in 1, 5_000:
-        await read(await send(name, native.url, chat(content="word " * times)))
-    assert (on_threads, [sent.count(b"word") for _, sent in native.seen]) == ([name], [1, 5_000])
+    await read(await send(name, native.url, chat(**fields), id=id))
+    assert (send.notes, len(native.seen)) == (notes, 1), native.seen
+
+
+@pytest.mark.parametrize(
+    ("name", "id", "fields"),
+    [
+        ("perplexity", "sonar", {"stop": ["END"]}),
+        ("bedrock", "global.anthropic.claude-sonnet-5-5", {"tools": tools(), "tool_choice": "required"}),
+    ],
+)
+async def test_what_would_change_the_meaning_is_left_to_the_next_model(send, native, name, id, fields):
+    reply = await send(name, native.url, chat(**fields), id=id)
+    assert (classify("", reply.status, {}, await read(reply), 0).kind, native.seen) == ("unsupported", [])
