@@ -35,7 +35,7 @@ class Contents:
         self._notes = request.adjusted
         self.counts_tokens = request.url.partition("?")[0].endswith("/count_tokens")
         fields, self._masked = surrogates.parse_leniently(_split_object, b"".join(request.body))
-        self.fields: Json = fields
+        self.fields: Json = dict(fields)
         version = request.headers.pop("anthropic-version", _FIRST_VERSION)
         self.fields["anthropic_version"] = version if version > _FIRST_VERSION else first_version
         asked = _flags_in(request.headers.pop("anthropic-beta", ""))
