@@ -132,7 +132,8 @@ class ConversationApi(Api):
         if self.stop_field in names:
             meaning.fit_stops(draft, self.stop_field, profile)
         self.fit_settings(draft, destination, profile)
-        hints.cap_output(draft, self.limit_fields, destination)
+        if destination.model.max_output or destination.model.context:
+            hints.cap_output(draft, self.limit_fields, destination)
         if self.listed_as in profile.refused:
             hints.drop_hints(draft, profile.refused[self.listed_as])
         if destination.unsupported:

@@ -29,11 +29,15 @@ _MODALITIES = {"image": "vision", "audio": "audio"}
 _PDF_WITH_VISION = frozenset({"openai", "azure", "gemini"})  # these turn a PDF into pages for any model that sees
 _APIS_BY_MODE = {"embedding": ("embeddings",), "evaluation": ("decisions",), "decisions": ("decisions",)}
 _CONVERSATION_MODES = ("chat", "responses")
-# By the names of entries: flags that they lack or deny, although the provider was recorded answering such calls.
+# By the names of entries: flags that are wrong. The first three kinds of call were recorded being answered.
 _CORRECTIONS = {
     re.compile(r"(deepseek/)?deepseek-reasoner"): {"supports_function_calling": True},
     re.compile(r"azure_ai/grok-4-(1-)?fast-.*"): {"supports_vision": True},
     re.compile(r"perplexity/sonar(-pro|-reasoning(-pro)?|-deep-research)?"): {"supports_response_schema": True},
+    # A few entries grant a level that the same models' other entries deny.
+    re.compile(r"azure(_ai)?/(.*/)?gpt-5\.[14](-[\d-]+)?|jp\.anthropic\.claude-opus-4-7"): {
+        "supports_minimal_reasoning_effort": False
+    },
 }
 
 

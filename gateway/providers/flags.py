@@ -33,6 +33,9 @@ def fields_of(entry: _Fields, family: _Fields) -> _Fields:
     for flag, denied in _DENIED.items():
         if entry.get(flag) is False:
             fields |= denied
+    # At a cloud a schema usually goes as a forced tool, which such a model could not be held to.
+    if entry.get("supports_forced_tool_use") is False and entry.get("supports_response_schema"):
+        fields["native_schema"] = True
     if "default_reasoning_effort" in entry:
         fields["reasons_by_default"] = entry["default_reasoning_effort"] != "none"
     if entry.get("thinking_always_on"):

@@ -68,7 +68,7 @@ def test_hosted_search_goes_only_to_a_provider_that_has_it(gateway, module_sim):
 def test_claude_codes_request_passes_unchanged(gateway, module_sim):
     body = {
         "model": "claude-opus",
-        "max_tokens": 32000,
+        "max_tokens": 4000,
         "system": [{"type": "text", "text": "One"}, {"type": "text", "text": "Two", "cache_control": {"ttl": "1h"}}],
         "messages": [{"role": "user", "content": "Hello"}],
         "a_field_of_tomorrow": {"on": True},

@@ -67,6 +67,8 @@ def test_a_model_is_known_by_each_hosts_id_and_by_its_family(kind, model_id):
 def test_the_catalogues_flags_reach_the_profile():
     assert profile_of("anthropic", "claude-haiku-4-5").native_schema
     assert not profile_of("anthropic", "claude-sonnet-4-20250514").native_schema
+    assert profile_of("bedrock", "global.anthropic.claude-sonnet-5-5").native_schema
+    assert "minimal" not in profile_of("azure", "gpt-5.1-2025-11-13").efforts
     assert profile_of("mistral", "mistral-small-latest").efforts == {"none", "high"}
     assert profile_of("bedrock", "us.amazon.ergo-1.0").max_stops == 0
 

@@ -73,6 +73,7 @@ def test_a_chat_call_with_tools_goes_to_the_api_that_takes_it(gateway, sim, role
     reply = gateway.call("chat", role, stream=stream, tools=TOOLS["chat"], **more)
     assert reply.status == 200, reply
     assert [seen.api for seen in sim.seen()] == [api]
+    assert ("api=responses" in reply.headers.get("X-Gateway-Adjusted", "")) == (api == "responses")
 
 
 def test_a_model_is_skipped_if_neither_api_would_do(gateway, sim):
@@ -121,6 +122,30 @@ def test_a_model_that_cannot_be_forced_may_still_make_the_call(gateway, sim, str
     forced = {"tools": TOOLS["messages"], "tool_choice": {"type": "any"}}
     reply = gateway.call("messages", "claude-sonnet-5-5", stream=stream, **forced)
     assert (reply.status, reply.headers["X-Gateway-Adjusted"]) == (200, "tool_choice=auto")
+
+
+@both_ways
+@pytest.mark.parametrize("api", STREAMING_APIS)
+def test_an_answer_without_the_forced_call_fails(gateway, sim, api, stream):
+    sim.script("claude-sonnet-5-5", Answer("No call."))
+    choice = {"type": "any"} if api == "messages" else "required"
+    reply = gateway.call(api, "claude-sonnet-5-5", stream=stream, tools=TOOLS[api], tool_choice=choice)
+    assert sim.seen()[0].body["tool_choice"] == {"type": "auto"}
+    assert reply.error
+    gateway.admin("/health/reset", "POST", {})
+
+
+@both_ways
+@pytest.mark.parametrize(("api", "field"), [("chat", "stop"), ("messages", "stop_sequences")])
+def test_the_text_ends_at_a_stop_that_the_model_refuses(gateway, sim, api, field, stream):
+    sim.script("gpt-5-mini", Answer("one two END three"))
+    reply = gateway.call(api, "gpt-5-mini", stream=stream, **{field: ["END"]})
+    assert (reply.text, "stop_enforced" in reply.headers["X-Gateway-Adjusted"]) == ("one two ", True)
+
+
+def test_effort_none_turns_off_a_claude_that_thinks_by_default(gateway, sim):
+    assert gateway.call("chat", "claude-sonnet-5-5", reasoning_effort="none").status == 200
+    assert sim.seen()[0].body["thinking"] == {"type": "between_tools"}
 
 
 @pytest.mark.parametrize("api", ["chat", "messages"])
