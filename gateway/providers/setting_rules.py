@@ -12,7 +12,10 @@ _OPEN_HINTS = ("top_k", "min_p", "repetition_penalty", "thinking", "enable_think
 _PENALTIES = ("frequency_penalty", "presence_penalty")
 
 # Servers that copied OpenAI's API before it had `max_completion_tokens`.
-_CLASSIC = ("cloudflare", "deepseek", "moonshot", "together", "zai", "dashscope", "llamacpp", "ollama")
+_CLASSIC = (
+    *("cloudflare", "deepseek", "moonshot", "together", "zai", "dashscope", "llamacpp", "ollama"),
+    *("sambanova", "deepinfra", "nebius", "nvidia_nim", "novita", "perplexity"),
+)
 _CLASSIC_LIMIT = {"max_completion_tokens": "max_tokens"}
 
 RULES = (
@@ -58,6 +61,8 @@ RULES = (
         renamed=_CLASSIC_LIMIT | {"seed": "random_seed"},
         refused={"chat": (*_CHAT_HINTS, *_ACCOUNT_HINTS, *_OPEN_HINTS, "user", "service_tier", "stream_options")},
     ),
+    rule("cerebras", "perplexity", "fireworks_ai", "sambanova", "nvidia_nim", refused={"chat": _CHAT_HINTS}),
+    rule("cerebras", refused={"chat": _PENALTIES}),
     rule("deepseek", max_stops=16),
     rule("moonshot", max_temperature=1, max_stops=5),
     # Each value is fixed, and not at the usual default: `top_p` at 0.95, and at times `temperature` at 0.6.

@@ -166,7 +166,7 @@ class ProviderSettings(Section):
     headers: Annotated[dict[str, Secret], doc("Sent with every call, such as `cf-aig-authorization`.")] = {}
     resource: Annotated[str | None, doc("The Azure resource.")] = None
     account: Annotated[str | None, doc("The Cloudflare account.")] = None
-    options: Annotated[dict[str, str], doc("For providers that litellm calls, such as `aws_region_name`.")] = {}
+    options: Annotated[dict[str, str], doc("For clouds and for litellm, such as `aws_region_name`.")] = {}
     proxy: Annotated[Secret | None, doc("URL of an HTTP proxy. Without it, `HTTPS_PROXY` and `NO_PROXY` apply.")] = None
     region: Annotated[str | None, doc("Where it runs, for `regions` constraints.")] = None
     trains_on_data: Annotated[bool | None, doc("Must be false to meet `no_training`.")] = None
