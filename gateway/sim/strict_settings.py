@@ -138,6 +138,10 @@ def _claudes_thinking(body: Json, prompt: Prompt, model: str, kinds: list[str], 
         yield f"output_config.effort '{effort}' is not supported when thinking is disabled on this model."
     if kind == "enabled" and body["thinking"].get("budget_tokens", 0) < 1024:
         yield "thinking.enabled.budget_tokens: Input should be greater than or equal to 1024"
+    edits = [edit.get("type", "") for edit in dig(body, "context_management", "edits") or ()]
+    thinks = kind in ("enabled", "adaptive") if kind else "-4-" not in model
+    if not thinks and any(edit.startswith("clear_thinking") for edit in edits):
+        yield "`clear_thinking_20251015` strategy requires `thinking` to be enabled or adaptive"
     if kind == "enabled" and _is_forced(prompt):
         yield "Thinking may not be enabled when tool_choice forces tool use."
 

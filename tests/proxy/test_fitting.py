@@ -143,6 +143,12 @@ def test_the_text_ends_at_a_stop_that_the_model_refuses(gateway, sim, api, field
     assert (reply.text, "stop_enforced" in reply.headers["X-Gateway-Adjusted"]) == ("one two ", True)
 
 
+def test_what_needs_thinking_goes_when_thinking_does(gateway, sim):
+    asked = {"thinking": {"type": "adaptive"}, "context_management": {"edits": [{"type": "clear_thinking_20251015"}]}}
+    reply = gateway.call("messages", "claude-haiku-4-5", **asked)
+    assert (reply.status, reply.headers["X-Gateway-Adjusted"]) == (200, "thinking_off")
+
+
 def test_effort_none_turns_off_a_claude_that_thinks_by_default(gateway, sim):
     assert gateway.call("chat", "claude-sonnet-5-5", reasoning_effort="none").status == 200
     assert sim.seen()[0].body["thinking"] == {"type": "between_tools"}
