@@ -147,3 +147,52 @@ def test_claudes_reason_for_refusing_is_the_refusal():
     said = {"content": [], "stop_reason": "refusal", "stop_details": {"explanation": "No."}}
     choice = loads(translate("chat", "messages", request("chat"), model()).reply(dumps(said)))["choices"][0]
     assert (choice["message"]["refusal"], choice["finish_reason"]) == ("No.", "content_filter")
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+def test_a_schema_that_is_no_object_goes_as_a_tool_and_comes_back_bare(streamed):
+    schema = {"type": "array", "items": {"$ref": "#/$defs/city"}, "$defs": {"city": {"type": "string"}}}
+    asked = {"response_format": {"type": "json_schema", "json_schema": {"name": "cities", "schema": schema}}}
+    translation = translate("chat", "messages", request("chat", **asked), model())
+    [tool] = translation.request["tools"]
+    assert (tool["input_schema"]["type"], tool["input_schema"]["$defs"]) == ("object", schema["$defs"])
+    use = {"type": "tool_use", "id": "1", "name": tool["name"], "input": {"value": ["Oslo"]}}
+    if streamed:
+        said = content(translation.feed(stream(*block(0, use))) + translation.finish())
+    else:
+        said = loads(translation.reply(dumps({"content": [use]})))["choices"][0]["message"]["content"]
+    assert said == '["Oslo"]'
+
+
+def test_a_second_call_goes_out_as_soon_as_the_first_is_whole():
+    translation = translate("messages", "chat", request("messages", stream=True), model())
+    calls = [{"index": n, "id": f"{n}", "function": {"name": f"f{n}", "arguments": "{}"}} for n in range(2)]
+    written = b"".join(translation.feed(stream({"choices": [{"delta": {"tool_calls": [call]}}]})) for call in calls)
+    assert [event["content_block"]["name"] for event in events(written) if "content_block" in event] == ["f0", "f1"]
+
+
+def test_half_a_call_from_claude_is_not_an_item_that_completed():
+    use = {"type": "tool_use", "id": "1", "name": "weather", "input": {}}
+    said = stream(
+        *block(0, use, {"type": "input_json_delta", "partial_json": '{"city": "Os'}),
+        {"type": "message_delta", "delta": {"stop_reason": "max_tokens"}},
+    )
+    written = events(through("responses", "messages", *said.split(b"\n\n")))
+    assert [event["item"]["status"] for event in written if "item" in event] == ["in_progress", "incomplete"]
+
+
+@pytest.mark.parametrize("settings", ["", "litellm_turn_settings:effort=low;"])
+def test_the_seals_that_callers_already_hold_are_read(settings):
+    thinking = {"type": "thinking", "thinking": "Hm.", "signature": f"litellm_encrypted_reasoning:{settings}gAAA"}
+    body = request("messages")
+    body["messages"] += [
+        {"role": "assistant", "content": [thinking, {"type": "text", "text": "Hi"}]},
+        *body["messages"],
+    ]
+    item = translate("messages", "responses", body, model()).request["input"][1]
+    assert (item["encrypted_content"], item["summary"][0]["text"]) == ("gAAA", "Hm.")
+
+    held = '[{"type":"thinking","thinking":"T","signature":"SIG"},{"type":"redacted_thinking","data":"RD"}]'
+    body = request("responses")
+    body["input"] += [{"type": "reasoning", "encrypted_content": held}, {"role": "assistant", "content": "Hi"}]
+    assert translate("responses", "messages", body, model()).request["messages"][1]["content"][:2] == json.loads(held)

@@ -147,7 +147,11 @@ def test_a_forced_tool_stays_forced(source, target):
         ({"reasoning_effort": "low", "max_tokens": 100}, {"thinking": None}, ["reasoning"]),
         ({"reasoning_effort": "odd"}, {"thinking": None}, ["reasoning"]),
         ({"reasoning_effort": "low", "temperature": 0}, {"temperature": None}, ["temperature"]),
-        ({"reasoning_effort": "high"}, {"thinking": {"type": "enabled", "budget_tokens": 2048}}, ["budget_tokens=2048"]),
+        (
+            {"reasoning_effort": "high"},
+            {"thinking": {"type": "enabled", "budget_tokens": 2048}},
+            ["budget_tokens=2048"],
+        ),
         (
             {"reasoning_effort": "low", "tools": TOOLS["chat"], "tool_choice": "required"},
             {"thinking": None},
