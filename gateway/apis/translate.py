@@ -105,7 +105,7 @@ def translate(draft: Draft, target: Api, model: Model) -> tuple[Draft, WayBack]:
     """A draft of the same request in another API. Raises a GatewayError for one that is malformed."""
     body = draft.body()
     source = _DIALECTS[body.api.listed_as]
-    writing = Writing(model, draft.notes)
+    writing = Writing(model, draft.notes, body.masked)
     try:
         request = source.read_request(body, writing.notes)
         if not request.turns:
@@ -122,7 +122,7 @@ def translate(draft: Draft, target: Api, model: Model) -> tuple[Draft, WayBack]:
         fields["stream"] = body.features.streamed
 
     tools = None if writing.schema_tool else offered.tools
-    translated = Draft(Body(target, fields, None, tools, body.size, body.masked or writing.masked), writing.notes)
+    translated = Draft(Body(target, fields, None, tools, body.size, body.masked), writing.notes)
     if writing.stop:
         translated.keep_meaning(stop=writing.stop)
     structured = request.output is not None

@@ -18,8 +18,8 @@ class Writing(Struct):
 
     model: Model
     notes: list[str]
+    masked: bool = False  # as the body is; see `core/surrogates.py`
     tools: Raw | None = None  # already in the provider's API
-    masked: bool = False  # half an emoji has come out of a tool call's arguments; see `core/surrogates.py`
     stop: tuple[str, ...] = ()  # sequences that the API has no place for
     schema_tool: str = ""  # the tool that stands for the output format
     wrapped: bool = False  # that tool's input has the answer as its one member

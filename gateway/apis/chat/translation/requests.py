@@ -193,7 +193,7 @@ def write_request(request: Request, writing: Writing) -> Json:
         fields["stop"] = request.stop
     if request.output is not None:
         fields["response_format"] = _output_format(request.output)
-    carried = (*_CARRIED_HINTS, "prompt_cache_key") if writing.model.provider.type else _CARRIED_HINTS
+    carried = (*_CARRIED_HINTS, "prompt_cache_key") if writing.model.profile.cache_key else _CARRIED_HINTS
     writing.carry_hints(request, fields, carried)
     return fields
 

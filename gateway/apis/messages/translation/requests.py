@@ -7,7 +7,7 @@ from msgspec import Raw
 from gateway.apis.body import Body
 from gateway.apis.neutral import seals
 from gateway.apis.neutral.notes import CACHE_CONTROL, REASONING, STRICT, hints_in, note_others
-from gateway.apis.neutral.reply import split_object
+from gateway.apis.neutral.reply import is_object
 from gateway.apis.neutral.request import (
     SYSTEM_ROLES,
     Call,
@@ -27,8 +27,8 @@ from gateway.apis.neutral.request import (
 )
 from gateway.apis.neutral.shaping import WRAPPER
 from gateway.apis.neutral.writing import NO_PARAMETERS, Writing, marked
-from gateway.core.jsontext import MALFORMED, Json, decode
-from gateway.core.surrogates import mask_surrogates, parse_leniently, unmask_surrogates
+from gateway.core.jsontext import Json, decode
+from gateway.core.surrogates import mask_surrogates, unmask_surrogates
 
 SCHEMA_TOOL = "json_tool_call"
 DEFAULT_MAX_TOKENS = 4096
@@ -253,15 +253,12 @@ def _input(call: Call, writing: Writing) -> Any:
     """A call's arguments as an object, whose members stay as they were written."""
     if not isinstance(call.arguments, str):
         return call.arguments
-    text = call.arguments.encode() or b"{}"
-    try:
-        _, has_halves = parse_leniently(split_object, text)
-    except MALFORMED:  # an earlier model's mistake, which must not end the conversation
+    text = call.arguments or "{}"
+    if not is_object(text):  # an earlier model's mistake, which must not end the conversation
         writing.notes.append("malformed_arguments")
         return {}
-    if has_halves:
-        writing.masked = True
-        text = mask_surrogates(unmask_surrogates(text))
+    if writing.masked:  # its escapes now stand where the body's masks will be taken off
+        return Raw(mask_surrogates(unmask_surrogates(text.encode())))
     return Raw(text)
 
 
