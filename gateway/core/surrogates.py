@@ -69,6 +69,11 @@ def with_masks_bare(inner: str) -> str:
     return "\\\\".join(part.replace(escape, MASK) for part in inner.split("\\\\"))
 
 
+def with_escapes_masked(inner: str) -> bytes:
+    """JSON text from inside a string of a masked document, fit to stand in that document as JSON."""
+    return _MASK_BYTES.join(map(mask_surrogates, inner.encode().split(_MASK_BYTES)))
+
+
 def beneath_masks(edit: Callable[[str], str]) -> Callable[[str], str]:
     """An edit for the strings of a masked document, in which `edit` sees the halves and not their masks."""
 

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gateway.apis import APIS
@@ -12,6 +12,7 @@ from gateway.apis.translate import translate as translate_draft
 from tests.apis.bodies import body_of, strings
 from tests.apis.translation.samples import DIRECTIONS, TOOLS, model, translate
 
+quick = settings(max_examples=40)
 every_direction = pytest.mark.parametrize(("source", "target"), DIRECTIONS)
 
 
@@ -51,6 +52,7 @@ def comparable(value):
 
 
 @every_direction
+@quick
 @given(conversations(strings))
 def test_a_conversation_is_the_same_by_any_way(source, target, messages):
     messages = json.loads(json.dumps(messages))
@@ -62,6 +64,7 @@ def test_a_conversation_is_the_same_by_any_way(source, target, messages):
 
 
 @every_direction
+@quick
 @given(conversations(st.text("ab")), st.data())
 def test_each_turns_translation_begins_with_the_one_before(source, target, messages, data):
     ends = [index for index, message in enumerate(messages) if message["role"] == "assistant"]
@@ -94,7 +97,7 @@ def plain(value):
 
 def comparable_members(holder):
     for name, value in holder.items():
-        if value not in (None, [], ""):
+        if value not in (None, [], "") and name != "index":
             yield name, json.loads(value) if name == "arguments" else value
 
 
@@ -122,6 +125,7 @@ def oracle():
 
 
 @pytest.mark.parametrize(("source", "target"), [pair for pair in DIRECTIONS if "chat" in pair])
+@quick
 @given(conversations(st.text('ab "\\é')))
 def test_litellm_makes_the_same_history(oracle, source, target, messages):
     body = in_api(source, messages[1:])

@@ -28,7 +28,7 @@ from gateway.apis.neutral.request import (
 from gateway.apis.neutral.shaping import WRAPPER
 from gateway.apis.neutral.writing import NO_PARAMETERS, Writing, marked
 from gateway.core.jsontext import Json, decode
-from gateway.core.surrogates import mask_surrogates, unmask_surrogates
+from gateway.core.surrogates import with_escapes_masked
 
 SCHEMA_TOOL = "json_tool_call"
 DEFAULT_MAX_TOKENS = 4096
@@ -40,7 +40,6 @@ _READ = frozenset(
     }
 )
 _NOT_THE_SAME_ELSEWHERE = ("metadata", "service_tier")  # although other APIs have fields of these names
-_BILLING_LINE = "x-anthropic-billing-header"  # Claude Code's, which changes with each call and so spoils any cache
 _CHOICES = {"auto": "auto", "none": "none", "any": "required"}
 _CHOICE_TYPES = {neutral: own for own, neutral in _CHOICES.items()}
 _LEAST_BUDGETS = ((4096, "high"), (2048, "medium"), (0, "low"))
@@ -53,7 +52,7 @@ _ANY_OBJECT = {"type": "object", "additionalProperties": True}
 def read_request(body: Body, notes: list[str]) -> Request:
     names = body.names
     turns = []
-    if "system" in names and (system := _read_system(body.get("system"), notes)):
+    if "system" in names and (system := _read_content(body.get("system") or "", notes)):
         turns.append(Turn("system", system))
     for message in body.input:
         if message["role"] not in ("user", "assistant", "system"):
@@ -69,14 +68,6 @@ def read_request(body: Body, notes: list[str]) -> Request:
     if not names.isdisjoint(("thinking", "output_config", "output_format")):
         _read_output_config(body, request, notes)
     return request
-
-
-def _read_system(system: Any, notes: list[str]) -> list[Any]:
-    parts = _read_content(system or "", notes)
-    if parts and parts[0].text.startswith(_BILLING_LINE):
-        notes.append("billing_line")
-        parts[0].text = parts[0].text.partition("\n")[2].lstrip("\n")
-    return [part for part in parts if part.text]
 
 
 def _read_content(content: Any, notes: list[str]) -> list[Any]:
@@ -257,9 +248,7 @@ def _input(call: Call, writing: Writing) -> Any:
     if not is_object(text):  # an earlier model's mistake, which must not end the conversation
         writing.notes.append("malformed_arguments")
         return {}
-    if writing.masked:  # its escapes now stand where the body's masks will be taken off
-        return Raw(mask_surrogates(unmask_surrogates(text.encode())))
-    return Raw(text)
+    return Raw(with_escapes_masked(text) if writing.masked else text)
 
 
 def _media_block(part: Image | File, writing: Writing) -> Json:
