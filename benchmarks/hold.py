@@ -182,7 +182,7 @@ async def large():
     async with staged(gateway, Provider(SMALL)) as (endpoint, _):
         for name, api in {
             "for comparison, nothing": "chat",
-            "litellm loading, at the first translation": "messages",
+            "the first translation": "messages",
         }.items():
             first = drive(endpoint.port, requests_for(SMALL, endpoint, api), 1, 0.5)
             print(f"  {name}: {await _beside(endpoint, first)}")

@@ -126,8 +126,6 @@ def _cpu_ms(call, pid):
 def growth():
     """the gateway's CPU for a call, at one, ten and a hundred times the size"""
     with simulated() as (endpoint, sim):
-        for api in ("messages", "responses"):  # the first translation loads litellm
-            endpoint.gateway.call(api, stream=True)
         for name, (size, make) in GROWING.items():
             costs = []
             for options, step in map(make, (size, size * 10, size * 100)):

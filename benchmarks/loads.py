@@ -122,7 +122,8 @@ class Load:
     @property
     def is_ours_alone(self):
         """It measures settings that the other targets have no close match for."""
-        return bool(self.fails_one_in or self.tenants > 1 or self.cluster or self.body is agent_unchecked)
+        is_unmatched = self.body is agent_unchecked or self.preset == "bedrock"
+        return bool(self.fails_one_in or self.tenants > 1 or self.cluster or is_unmatched)
 
 
 CORE = {
@@ -164,6 +165,10 @@ TRANSLATED = {
     for upstream in _CONVERSATIONAL
     for name, shape in _SHAPES.items()
     if api != upstream
+} | {
+    f"{api}-to-bedrock-{name}": Load(CORE[name].about, api, translated_to="messages", preset="bedrock", **shape)
+    for api in ("chat", "messages")
+    for name, shape in _SHAPES.items()
 }
 
 GROUPS = {"core": CORE, "wide": WIDE, "translated": TRANSLATED}

@@ -16,6 +16,7 @@ from tests.harness import ROOT, Client, Gateway, eventually, free_port
 
 KEY = "sk-benchmark-0123456789abcdef"
 PEERS = {"tensorzero": "tensorzero==2026.6.0", "litellm": "litellm[proxy]==1.108.22"}
+_AWS = {"aws_region_name": "us-east-1", "aws_access_key_id": "AKIABENCHMARK", "aws_secret_access_key": "secret"}
 STORES = {"redis": "TEST_REDIS_URL", "postgres": "TEST_POSTGRES_URL"}
 
 
@@ -84,6 +85,8 @@ def _answering(port, path):
 def gateway(load, stage, **overrides):
     """With keys, a budget, the ledger, traces, metrics and logs, as it would be deployed."""
     provider = {"type": load.preset, "apis": [load.upstream], "keys": ["provider-key"]}
+    if load.preset == "bedrock":  # so that each request is signed
+        provider |= {"keys": [], "options": _AWS}
     model = {
         "id": UPSTREAM_MODEL,
         "capabilities": ["tools", "json_schema", "vision"],

@@ -16,6 +16,7 @@ from benchmarks.loads import small
 from gateway.sim import Simulator
 from gateway.sim.shapes import APIS
 from tests.harness import Client, Reply
+from tests.upstream.clouds.hosts import chunk as aws_chunk
 
 UPSTREAM_MODEL = "simulated"
 REPLY_TIMEOUT = 120
@@ -61,9 +62,18 @@ class Provider:
             sim.script(UPSTREAM_MODEL, load.answer)
             options = {"stream": load.stream, "stream_options": {"include_usage": True}, **small(load.upstream)}
             self.reply = Client(sim.port).call(load.upstream, UPSTREAM_MODEL, **options)
-        raw, head = self.reply.raw, f"HTTP/1.1 200 OK\r\nContent-Type: {self.reply.headers['Content-Type']}\r\n"
+        raw = self.reply.raw
+        content_type = self.reply.headers["Content-Type"]
+        events = [event + b"\n\n" for event in raw.split(b"\n\n")[:-1]]
+        self._paths = (APIS[load.upstream].path,)
+        if load.preset == "bedrock":
+            self._paths = ("/invoke", "/invoke-with-response-stream")
+            if load.stream:
+                content_type = "application/vnd.amazon.eventstream"
+                events = list(map(aws_chunk, self.reply.events))
+        head = f"HTTP/1.1 200 OK\r\nContent-Type: {content_type}\r\n"
         if load.stream:
-            chunks = [b"%x\r\n%s\n\n\r\n" % (len(event) + 2, event) for event in raw.split(b"\n\n")[:-1]]
+            chunks = [b"%x\r\n%s\r\n" % (len(event), event) for event in events]
             chunks[0] = f"{head}Transfer-Encoding: chunked\r\n\r\n".encode() + chunks[0]
             chunks[-1] += LAST_CHUNK
             self._writes = chunks if load.answer.pace else [b"".join(chunks)]
@@ -80,7 +90,7 @@ class Provider:
 
     def _respond(self, transport, head):
         path = head.split(b" ", 2)[1].partition(b"?")[0].decode()
-        if not path.endswith(APIS[self.load.upstream].path):
+        if not path.endswith(self._paths):
             return transport.write(b"HTTP/1.1 404 Not Found\r\nContent-Length: 0\r\n\r\n")
         if path.startswith("/flaky/"):
             self._flaky_calls += 1

@@ -27,6 +27,7 @@ from gateway.apis.neutral.request import (
 )
 from gateway.apis.neutral.shaping import WRAPPER
 from gateway.apis.neutral.writing import NO_PARAMETERS, Writing, marked
+from gateway.apis.schema_fitting import can_be_closed
 from gateway.core.jsontext import Json, decode
 from gateway.core.surrogates import with_escapes_masked
 
@@ -265,8 +266,8 @@ def _media_block(part: Image | File, writing: Writing) -> Json:
 
 
 def _write_output_format(request: Request, output: OutputFormat, fields: Json, writing: Writing) -> None:
-    # The native format closes every object, which would leave a caller that asked for any JSON with `{}`.
-    if output.schema is not None and writing.model.profile.native_schema:
+    # The native format closes every object, which would leave a caller that asked for any JSON, or a map, with `{}`.
+    if output.schema is not None and writing.model.profile.native_schema and can_be_closed(output.schema):
         schema = {"description": output.description, **output.schema} if output.description else output.schema
         fields.setdefault("output_config", {})["format"] = {"type": "json_schema", "schema": schema}
     elif writing.tools is None or not (request.forced_tool or request.tool_choice == "required"):
