@@ -3,7 +3,6 @@
 import os
 import re
 from urllib.parse import urlsplit
-from urllib.request import getproxies_environment, proxy_bypass
 
 from msgspec.structs import replace
 
@@ -12,6 +11,7 @@ from gateway.core.model import Provider, ProviderKey
 from gateway.providers import clouds
 from gateway.providers.presets import Preset, find_preset, preset_names
 from gateway.providers.profiles import profile_of
+from gateway.providers.proxies import ambient_proxy
 from gateway.settings.problems import SettingsError, Where, unknown
 from gateway.settings.schema import ProviderSettings
 
@@ -61,7 +61,7 @@ def compile_provider(name: str, settings: ProviderSettings) -> Provider:
         region=settings.region.lower() if settings.region else None,
         trains_on_data=settings.trains_on_data,
         enabled=settings.enabled,
-        proxy=settings.proxy or _ambient_proxy(next(iter(urls.values()), "")),
+        proxy=settings.proxy or ambient_proxy(next(iter(urls.values()), "")),
     )
 
 
@@ -119,16 +119,6 @@ def _address(base: str, settings: ProviderSettings, path: Where, suffix: str = "
     if not valid:
         raise SettingsError((*path, "base_url"), "expected an address such as https://host/v1")
     return parts._replace(path=re.sub("/+", "/", parts.path).rstrip("/") + suffix).geturl()
-
-
-def _ambient_proxy(url: str) -> str | None:
-    """The proxy that the environment names for an address."""
-    parts = urlsplit(url)
-    local = parts.hostname in (None, "localhost", "::1") or str(parts.hostname).startswith("127.")
-    if local or proxy_bypass(parts.netloc):
-        return None
-    proxy = getproxies_environment().get(parts.scheme)
-    return f"http://{proxy}" if proxy and "://" not in proxy else proxy
 
 
 def apis_of_model(provider: Provider, model_id: str) -> tuple[str, ...]:

@@ -16,6 +16,7 @@ from msgspec import Struct
 from yarl import URL
 
 from gateway.core.jsontext import Pieces
+from gateway.providers.proxies import ambient_proxy
 from gateway.upstream.http.connection import Connection, HttpReply
 from gateway.upstream.interface import UpstreamError, UpstreamRequest
 
@@ -59,6 +60,7 @@ def _basic_auth(header: str, url: URL) -> str:
 
 
 _tls = cache(ssl.create_default_context)
+_ambient_proxy = lru_cache(maxsize=4096)(ambient_proxy)
 
 
 class HttpClient:
@@ -70,7 +72,11 @@ class HttpClient:
 
     async def send(self, request: UpstreamRequest) -> HttpReply:
         """Makes one request, and returns when its reply's headers have arrived. Raises UpstreamError."""
-        origin, start, host = _target(request.url, request.model.provider.proxy)
+        provider = request.model.provider
+        proxy = provider.proxy
+        if proxy is None and not provider.base_url:  # only now is its address known
+            proxy = _ambient_proxy(str(request.url))
+        origin, start, host = _target(request.url, proxy)
         fields = "".join([f"{name}: {value}\r\n" for name, value in request.headers.items()])
         if fields.count("\n") != len(request.headers):
             raise UpstreamError("bad_header", sent=False)

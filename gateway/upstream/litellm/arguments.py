@@ -90,7 +90,8 @@ def _leave_out_unsupported(api: str, fields: Json, supported: list[str] | None, 
         return
     if "max_completion_tokens" in fields and "max_completion_tokens" not in supported:
         fields["max_tokens"] = fields.pop("max_completion_tokens")
-    for field in sorted(fields.keys() - {*supported, *_REQUIRED[api]}):
+    # Its list is wrong about `dimensions` for some providers, so that is looked for in what it writes.
+    for field in sorted(fields.keys() - {*supported, *_REQUIRED[api], "dimensions"}):
         value = fields.pop(field)
         if field in _ESSENTIAL[api] and value not in _ESSENTIAL[api][field]:
             raise Unsupported(f"This model does not support `{field}`.")

@@ -44,6 +44,8 @@ def finish_request(api: str, asked: Json, written: bytes, notes: list[str], *, m
         notes += _changed_settings(asked, sent)
         notes += _changed_history(asked, sent)
         notes += _changed_schemas(asked, sent)
+    if api == "embeddings" and not _scalars(asked.get("dimensions")) <= _scalars(sent):
+        raise Unsupported("This model does not support `dimensions`.")
     others = unlisted(api, asked)
     added = {name: others[name] for name in others if may_add and sent and name not in (*_NEVER_ADDED, *sent)}
     note_names([name for name in others if name not in added and sent.get(name) != others[name]], notes)

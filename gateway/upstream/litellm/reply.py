@@ -8,6 +8,7 @@ from typing import Any, Self
 import httpx
 import litellm
 import openai
+from litellm.exceptions import UnsupportedParamsError
 from litellm.litellm_core_utils.url_utils import SSRFError
 from litellm.llms.base_llm.chat.transformation import BaseLLMException
 
@@ -143,7 +144,11 @@ class LitellmReply:
             at_fault = isinstance(causes[0], _CALLERS_FAULT) or isinstance(causes[-1], _CALLERS_FAULT)
             exchange.status = 400 if at_fault else getattr(error, "status_code", 500)
             exchange.headers = {"content-type": "application/json"}
-            code = {"code": "unsupported_parameter"} if isinstance(causes[-1], Unsupported) else {}
+            code = (
+                {"code": "unsupported_parameter"}
+                if isinstance(causes[-1], Unsupported | UnsupportedParamsError)
+                else {}
+            )
             message = str(causes[-1] if code else error).partition("\nTraceback")[0]
             return dumps({"error": {"message": message, **code}})
         if exchange.status >= 300 or not self._request.streamed:

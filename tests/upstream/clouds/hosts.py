@@ -99,6 +99,7 @@ class Hosts(ThreadingHTTPServer):
     def reset(self):
         self.seen = []
         self.sign_ins = []
+        self.tunnels = []
         self.next_replies = []  # each a status, a body and headers, for a request that passes the checks
         self.token_status = 200
         self.token_seconds = 3600
@@ -114,6 +115,11 @@ class _Handler(BaseHTTPRequestHandler):
 
     def log_message(self, *_):
         pass
+
+    def do_CONNECT(self):
+        """As a proxy, it notes where it is asked to go, and refuses."""
+        self.server.tunnels.append(self.path)
+        self.send_error(403)
 
     def do_POST(self):
         self.raw = self.rfile.read(int(self.headers["content-length"]))

@@ -356,3 +356,23 @@ def test_a_stream_that_opens_with_an_error_falls_back_and_litellm_is_never_loade
     assert (reply.text, reply.model) == (TEXT, "vertex-claude")
     assert [attempt["outcome"] for attempt in gateway.attempts(2)] == ["rate_limited", "ok"]
     assert not any("pydantic_core" in part.path for part in psutil.Process(gateway.process.pid).memory_maps())
+
+
+def test_each_region_has_its_own_address_behind_the_environments_proxy(hosts, start_gateway):
+    def vertex(location):
+        return {"type": "vertex", "keys": [hosts.service_account("own")], "options": {"vertex_location": location}}
+
+    providers = {
+        "bedrock-runtime.eu-west-3.amazonaws.com": {
+            "type": "bedrock",
+            "options": KEYS | {"aws_region_name": "eu-west-3"},
+        },
+        "us-east5-aiplatform.googleapis.com": vertex("us-east5"),
+        "aiplatform.googleapis.com": vertex("global"),
+        "aiplatform.eu.rep.googleapis.com": vertex("eu"),
+    }
+    proxies = {"https_proxy": hosts.url, "HTTPS_PROXY": hosts.url, "no_proxy": "127.0.0.1", "NO_PROXY": "127.0.0.1"}
+    gateway = start_gateway(settings_for(providers), env=NO_METADATA | proxies)
+    for role in providers:
+        gateway.call("messages", role)
+    assert hosts.tunnels == [f"{host}:443" for host in providers]

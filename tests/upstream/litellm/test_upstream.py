@@ -441,3 +441,12 @@ async def test_what_litellm_changes_is_reported_and_nothing_else(send, native, n
 async def test_what_would_change_the_meaning_is_left_to_the_next_model(send, native, name, id, fields):
     reply = await send(name, native.url, chat(**fields), id=id)
     assert (classify("", reply.status, {}, await read(reply), 0).kind, native.seen) == ("unsupported", [])
+
+
+async def test_dimensions_are_sent_or_left_to_the_next_model(send, native):
+    native.says({}, 500)
+    body = {"input": ["Hi"], "dimensions": 256}
+    await read(await send("perplexity", native.url, body, "embeddings", "pplx-embed-v1-0.6b"))
+    reply = await send("bedrock", native.url, body, "embeddings", "amazon.titan-embed-text-v1")
+    assert [json.loads(sent)["dimensions"] for _, sent in native.seen] == [256]
+    assert classify("", reply.status, {}, await read(reply), 0).kind == "unsupported"
