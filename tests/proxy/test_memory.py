@@ -67,7 +67,7 @@ def gateway(module_sim, tmp_path_factory):
         "tenants": {"default": {"budget": {"daily_usd": 1}}},
         "health": {"min_cooldown": 0.001, "max_cooldown": 0.001},
         "defaults": {"timeouts": {"first_token": 0.3, "reply": 0.3, "idle": 0.3}},
-        "roles": json.loads(json.dumps(ROLES)) | {"chat": {"chain": ["b"], "timeouts": {"idle": 60}}},
+        "roles": json.loads(json.dumps(ROLES)) | {"chat": {"chain": ["b"], "timeouts": {"idle": 60, "reply": 60}}},
     }
     settings["roles"]["waiting"] = {"chain": ["c"], "timeouts": {"reply": 60, "first_token": 60}}
     settings["models"]["dear"] = {"provider": "all"}

@@ -15,7 +15,6 @@ ROLES = {
     "plain": {},
     "buffered": {"stream": "buffered"},
     "enforced": {"contract": "enforce"},
-    "hasty": {"timeouts": {"first_token": 0.3}},
     "strict": {"timeouts": {"first_token": 0.3, "idle": 0.3}},
     "keepalive": {"keepalive": 0.05, "timeouts": {"first_token": 0.3}},
 }
