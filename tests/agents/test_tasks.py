@@ -43,11 +43,11 @@ OUTAGES = [*permutations(ONE_OF_EACH_API, 2), (SONNET, GEMINI), (GPT, DEEPSEEK),
 
 
 class Task:
-    """A task in three steps: read a file with the shell, write another, and answer."""
+    """A task in three steps: two shell calls at once, of which one reads a file, then a write, then the answer."""
 
     def __init__(self, agent, directory):
         self.agent = agent
-        self.word = secrets.token_hex(8)  # Only the first tool's result can tell it to the model.
+        self.word = secrets.token_hex(8)  # Only a tool's result can tell it to the model.
         self.home = directory / "home"
         self.project = directory / "project"
         self.copy = self.project / "copy.txt"
@@ -58,18 +58,19 @@ class Task:
     def next_step(self, seen):
         """What a model that can do the task says to this request."""
         prompt = prompts.read(seen)
+        first_calls = [self.agent.shell("ls"), self.agent.shell("cat word.txt")]
         if not prompt.tools:
             return Answer("A title")
         if not prompt.result_ids:
-            return Answer("I will read it first.", tools=[self.agent.shell("cat word.txt")])
+            return Answer("I will read it first.", tools=first_calls)
         if self.word.encode() not in seen.raw:
             return Answer("The word never reached me.")
-        if len(prompt.result_ids) == 1:
+        if len(prompt.result_ids) == len(first_calls):
             return Answer(tools=[self.agent.write(self.copy, self.word)])
         return Answer(ANSWER)
 
     def first_step_only(self, seen):
-        """What a model says that goes down after its first tool call."""
+        """What a model says that goes down after its first step."""
         return Error(503) if prompts.read(seen).result_ids else self.next_step(seen)
 
     def run(self, gateway):
