@@ -69,7 +69,7 @@ class HistoryFitter:
                 profile.variants[cls] = replace(profile, **cls.needs_of_any_server(profile))
             profile = profile.variants[cls]
         try:
-            cls.fit_prompt(draft, profile, translated=destination.translated)
+            cls.fit_prompt(draft, profile)
             names = cls._fit_tools(draft, profile) if profile.tool_rules else {}
             if destination.own_from or profile.reads_history:
                 fitter = cls(draft, profile, destination.own_from, translated=destination.translated)
@@ -101,7 +101,7 @@ class HistoryFitter:
         if type(turns) is not list:
             return
         turns = self.fitted(turns)
-        if self.notes or self.translated:
+        if self.notes:
             self.draft.set(self.draft.original.api.input_field, turns)
             for name, value in self.fields.items():
                 self.draft.set(name, value)
@@ -134,7 +134,7 @@ class HistoryFitter:
         raise NotImplementedError
 
     @classmethod
-    def fit_prompt(cls, draft: Draft, profile: HistoryProfile, *, translated: bool) -> None:
+    def fit_prompt(cls, draft: Draft, profile: HistoryProfile) -> None:
         """Fits the system prompt, and any other field that needs no pass over the turns."""
 
     @classmethod

@@ -5,15 +5,14 @@ from typing import Any
 
 from gateway.apis.content import parts_of, plain
 from gateway.apis.draft import Draft
-from gateway.apis.shapes import as_list, as_objects
+from gateway.apis.shapes import as_list
 from gateway.apis.tool_fitting import current_tools
-from gateway.core.jsontext import Json, dumps
+from gateway.core.jsontext import Json, decode, dumps
 
 PROMPT_CACHE = "prompt_cache"
 BILLING_LINE = "billing_line"
 
 _MARK = "cache_control"
-_MAY_HAVE_MARK = re.compile(_MARK.encode()).search
 _TAKES_NO_MARK = ("thinking", "redacted_thinking")
 _BILLING_PREFIX = "x-anthropic-billing-header:"
 _BILLING_LINE = re.compile(_BILLING_PREFIX + r"(?: *[\w.-]+=[^;\s]*;?)*\s*")
@@ -72,14 +71,14 @@ def _unmarked_in_parts(turns: list[Json]) -> list[Json] | None:
 
 
 def _has_mark(parts: list[Json]) -> bool:
-    return any(_MARK in part for part in parts)
+    return any(_MARK in part or _MARK in part.get("function", ()) for part in parts)
 
 
 def _tools_have_mark(draft: Draft) -> bool:
     tools = current_tools(draft)
-    if tools is None or not _MAY_HAVE_MARK(tools.written):
+    if tools is None:
         return False
-    return any(_MARK in tool or _MARK in tool.get("function", ()) for tool in as_objects(draft.get("tools")))
+    return tools.remembered(_MARK, lambda: _has_mark(decode(tools.written)))
 
 
 def _end_of_last_call(turns: list[Json]) -> int:

@@ -1,7 +1,7 @@
 """Fits a request's tools, its choice among them and its output schema to a model."""
 
 import re
-from functools import lru_cache
+from functools import partial
 from hashlib import sha256
 from typing import Any
 
@@ -10,7 +10,7 @@ from msgspec import Raw, Struct
 from gateway.apis import schema_fitting as schemas
 from gateway.apis.draft import Draft
 from gateway.apis.shapes import as_list, as_object, member
-from gateway.apis.tools import MAX_CACHED_BYTES, Tools, read_tools, tool_name
+from gateway.apis.tools import Tools, read_tools, tool_name
 from gateway.core.history_profile import ToolRules
 from gateway.core.jsontext import Json, decode, dumps
 
@@ -49,9 +49,7 @@ def fit_tools(draft: Draft, rules: ToolRules, parameters_field: str) -> dict[str
     tools = current_tools(draft)
     if tools is None:
         return {}
-    written = bytes(tools.written)
-    fit = _fitted_once if len(written) <= MAX_CACHED_BYTES else _fitted
-    fitted = fit(written, rules, parameters_field)
+    fitted = tools.remembered((rules, parameters_field), partial(_fitted, tools.written, rules, parameters_field))
     names = dict(fitted.names)
     if fitted.notes:
         draft.set("tools", list(fitted.tools))
@@ -70,7 +68,7 @@ def accepted_name(name: str, salt: int = 0) -> str:
     return f"{kept}_{digest}" if kept[:1].isalpha() else f"t{kept}_{digest}"
 
 
-def _fitted(written: bytes, rules: ToolRules, parameters_field: str) -> _Fitted:
+def _fitted(written: Raw, rules: ToolRules, parameters_field: str) -> _Fitted:
     tools = decode(written)  # a copy of our own, so it is changed in place
     notes: list[str] = []
     names: dict[str, str] = {}
@@ -90,9 +88,6 @@ def _fitted(written: bytes, rules: ToolRules, parameters_field: str) -> _Fitted:
         _fit_parameters(definition, parameters_field, rules, notes)
     changed = tuple(Raw(dumps(tool)) for tool in tools) if notes else ()
     return _Fitted(changed, tuple(names.items()), tuple(dict.fromkeys(notes)))
-
-
-_fitted_once = lru_cache(maxsize=64)(_fitted)  # an agent sends the same tools with every call
 
 
 def _definition(tool: Json) -> Json:

@@ -79,6 +79,7 @@ class TurnOrder(ABC):
 
     def arranged(self, turns: list[Json]) -> list[Json]:
         """The history as the model takes it. With no new `notes`, the one given will do."""
+        noted = len(self.notes)
         if self.profile.paired_calls:
             turns = self.paired(turns)
         leading = next((index for index, turn in enumerate(turns) if self.role(turn) != "system"), len(turns))
@@ -87,7 +88,9 @@ class TurnOrder(ABC):
         if len(system) > 1 and self.profile.several_system is False:
             system = [self.joined(system)]
             self.notes.append(SYSTEM_JOINED)
-        if self.profile.answer_after_results:
+        # A history that has been changed anyway may as well take the form that is surely accepted.
+        in_doubt = self.profile.answer_after_results is None and len(self.notes) != noted
+        if self.profile.answer_after_results or in_doubt:
             turns = self._with_answers_after_results(turns)
         if self.profile.alternating:
             turns = self._alternating(turns)

@@ -46,6 +46,7 @@ class HistoryProfile(ToolRules, frozen=True, dict=True):
     several_system: bool | None = None  # takes more than one at the start
     later_system: bool = True  # takes one in mid-history on chat and Responses
     system_turns: bool | None = None  # takes one inside `messages` on Messages
+    turn_effort: bool = True  # takes `output_config` in such a turn
 
     # The order of turns.
     needs_user: bool = False  # some turn must be the user's
@@ -54,7 +55,8 @@ class HistoryProfile(ToolRules, frozen=True, dict=True):
     paired_calls: bool = False  # every tool call needs its result, and every result its call
     interleaved_calls: bool = True  # on Responses, takes other items between a call and its result
     parallel_calls_in_history: bool = True  # takes several calls in one chat message
-    answer_after_results: bool = False  # the user may not speak straight after a tool's result
+    # The user may not speak straight after a tool's result. None: so at some of a provider's models, and not at others.
+    answer_after_results: bool | None = False
     tool_history_alone: bool = True  # takes tool calls on chat from a request that offers no tools
 
     # What is in a turn.
@@ -62,10 +64,14 @@ class HistoryProfile(ToolRules, frozen=True, dict=True):
     responses_tool_ids: ToolIds | None = None  # where they differ on Responses
     unique_tool_ids: bool = False
     empty_blocks: bool = True  # accepts empty text blocks and empty assistant messages
+    empty_tool_calls: bool = True  # accepts `tool_calls: []`
+    prefill_prefix: bool = False  # takes a last assistant message on chat only with `prefix: true`
     refused_in_history: frozenset[str] = frozenset()  # fields of a chat assistant message or of its tool calls
     wants_reasoning: bool = False  # a tool call must come back with reasoning, though any text will do
+    empty_reasoning: bool = False  # and so will an empty one
     signed_thinking: bool = False  # takes thinking only with a signature, and needs some in an open tool turn
-    thought_signatures: bool = False  # a tool call must come back with Gemini's signature
+    thought_signatures: bool = False  # a tool call comes back with Gemini's signature
+    unsigned_calls: bool = True  # accepts a tool call that has none
     item_id_prefixes: dict[str, str] = {}  # by Responses item type: how the ids that it accepts start
 
     idle_tool_fields: bool = True  # takes `tools: []` on chat, and `tool_choice` with no tools
@@ -78,7 +84,7 @@ class HistoryProfile(ToolRules, frozen=True, dict=True):
     @cached_property
     def orders_turns(self) -> bool:
         """Whether it can refuse a history in which calls and system turns are all in their usual places."""
-        return (
+        return bool(
             self.user_first
             or self.alternating
             or self.answer_after_results
@@ -90,6 +96,8 @@ class HistoryProfile(ToolRules, frozen=True, dict=True):
         """Whether even a history that this provider wrote itself is worth a look."""
         return bool(
             not (self.empty_blocks and self.later_system and self.tool_history_alone)
+            or not (self.empty_tool_calls and self.turn_effort and self.unsigned_calls)
+            or self.prefill_prefix
             or False in (self.developer_role, self.several_system, self.system_turns)
             or self.orders_turns
             or self.needs_user

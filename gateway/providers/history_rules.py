@@ -43,6 +43,7 @@ _PROVIDERS = (
     rule(*_OPENAI, "bedrock", "deepseek", "mistral", tool_names=OPENAI_TOOL_NAMES),
     rule(*_OPENAI, "deepseek", "dashscope", "xai", "vllm", idle_tool_fields=False),
     rule(*_OPENAI, "deepseek", "moonshot", "mistral", "xai", "groq", "openrouter", several_system=True),
+    rule(*_OPENAI, *_CLAUDE_HOSTS, *_OWN_MODELS, *_LOCAL, "gemini", "groq", "xai", "together", empty_tool_calls=False),
     rule(*_OWN_MODELS, *_LOCAL, "xai", system_turns=False),
     rule(*_LOCAL, "minimax", several_system=False, later_system=False),
     rule(
@@ -65,13 +66,14 @@ _PROVIDERS = (
         "gemini",
         refused_in_history=_OTHERS_REASONING,
         thought_signatures=True,
+        unsigned_calls=False,
         needs_user=True,
         array_items=True,
         tool_names=re.compile(r"[A-Za-z_][A-Za-z0-9_.:-]{0,127}"),
     ),
     rule("groq", refused_in_history=(_OTHERS_FIELDS | _SDK_FIELDS) - {"reasoning"}, strict_is_closed=True),
     rule("deepseek", "moonshot", wants_reasoning=True),
-    rule("deepseek", interleaved_calls=False),
+    rule("deepseek", interleaved_calls=False, empty_reasoning=True),
     rule("moonshot", tool_names=re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")),
     rule("zai", "minimax", "dashscope", needs_user=True),
     rule(
@@ -80,7 +82,8 @@ _PROVIDERS = (
         refused_in_history=_OTHERS_FIELDS | _SDK_FIELDS,
         later_system=False,
         needs_user=True,
-        answer_after_results=True,
+        answer_after_results=None,
+        prefill_prefix=True,
     ),
 )
 
@@ -97,7 +100,10 @@ _FAMILIES = (
     rule("", "vertex", "azure", "openrouter", models="claude", tool_names=MESSAGES_TOOL_NAMES),
     rule(*_CLAUDE_HOSTS, "azure", models="claude", system_turns=True, schema_constraints=False, billing_line=True),
     rule("azure", models="claude", array_items=False, strict_is_closed=False),
+    rule("bedrock", billing_line=False),  # which it refuses as a reserved keyword
     rule(models=_EARLY_CLAUDE, system_turns=False),
+    rule(models=r"claude-(opus-4[-.]8|(sonnet|fable|mythos)-5(?![-.]\d(?!\d)))", turn_effort=False),
+    rule("gemini", models=r"gemini-[12]\.", unsigned_calls=True),
     rule("openrouter", models="claude", cache_marks_in_chat=True),
     rule("bedrock", "vertex", models=r"claude-(?!3|v2|instant)", cache_marks_in_chat=True),
     rule("openrouter", models="^openai/(?!gpt-oss)", paired_calls=True, tool_names=OPENAI_TOOL_NAMES),

@@ -49,9 +49,9 @@ def read(seen: Seen) -> Prompt:
         schema=_schema(body),
         limit=body.get("max_completion_tokens") or body.get("max_output_tokens") or body.get("max_tokens"),
         wants_reasoning=_wants_reasoning(body),
-        call_ids=[call_id for turn in turns for call_id in _call_ids(turn)],
-        result_ids=[call_id for turn in turns for call_id in _result_ids(turn)],
-        after_tool_result=bool(spoken and _result_ids(spoken[-1])),
+        call_ids=[call_id for turn in turns for call_id in call_ids_in(turn)],
+        result_ids=[call_id for turn in turns for call_id in result_ids_in(turn)],
+        after_tool_result=bool(spoken and result_ids_in(spoken[-1])),
     )
 
 
@@ -96,14 +96,16 @@ def _schema(body: Json) -> Json | None:
     return asked.get("json_schema", asked).get("schema") or {"type": "object"}
 
 
-def _call_ids(turn: Json) -> list[str]:
+def call_ids_in(turn: Json) -> list[str]:
+    """The ids of the tool calls in a turn."""
     if turn.get("type") == "function_call":
         return [turn["call_id"]]
     uses = [block for block in blocks(turn) if block.get("type") == "tool_use"]
     return [call["id"] for call in turn.get("tool_calls") or uses]
 
 
-def _result_ids(turn: Json) -> list[str]:
+def result_ids_in(turn: Json) -> list[str]:
+    """The ids of the calls whose results are in a turn."""
     if turn.get("type") == "function_call_output":
         return [turn["call_id"]]
     if turn.get("role") == "tool":

@@ -7,12 +7,14 @@ import time
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from ssl import SSLContext
 from typing import Self
 
 from aiohttp import web
 
 from gateway.sim import answers, delivery, prompts, shapes, strict
+from gateway.sim.cache import PromptCache
 from gateway.sim.held import Held
 from gateway.sim.steps import Answer, Error, Raw, Seen, Step
 
@@ -27,6 +29,7 @@ class Simulator:
         self._tls = tls
         self._scripts: dict[str, deque[Step]] = {}
         self._strictness: dict[str, str] = {}
+        self._caches: dict[str, PromptCache] = {}
         self._seen: deque[Seen] = deque(maxlen=keep)
         self._held = Held()
         self._runner: web.AppRunner | None = None
@@ -41,10 +44,14 @@ class Simulator:
         self._scripts[model] = deque(steps)
 
     def strict(self, model: str, like: str) -> None:
-        """Makes the model reject what `like` rejects: openai, anthropic, mistral, gemini or deepseek."""
+        """Makes the model reject what `like` rejects: a provider such as openai, or a chat template such as qwen."""
         if like not in strict.RULES:
             raise ValueError(f"No strictness called {like!r}. Choose from {', '.join(strict.RULES)}.")
         self._strictness[model] = like
+
+    def cache(self, model: str) -> None:
+        """Gives the model an empty prompt cache, which it reads, writes and reports as Anthropic does."""
+        self._caches[model] = PromptCache()
 
     def seen(self, model: str | None = None) -> list[Seen]:
         """The requests so far, oldest first: all of them, or one model's."""
@@ -54,6 +61,7 @@ class Simulator:
         """Forgets scripts, strictness, requests and held state."""
         self._scripts.clear()
         self._strictness.clear()
+        self._caches.clear()
         self._seen.clear()
         self._held = Held()
 
@@ -123,6 +131,8 @@ class Simulator:
         if error:
             return delivery.of_error(error, seen)
         turn = answers.compose(answer, seen, prompt, like)
+        if seen.model in self._caches:
+            turn = replace(turn, usage=self._caches[seen.model].usage(seen.body, turn.usage))
         reply = shapes.APIS[seen.api].reply(turn, seen)
         self._held.keep(seen, reply)
         seen.usage = turn.usage

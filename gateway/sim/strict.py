@@ -4,7 +4,9 @@ import re
 from collections.abc import Callable, Iterator
 from typing import TypeAlias
 
+from gateway.sim import strict_history as history
 from gateway.sim import strict_settings
+from gateway.sim import strict_tools as tools
 from gateway.sim.answers import signature
 from gateway.sim.prompts import Prompt, blocks, dig
 from gateway.sim.steps import Json, Seen
@@ -135,7 +137,8 @@ def signed_calls(seen: Seen, prompt: Prompt) -> Iterator[str]:
     for turn in _open_tool_turns(prompt):
         for call in (turn.get("tool_calls") or [])[:1]:
             signed = dig(call, "extra_content", "google", "thought_signature")
-            if signed not in (signature(seen.model), "skip_thought_signature_validator"):
+            is_optional = signed is None and re.search(r"gemini-[12]\.", seen.model)
+            if not is_optional and signed not in (signature(seen.model), "skip_thought_signature_validator"):
                 yield "Function call is missing a valid thought_signature in functionCall parts."
 
 
@@ -161,6 +164,14 @@ def _open_tool_turns(prompt: Prompt) -> list[Json]:
 
 _CLASSIC_ROLES = roles("system", "user", "assistant", "tool")
 
+_OPENAI_TOOLS = [tools.names("[a-zA-Z0-9_-]{1,64}"), tools.typed, tools.one_object, tools.array_items, tools.closed]
+
+
+def _template(*rules: Rule) -> dict[str, list[Rule]]:
+    """The rules of an open model's chat template, which a server applies on each of its APIs."""
+    return {"chat": [_CLASSIC_ROLES, *rules], "responses": list(rules), "messages": list(rules)}
+
+
 RULES: dict[str, dict[str, list[Rule]]] = {
     "openai": {
         "chat": [
@@ -168,8 +179,10 @@ RULES: dict[str, dict[str, list[Rule]]] = {
             without("max_tokens", "max_completion_tokens"),
             call_ids(".{1,40}"),
             plain_messages,
+            history.results_follow_calls,
+            *_OPENAI_TOOLS,
         ],
-        "responses": [known_fields("responses"), call_ids(".{1,64}"), own_items],
+        "responses": [known_fields("responses"), call_ids(".{1,64}"), own_items, *_OPENAI_TOOLS],
     },
     "anthropic": {
         "messages": [
@@ -179,13 +192,54 @@ RULES: dict[str, dict[str, list[Rule]]] = {
             complete_messages,
             no_empty_text,
             own_thinking,
+            history.some_turn,
+            history.unique_call_ids,
+            history.results_follow_calls,
+            history.claudes_system_turns,
+            history.four_cache_marks,
+            tools.names("[a-zA-Z0-9_-]{1,128}"),
+            tools.one_object,
+            tools.claudes_grammar,
         ]
     },
-    "mistral": {"chat": [known_fields("mistral"), _CLASSIC_ROLES, call_ids("[a-zA-Z0-9]{9}"), plain_messages]},
-    "gemini": {"chat": [known_fields("gemini"), call_ids(".+"), no_empty_text, signed_calls]},
-    "deepseek": {
-        "chat": [without("max_completion_tokens", "max_tokens"), _CLASSIC_ROLES, call_ids(".+"), reasoning_returned]
+    "mistral": {
+        "chat": [
+            known_fields("mistral"),
+            _CLASSIC_ROLES,
+            call_ids("[a-zA-Z0-9]{9}"),
+            plain_messages,
+            history.results_follow_calls,
+            history.mistrals_order,
+        ]
     },
+    "gemini": {
+        "chat": [
+            known_fields("gemini"),
+            call_ids(".+"),
+            no_empty_text,
+            signed_calls,
+            history.results_follow_calls,
+            history.some_turn,
+            tools.array_items,
+        ]
+    },
+    "deepseek": {
+        "chat": [
+            without("max_completion_tokens", "max_tokens"),
+            _CLASSIC_ROLES,
+            call_ids(".+"),
+            reasoning_returned,
+            history.results_follow_calls,
+            tools.typed,
+        ],
+        "responses": [history.results_follow_calls, history.reasoning_items_returned],
+        "messages": [roles("user", "assistant"), history.results_follow_calls],
+    },
+    "qwen": _template(history.one_system_first, history.user_query),
+    "gpt-oss": _template(history.one_system_first, history.results_follow_calls),
+    "gemma": _template(history.one_system_first, history.alternating),
+    "llama": _template(history.single_calls),
+    "ministral": _template(history.one_system_first, history.alternating_but_for_tools, call_ids("[a-zA-Z0-9]{9}")),
 }
 
 

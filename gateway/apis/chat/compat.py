@@ -49,13 +49,12 @@ class ChatHistory(HistoryFitter):
             "developer_role": bool(profile.developer_role),
             "several_system": bool(profile.several_system),
             "paired_calls": True,
+            "answer_after_results": profile.answer_after_results is not False,
             "tool_names": profile.tool_names or OPENAI_TOOL_NAMES,
         }
 
     @classmethod
-    def fit_prompt(cls, draft: Draft, profile: HistoryProfile, *, translated: bool) -> None:
-        if translated:
-            _drop_billing_line(draft)
+    def fit_prompt(cls, draft: Draft, profile: HistoryProfile) -> None:
         if not profile.idle_tool_fields and ("tools" in draft or "tool_choice" in draft or _PARALLEL in draft):
             _drop_idle_tool_fields(draft)
 
@@ -66,6 +65,9 @@ class ChatHistory(HistoryFitter):
 
     def fitted(self, turns: list[Json]) -> list[Json]:
         turns = super().fitted(turns)
+        if self.profile.prefill_prefix and turns and turns[-1]["role"] == "assistant" and not turns[-1].get("prefix"):
+            turns[-1] = {**turns[-1], "prefix": True}
+            self.notes.append("prefill_prefix")
         if not self.profile.tool_history_alone and not _offers_tools(self.draft):
             return self._with_tools_as_text(turns)
         return turns
@@ -108,7 +110,7 @@ class ChatHistory(HistoryFitter):
     def _fit_calls(self, message: Json, refused: frozenset[str], index: int) -> Json:
         calls = message["tool_calls"]
         if not calls:
-            if calls is None or not self.profile.reads_history:
+            if calls is None or self.profile.empty_tool_calls:
                 return message
             self.notes.append(EMPTY_BLOCKS)  # vLLM answers with an empty list, which OpenAI and DeepSeek refuse
             return without(message, ("tool_calls",))
@@ -121,7 +123,7 @@ class ChatHistory(HistoryFitter):
                 call = self._fit_function_call(call)
             fitted.append(self.with_accepted_id(call, "id", index))
         # Of parallel calls, Gemini signs only the first.
-        if self.profile.thought_signatures and not _is_signed(fitted[0]):
+        if not self.profile.unsigned_calls and not _is_signed(fitted[0]):
             fitted = [call if _is_signed(call) else {**call, "extra_content": _NO_SIGNATURE} for call in fitted]
             self.notes.append("thought_signatures")
         return message if len(self.notes) == noted else {**message, "tool_calls": fitted}
@@ -148,7 +150,8 @@ class ChatHistory(HistoryFitter):
         return as_text
 
     def _with_reasoning(self, message: Json) -> Json:
-        if message.get("reasoning_content"):
+        given = message.get("reasoning_content")
+        if given or (given == "" and self.profile.empty_reasoning):
             return message
         self.notes.append(REASONING_FILLED)
         reasoning = message.get("reasoning")  # the same thing, as Groq, vLLM and OpenRouter name it
@@ -187,13 +190,3 @@ def _drop_idle_tool_fields(draft: Draft) -> None:
     for name in ("tools", "tool_choice", _PARALLEL):
         if draft.get(name) is not None:
             draft.remove(name, f"{name}_dropped")
-
-
-def _drop_billing_line(draft: Draft) -> None:
-    first = draft.turns[0]
-    if first["role"] != "system":
-        return
-    content = prompt_cache.without_billing_line(first["content"])
-    if content is not first["content"]:
-        kept = [{**first, "content": content}] if content else []
-        draft.set("messages", kept + draft.turns[1:], prompt_cache.BILLING_LINE)

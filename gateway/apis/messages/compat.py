@@ -16,7 +16,7 @@ from gateway.apis.compat import (
 )
 from gateway.apis.content import is_blank_text, parts_of, plain
 from gateway.apis.draft import Draft
-from gateway.apis.messages.order import MessagesOrder, with_neighbours_joined
+from gateway.apis.messages.order import TURN_EFFORT_DROPPED, MessagesOrder, with_neighbours_joined
 from gateway.apis.messages.thinking import THINKING_BLOCKS
 from gateway.apis.shapes import member, without
 from gateway.apis.turn_order import FILLER, SYSTEM_MOVED
@@ -34,6 +34,8 @@ class MessagesHistory(HistoryFitter):
     format_paths = (("output_config", "format"), ("output_format",))
     enforces_any_schema = True
 
+    _worded: tuple[list[Json] | None, bool] = (None, False)  # the last blocks asked about, so that each is read once
+
     @classmethod
     def needs_of_any_server(cls, profile: HistoryProfile) -> dict[str, Any]:
         return {
@@ -50,7 +52,7 @@ class MessagesHistory(HistoryFitter):
         }
 
     @classmethod
-    def fit_prompt(cls, draft: Draft, profile: HistoryProfile, *, translated: bool) -> None:
+    def fit_prompt(cls, draft: Draft, profile: HistoryProfile) -> None:
         if "system" not in draft:
             return
         system = given = draft.get("system")
@@ -74,8 +76,8 @@ class MessagesHistory(HistoryFitter):
         turns = super().fitted(turns)
         if self.profile.signed_thinking and turns and turns[-1]["role"] == "assistant":
             turns[-1] = self._trimmed(turns[-1])
-        # This is the API's own form of a history, so it needs no note.
-        return with_neighbours_joined(turns) if self.translated else turns
+        # Translation gave each role one message at a time, and a turn that was left out may have undone that.
+        return with_neighbours_joined(turns) if self.translated and self.notes else turns
 
     def arranged(self, turns: list[Json]) -> list[Json]:
         continues = bool(member(self.draft.get("thread"), "previous_message_id"))
@@ -95,7 +97,9 @@ class MessagesHistory(HistoryFitter):
     def fit_turn(self, turn: Json, index: int) -> Json | None:
         role = turn["role"]
         content = turn["content"]
-        if role == "system" or (self.waiting and (role == "assistant" or type(content) is not list)):
+        if role == "system":
+            turn = self._fit_system_turn(turn)
+        elif self.waiting and (role == "assistant" or type(content) is not list):
             self.out_of_order = True
         if role != "assistant":
             self.answer_from = index + 1
@@ -107,6 +111,13 @@ class MessagesHistory(HistoryFitter):
         if len(self.notes) != noted:
             turn = {**turn, "content": blocks}
         return turn if blocks or (not content and self.profile.empty_blocks) else self._emptied(turn, index)
+
+    def _fit_system_turn(self, turn: Json) -> Json:
+        self.out_of_order = True
+        if "output_config" in turn and (self.profile.system_turns is False or not self.profile.turn_effort):
+            self.notes.append(TURN_EFFORT_DROPPED)
+            return without(turn, ("output_config",))
+        return turn
 
     def _emptied(self, turn: Json, index: int) -> Json | None:
         """What becomes of a message with nothing in it. Without the user's last, the one before would be a prefill."""
@@ -121,10 +132,13 @@ class MessagesHistory(HistoryFitter):
     def _trimmed(self, prefill: Json) -> Json:
         """Claude refuses a prefill that ends in white space."""
         blocks = parts_of(prefill["content"])
-        text = plain(blocks[-1].get("text", "")) if blocks else ""
-        if not text[-1:].isspace():
+        if not blocks or not plain(blocks[-1].get("text", ""))[-1:].isspace():
             return prefill
         self.notes.append("prefill_trimmed")
+        blocks = without_blank_text(blocks, self.notes)
+        text = plain(blocks[-1].get("text", ""))
+        if not text:
+            return {**prefill, "content": blocks}
         return {**prefill, "content": [*blocks[:-1], {**blocks[-1], "text": text.rstrip()}]}
 
     def _fit_blocks(self, blocks: list[Json], index: int, *, is_answer: bool) -> list[Json]:
@@ -138,7 +152,7 @@ class MessagesHistory(HistoryFitter):
                 self.out_of_order = True
             if kind == "tool_use":
                 fitted.append(self._fit_call(block, index))
-            elif kind == "text" and not self.profile.empty_blocks and is_blank_text(block.get("text")):
+            elif kind == "text" and not self.profile.empty_blocks and self._is_refused(block, blocks, is_answer):
                 self.notes.append(EMPTY_BLOCKS)
             elif kind in THINKING_BLOCKS and (index < self.own_from or self._is_unverifiable(block)):
                 self.notes.append(REASONING_DROPPED)
@@ -148,6 +162,17 @@ class MessagesHistory(HistoryFitter):
             fitted.insert(0, _UNSIGNED_THINKING)
             self.notes.append(REASONING_FILLED)
         return fitted
+
+    def _is_refused(self, text: Json, blocks: list[Json], in_answer: bool) -> bool:
+        """Whether a text block is blank. Claude itself puts a space between two cited passages, and takes that back."""
+        if not is_blank_text(text.get("text")):
+            return False
+        return not (in_answer and text.get("text") and self._has_words(blocks))
+
+    def _has_words(self, blocks: list[Json]) -> bool:
+        if self._worded[0] is not blocks:
+            self._worded = blocks, any(not is_blank_text(block.get("text")) for block in blocks)
+        return self._worded[1]
 
     def _fit_call(self, block: Json, index: int) -> Json:
         block = self.with_accepted_name(self.with_accepted_id(block, "id", index))

@@ -4,6 +4,8 @@ from gateway.apis.content import parts_of
 from gateway.apis.turn_order import FILLER, NO_RESULT, TurnOrder
 from gateway.core.jsontext import Json
 
+TURN_EFFORT_DROPPED = "turn_effort_dropped"
+
 
 class MessagesOrder(TurnOrder):
     """Arranges a list of Anthropic's messages. While it does, each tool's result is a message of its own."""
@@ -30,6 +32,8 @@ class MessagesOrder(TurnOrder):
         return turns
 
     def as_user(self, turn: Json) -> Json:
+        if "output_config" in turn:
+            self.notes.append(TURN_EFFORT_DROPPED)
         said = turn["content"] if turn["role"] == "system" else turn["content"][0].get("content")
         return {"role": "user", "content": parts_of(said or FILLER)}
 

@@ -6,7 +6,6 @@ from typing import Any
 
 from msgspec import UNSET
 
-from gateway.apis import prompt_cache
 from gateway.apis.compat import (
     DEVELOPER_ROLE,
     PLACEHOLDER_REASONING,
@@ -45,14 +44,6 @@ class ResponsesHistory(HistoryFitter):
             "several_system": bool(profile.several_system),
             "paired_calls": True,
         }
-
-    @classmethod
-    def fit_prompt(cls, draft: Draft, profile: HistoryProfile, *, translated: bool) -> None:
-        if translated and "instructions" in draft:
-            given = draft.get("instructions")
-            instructions = prompt_cache.without_billing_line(given)
-            if instructions is not given:
-                draft.set("instructions", instructions or UNSET, prompt_cache.BILLING_LINE)
 
     def fitted(self, turns: list[Json]) -> list[Json]:
         turns = super().fitted(turns)

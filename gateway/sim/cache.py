@@ -1,0 +1,49 @@
+"""A prompt cache that works as Anthropic documents its own, except that nothing in it expires."""
+
+import json
+from dataclasses import replace
+from hashlib import sha256
+
+from gateway.sim.answers import tokens
+from gateway.sim.prompts import blocks
+from gateway.sim.steps import Json, Usage
+
+LEAST_TOKENS = 1024  # a shorter prefix is not cached
+LOOK_BACK = 20  # blocks, counting the marked one
+
+
+def prompt_blocks(body: Json) -> list[Json]:
+    """A Messages or chat request in the order that it is cached: tools, the system prompt, and then the turns."""
+    found = [*(body.get("tools") or ()), *blocks({"content": body.get("system")})]
+    for turn in body.get("messages") or ():
+        found += ({"role": turn["role"], **block} for block in (*blocks(turn), *(turn.get("tool_calls") or ())))
+    return found
+
+
+class PromptCache:
+    """The prefixes that requests have marked with `cache_control`."""
+
+    def __init__(self) -> None:
+        self._written: set[bytes] = set()
+
+    def usage(self, body: Json, usage: Usage) -> Usage:
+        """The usage with this request's input, and how much of that was read from the cache and written to it."""
+        digest = sha256()
+        total = 0
+        prefixes = []  # the digest and the tokens up to each block
+        marks = []
+        for index, block in enumerate(prompt_blocks(body)):
+            text = json.dumps({name: value for name, value in block.items() if name != "cache_control"})
+            digest.update(text.encode())
+            total += tokens(text)
+            prefixes.append((digest.digest(), total))
+            if "cache_control" in block:
+                marks.append(index)
+        if "cache_control" in body:
+            marks.append(len(prefixes) - 1)
+        searched = (prefix for mark in marks for prefix in prefixes[max(0, mark + 1 - LOOK_BACK) : mark + 1])
+        read = max((size for key, size in searched if key in self._written), default=0)
+        marked = [prefixes[mark] for mark in marks if prefixes[mark][1] >= LEAST_TOKENS]
+        self._written.update(key for key, _ in marked)
+        written = max((size for _, size in marked), default=0) - read
+        return replace(usage, input=total, cached=read, cache_write=written)
