@@ -29,7 +29,7 @@ _CALLERS_OWN = (None, "function", "custom")  # the types of tool that a caller n
 class _Fitted(Struct, frozen=True):
     """What becomes of a list of tools. Calls share one, so it holds nothing that can be changed."""
 
-    tools: tuple[Raw, ...]  # none if nothing has changed
+    written: bytes  # empty if nothing has changed
     names: tuple[tuple[str, str], ...]  # the caller's, and the one sent
     notes: tuple[str, ...]
 
@@ -52,7 +52,7 @@ def fit_tools(draft: Draft, rules: ToolRules, parameters_field: str) -> dict[str
     fitted = tools.remembered((rules, parameters_field), partial(_fitted, tools.written, rules, parameters_field))
     names = dict(fitted.names)
     if fitted.notes:
-        draft.set("tools", list(fitted.tools))
+        draft.set("tools", decode(fitted.written))
         draft.notes += [note for note in fitted.notes if note not in draft.notes]
     if names:
         draft.keep_meaning(tool_names={sent: name for name, sent in fitted.names})
@@ -86,7 +86,7 @@ def _fitted(written: Raw, rules: ToolRules, parameters_field: str) -> _Fitted:
             taken.add(definition["name"])
             notes.append(TOOL_NAMES)
         _fit_parameters(definition, parameters_field, rules, notes)
-    changed = tuple(Raw(dumps(tool)) for tool in tools) if notes else ()
+    changed = dumps(tools) if notes else b""
     return _Fitted(changed, tuple(names.items()), tuple(dict.fromkeys(notes)))
 
 

@@ -63,16 +63,16 @@ class ResponsesOrder(TurnOrder):
         if not self.profile.interleaved_calls:
             return super().paired(turns)
         # A result may come at any time after its call, so nothing is moved.
-        answered = {turn["call_id"] for turn in turns if role_of(turn) == "tool"}
+        answered_at = {turn["call_id"]: index for index, turn in enumerate(turns) if role_of(turn) == "tool"}
         arranged: list[Json] = []
         missing: list[Json] = []
-        for turn in turns:
+        for index, turn in enumerate(turns):
             role = role_of(turn)
             if role != "assistant":
                 arranged += missing
                 missing = []
             for call_id in self.call_ids(turn):
-                if call_id not in answered and not turn.get("async"):
+                if answered_at.get(call_id, -1) < index and not turn.get("async"):
                     missing.append(self.missing_result(call_id))
                     self.notes.append(RESULTS_FILLED)
             has_no_call = role == "tool" and turn["call_id"] not in self._call_types
