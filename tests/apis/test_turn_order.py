@@ -154,6 +154,13 @@ def test_reasoning_whose_answer_is_gone_is_not_sent_to_openai():
     assert (fitted, draft.notes) == (request, ["reasoning_dropped"])
 
 
+def test_deepseek_gets_reasoning_in_plain_text_back_whoever_wrote_it():
+    request = history("responses", ["user:A", "calls:a", "result:a:B"])
+    request["input"].insert(1, {"type": "reasoning", "content": [{"type": "reasoning_text", "text": "Hm"}]})
+    assert fit(*DEEPSEEK, "responses", request, own_from=9)[0] == request
+    assert fit(*OPENAI, "responses", request, own_from=9)[1].notes == ["reasoning_dropped"]
+
+
 def test_bedrock_gets_a_tool_history_as_text_only_if_no_tools_are_offered():
     request = history("chat", ["user:A", "calls:a", "result:a:Rain"])
     assert fit("bedrock", "amazon.nova-pro-v1:0", "chat", request)[1].notes == []

@@ -8,6 +8,7 @@ from msgspec import UNSET
 
 from gateway.apis.compat import (
     DEVELOPER_ROLE,
+    DISOWNED,
     PLACEHOLDER_REASONING,
     REASONING_DROPPED,
     REASONING_FILLED,
@@ -76,7 +77,7 @@ class ResponsesHistory(HistoryFitter):
     def fit_turn(self, turn: Json, index: int) -> Json | None:
         kind = turn.get("type") or kind_of(turn)
         is_unknown = index < self.own_from or self._is_unknown_here(turn, kind)
-        if kind == "reasoning" and (is_unknown or self._is_stranded(turn, index)):
+        if kind == "reasoning" and ((is_unknown and not self._is_wanted(turn)) or self._is_stranded(turn, index)):
             self.notes.append(REASONING_DROPPED)
             return None
         if is_unknown and "id" in turn and kind in _ID_IS_OPTIONAL:
@@ -102,6 +103,11 @@ class ResponsesHistory(HistoryFitter):
             self.notes.append(DEVELOPER_ROLE)
             return {**message, "role": "system"}
         return message
+
+    def _is_wanted(self, reasoning: Json) -> bool:
+        """Whether it is plain text, for a model that wants reasoning back and does not ask whose it is."""
+        is_plain = reasoning.get("content") and not reasoning.get("encrypted_content")
+        return bool(is_plain) and self.profile.wants_reasoning and self.own_from != DISOWNED
 
     def _is_stranded(self, reasoning: Json, index: int) -> bool:
         """Whether the answer that it led to is gone, in which case OpenAI refuses it."""
