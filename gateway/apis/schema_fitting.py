@@ -179,7 +179,9 @@ def _lacks_items(node: Json) -> bool:
 
 
 def is_closed(schema: Json) -> bool:
-    """Whether OpenAI takes it as `strict`: every object is closed, and requires all its properties."""
+    """Whether OpenAI takes it as `strict`: an object, in which every object is closed and requires all it has."""
+    if "anyOf" in schema or schema.get("type", "object") != "object":
+        return False
     for node in nodes(schema):
         if not _NOT_STRICT.isdisjoint(node):
             return False

@@ -126,6 +126,7 @@ class ProfileSettings(Section):
     several_system: Annotated[Flag, doc("It takes several system turns at the start.")] = None
     later_system: Annotated[Flag, doc("It takes a system turn in mid-history, on chat and Responses.")] = None
     system_turns: Annotated[Flag, doc("It takes a system turn inside `messages`, on Messages.")] = None
+    turn_effort: Annotated[Flag, doc("It takes `output_config` in such a turn.")] = None
     needs_user: Annotated[Flag, doc("Some turn must be the user's.")] = None
     user_first: Annotated[Flag, doc("The first turn after the system's must be the user's.")] = None
     alternating: Annotated[Flag, doc("Neighbouring turns may not share a role.")] = None
@@ -136,9 +137,13 @@ class ProfileSettings(Section):
     tool_history_alone: Annotated[Flag, doc("It takes earlier tool calls from a request with no tools.")] = None
     unique_tool_ids: Annotated[Flag, doc("No two tool calls may share an id.")] = None
     empty_blocks: Annotated[Flag, doc("It takes blank text and empty assistant messages.")] = None
+    empty_tool_calls: Annotated[Flag, doc("It takes `tool_calls: []`.")] = None
+    prefill_prefix: Annotated[Flag, doc("On chat, it takes a prefill only with `prefix: true`.")] = None
     wants_reasoning: Annotated[Flag, doc("A tool call must come back with reasoning.")] = None
+    empty_reasoning: Annotated[Flag, doc("An empty `reasoning_content` counts as reasoning.")] = None
     signed_thinking: Annotated[Flag, doc("It takes thinking blocks only with a signature.")] = None
-    thought_signatures: Annotated[Flag, doc("A tool call must come back with Gemini's signature.")] = None
+    thought_signatures: Annotated[Flag, doc("Its tool calls carry Gemini's signatures.")] = None
+    unsigned_calls: Annotated[Flag, doc("It takes a tool call back without such a signature.")] = None
     idle_tool_fields: Annotated[Flag, doc("It takes `tools: []`, and `tool_choice` with no tools.")] = None
     typed_tools: Annotated[Flag, doc("A function tool must say `type: function`.")] = None
     typed_parameters: Annotated[Flag, doc("A tool's parameters must say `type: object`.")] = None
