@@ -32,7 +32,8 @@ _TEMPLATE_HOSTS = (
 _MISTRAL = "(mis|mix|minis|magis|codes|devs|pix)tral"
 _EARLY_CLAUDE = r"claude-(3|(opus|sonnet|haiku)-4([-.][0-7](?!\d)|-20|@|$))"
 
-_PROVIDERS = (
+RULES = (
+    # Providers.
     rule(*_NO_DEVELOPER_ROLE, developer_role=False),
     rule(*_OPENAI, "xai", "openrouter", developer_role=True),
     rule(*_CLAUDE_HOSTS, "gemini", "xai", "moonshot", "minimax", "mistral", "zai", empty_blocks=False),
@@ -85,9 +86,7 @@ _PROVIDERS = (
         answer_after_results=None,
         prefill_prefix=True,
     ),
-)
-
-_FAMILIES = (
+    # Families of models.
     rule(
         models="claude",
         tool_ids=MESSAGES_TOOL_IDS,
@@ -127,5 +126,3 @@ _FAMILIES = (
     rule(*_TEMPLATE_HOSTS, models=r"gemma-?[12](?!\d)", system_role=False),
     rule(*_TEMPLATE_HOSTS, models=_MISTRAL, tool_ids=_MISTRAL_TOOL_IDS, answer_after_results=True),
 )
-
-RULES = (*_PROVIDERS, *_FAMILIES)
