@@ -18,6 +18,7 @@ from msgspec.structs import replace
 from gateway.apis import tool_fitting
 from gateway.apis.content import is_blank
 from gateway.apis.draft import Destination, Draft
+from gateway.apis.schema_fitting import TooLargeError
 from gateway.core.history_profile import MESSAGES_TOOL_IDS, HistoryProfile, ToolIds
 from gateway.core.jsontext import Json
 
@@ -77,7 +78,7 @@ class HistoryFitter:
                 fitter.apply()
             if destination.cache_marks:
                 cls.mark_for_cache(draft, profile)
-        except (*MALFORMED_REQUEST, RecursionError):
+        except (*MALFORMED_REQUEST, RecursionError, TooLargeError):
             return
 
     @classmethod

@@ -5,15 +5,14 @@ from typing import Any
 
 from gateway.apis.content import parts_of, plain
 from gateway.apis.draft import Draft
-from gateway.apis.shapes import as_list
-from gateway.apis.tool_fitting import current_tools
+from gateway.apis.shapes import as_list, without
+from gateway.apis.tool_fitting import CACHE_MARK, current_tools
 from gateway.core.jsontext import Json, decode, dumps
 
 PROMPT_CACHE = "prompt_cache"
 BILLING_LINE = "billing_line"
 
-_MARK = "cache_control"
-_TAKES_NO_MARK = ("thinking", "redacted_thinking")
+_UNMARKABLE = ("thinking", "redacted_thinking")
 _BILLING_PREFIX = "x-anthropic-billing-header:"
 _BILLING_LINE = re.compile(_BILLING_PREFIX + r"(?: *[\w.-]+=[^;\s]*;?)*\s*")
 _WRITTEN_BILLING_PREFIX = dumps(_BILLING_PREFIX)[:-1]
@@ -34,6 +33,14 @@ def without_billing_line(system: Any) -> Any:
     return _BILLING_LINE.sub("", plain(system), count=1) if opens_with_it else system
 
 
+def without_marks(message: Json) -> Json:
+    """A chat message with no mark on it or on its parts, or the same object if it has none."""
+    parts = as_list(message.get("content"))
+    if parts and _has_mark(parts):
+        message = {**message, "content": [without(part, (CACHE_MARK,)) for part in parts]}
+    return without(message, (CACHE_MARK,)) if CACHE_MARK in message else message
+
+
 def add_marks(draft: Draft) -> None:
     """Marks a Messages or chat request for caching, unless its caller has marked it.
 
@@ -43,7 +50,7 @@ def add_marks(draft: Draft) -> None:
     """
     system = draft.get("system")
     turns = _unmarked_in_parts(draft.turns)
-    if not turns or _MARK in draft or _has_mark(as_list(system)) or _tools_have_mark(draft):
+    if not turns or CACHE_MARK in draft or _has_mark(as_list(system)) or _tools_have_mark(draft):
         return
     leading = next((index for index, turn in enumerate(turns) if turn["role"] != "system"), len(turns))
     for end in {leading, _end_of_last_call(turns), len(turns)}:
@@ -58,11 +65,11 @@ def _unmarked_in_parts(turns: list[Json]) -> list[Json] | None:
     in_parts = []
     for turn in turns:
         content = turn.get("content")
-        if _MARK in turn:
+        if CACHE_MARK in turn:
             return None
         if type(content) is list:
             for part in content:
-                if _MARK in part or (type(part.get("content")) is list and _has_mark(part["content"])):
+                if CACHE_MARK in part or (type(part.get("content")) is list and _has_mark(part["content"])):
                     return None
         elif content:
             turn = {**turn, "content": [{"type": "text", "text": content}]}
@@ -71,14 +78,14 @@ def _unmarked_in_parts(turns: list[Json]) -> list[Json] | None:
 
 
 def _has_mark(parts: list[Json]) -> bool:
-    return any(_MARK in part or _MARK in part.get("function", ()) for part in parts)
+    return any(CACHE_MARK in part or CACHE_MARK in part.get("function", ()) for part in parts)
 
 
 def _tools_have_mark(draft: Draft) -> bool:
     tools = current_tools(draft)
     if tools is None:
         return False
-    return tools.remembered(_MARK, lambda: _has_mark(decode(tools.written)))
+    return tools.remembered(CACHE_MARK, lambda: _has_mark(decode(tools.written)))
 
 
 def _end_of_last_call(turns: list[Json]) -> int:
@@ -100,6 +107,6 @@ def _mark_before(turns: list[Json], end: int) -> None:
 
 
 def _marked(parts: list[Json]) -> list[Json] | None:
-    if not parts or parts[-1]["type"] in _TAKES_NO_MARK:
+    if not parts or parts[-1]["type"] in _UNMARKABLE:
         return None
-    return [*parts[:-1], {**parts[-1], _MARK: {"type": "ephemeral"}}]
+    return [*parts[:-1], {**parts[-1], CACHE_MARK: {"type": "ephemeral"}}]

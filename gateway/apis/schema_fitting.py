@@ -13,6 +13,7 @@ from gateway.core.jsontext import Json, dumps
 UNIONS = ("allOf", "anyOf", "oneOf")
 NOT_AT_THE_ROOT = (*UNIONS, "not", "enum", "$ref")
 
+_MOST_MERGED = 100_000  # properties, counted at every level
 _BY_NAME = ("properties", "patternProperties", "$defs", "definitions")
 _NESTED = ("items", "prefixItems", "additionalProperties", *UNIONS)
 _MERGED = ("type", "properties", "required", "additionalProperties", "title", "$ref", *UNIONS)
@@ -29,6 +30,10 @@ _FORMATS = ("date-time", "time", "date", "duration", "email", "hostname", "uri",
 _NOT_STRICT = frozenset(
     {"oneOf", "not", "if", "dependentRequired", "dependentSchemas", "uniqueItems", "contains", "propertyNames"}
 )
+
+
+class TooLargeError(Exception):
+    """A union whose references multiply its properties beyond any real tool's. It is left as it is."""
 
 
 def nodes(schema: Any) -> Iterator[Json]:
@@ -100,6 +105,7 @@ class _Merger:
 
     def __init__(self, root: Json) -> None:
         self._root = root
+        self._merged = 0
         self._by_reference: dict[str, Json] = {}
 
     def merged(self, schema: Any) -> Json:
@@ -108,6 +114,9 @@ class _Merger:
         if "$ref" in node:
             parts.append(self._referred(node["$ref"]))
         parts += (self._either(name, node[name]) for name in ("anyOf", "oneOf") if node.get(name))
+        self._merged += sum(len(part["properties"]) + len(part["required"]) for part in parts)
+        if self._merged > _MOST_MERGED:
+            raise TooLargeError
         own = {"properties": as_object(node.get("properties")), "required": as_list(node.get("required"))}
         rules = [part["rules"] for part in parts if part["rules"]]
         if node is not self._root and (others := without(node, _MERGED)):

@@ -14,6 +14,7 @@ from gateway.apis.tools import Tools, read_tools, tool_name
 from gateway.core.history_profile import ToolRules
 from gateway.core.jsontext import Json, decode, dumps
 
+CACHE_MARK = "cache_control"  # the field, and the note that it has been dropped
 TOOL_NAMES = "tool_names"
 TOOL_TYPES = "tool_types"
 SCHEMA_MERGED = "schema_merged"
@@ -80,6 +81,8 @@ def _fitted(written: Raw, rules: ToolRules, parameters_field: str) -> _Fitted:
             tool["type"] = "function"
             notes.append(TOOL_TYPES)
         definition = _definition(tool)
+        if not rules.others_cache_marks and (tool.pop(CACHE_MARK, None) or definition.pop(CACHE_MARK, None)):
+            notes.append(CACHE_MARK)
         name = definition.get("name")
         if name and rules.tool_names and not rules.tool_names.fullmatch(name):
             definition["name"] = names.setdefault(name, _free_name(name, taken))

@@ -31,6 +31,7 @@ class ToolRules(Struct, frozen=True):
     array_items: bool = False  # every array in a tool's parameters must have `items`
     schema_constraints: bool = True  # takes `minimum` and the like, and open objects, in a schema that it enforces
     strict_is_closed: bool = False  # a `strict` schema must close every object and require every property
+    others_cache_marks: bool = True  # accepts on chat, if only to ignore it, the `cache_control` meant for Claude
 
 
 class HistoryProfile(ToolRules, frozen=True, dict=True):
@@ -65,6 +66,7 @@ class HistoryProfile(ToolRules, frozen=True, dict=True):
     unique_tool_ids: bool = False
     empty_blocks: bool = True  # accepts empty text blocks and empty assistant messages
     empty_tool_calls: bool = True  # accepts `tool_calls: []`
+    empty_arguments: bool = True  # accepts a call on chat whose `arguments` are an empty string
     prefill_prefix: bool = False  # takes a last assistant message on chat only with `prefix: true`
     refused_in_history: frozenset[str] = frozenset()  # fields of a chat assistant message or of its tool calls
     wants_reasoning: bool = False  # a tool call must come back with reasoning, though any text will do
@@ -97,6 +99,7 @@ class HistoryProfile(ToolRules, frozen=True, dict=True):
         return bool(
             not (self.empty_blocks and self.later_system and self.tool_history_alone)
             or not (self.empty_tool_calls and self.turn_effort and self.unsigned_calls)
+            or not (self.empty_arguments and self.others_cache_marks)
             or self.prefill_prefix
             or False in (self.developer_role, self.several_system, self.system_turns)
             or self.orders_turns

@@ -46,6 +46,8 @@ RULES = (
     rule(*_OPENAI, "deepseek", "moonshot", "mistral", "xai", "groq", "openrouter", several_system=True),
     rule(*_OPENAI, *_CLAUDE_HOSTS, *_OWN_MODELS, *_LOCAL, "gemini", "groq", "xai", "together", empty_tool_calls=False),
     rule(*_OWN_MODELS, *_LOCAL, "xai", system_turns=False),
+    rule(*_LOCAL, "minimax", "dashscope", empty_arguments=False),
+    rule("mistral", "groq", others_cache_marks=False),
     rule(*_LOCAL, "minimax", several_system=False, later_system=False),
     rule(
         *_OPENAI,

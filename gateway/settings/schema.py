@@ -138,6 +138,7 @@ class ProfileSettings(Section):
     unique_tool_ids: Annotated[Flag, doc("No two tool calls may share an id.")] = None
     empty_blocks: Annotated[Flag, doc("It takes blank text and empty assistant messages.")] = None
     empty_tool_calls: Annotated[Flag, doc("It takes `tool_calls: []`.")] = None
+    empty_arguments: Annotated[Flag, doc("It takes a call whose `arguments` are an empty string.")] = None
     prefill_prefix: Annotated[Flag, doc("On chat, it takes a prefill only with `prefix: true`.")] = None
     wants_reasoning: Annotated[Flag, doc("A tool call must come back with reasoning.")] = None
     empty_reasoning: Annotated[Flag, doc("An empty `reasoning_content` counts as reasoning.")] = None
@@ -155,6 +156,7 @@ class ProfileSettings(Section):
     )
     cache_marks: Annotated[Flag, doc("On Messages, it caches only what `cache_control` marks.")] = None
     cache_marks_in_chat: Annotated[Flag, doc("The same on chat.")] = None
+    others_cache_marks: Annotated[Flag, doc("On chat, it accepts the `cache_control` meant for Claude.")] = None
     billing_line: Annotated[Flag, doc("It caches in spite of the line that opens Claude Code's system prompt.")] = None
     tool_names: Annotated[str | None, doc("A regular expression for the tool names that it accepts.")] = None
     tool_ids: Annotated[ToolIdSettings | None, doc("The tool-call ids that it accepts.")] = None

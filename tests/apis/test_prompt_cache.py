@@ -45,6 +45,17 @@ def test_a_caller_that_marks_its_own_prompt_is_left_to_it(where):
     assert marked(CLAUDE, "messages", request)[1] == []
 
 
+def test_marks_for_claude_leave_a_chat_request_only_where_they_are_refused():
+    plain = history("chat", []) | {"messages": [{"role": "user", "content": [text("A")]}]}
+    given = {
+        "messages": [{"role": "user", "content": [text("A", **MARK)], **MARK}],
+        "tools": [plain["tools"][0] | MARK],
+    }
+    request, draft = fit("mistral", "m", "chat", given)
+    assert (request, draft.notes) == (plain, ["cache_control"])
+    assert fit("openrouter", "m", "chat", given)[0] == given
+
+
 def test_the_word_in_a_tools_schema_is_no_mark():
     request = json.loads(json.dumps(history("messages", STEPS)).replace("city", "cache_control"))
     assert marked(CLAUDE, "messages", request)[1] == ["prompt_cache"]

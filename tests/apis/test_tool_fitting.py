@@ -105,6 +105,19 @@ def test_references_that_multiply_are_each_read_once():
     assert len(schema["description"]) < 20_000
 
 
+def test_a_union_that_would_grow_without_bound_is_left_alone():
+    wide = {"properties": dict.fromkeys(map(str, range(900)), TEXT)}
+    union = {"anyOf": [{"$ref": "#/$defs/A"}] * 900, "$defs": {"A": wide}}
+    request = history("messages", ["user:Hi"]) | {"tools": [tool("messages", "f", union)]}
+    assert fit(*CLAUDE, "messages", request)[0] == request
+
+
+def test_empty_arguments_become_an_object_for_a_server_that_parses_them():
+    whole = history("chat", ["user:Hi", "calls:a", "result:a:Rain"])
+    request, draft = fit("vllm", "m", "chat", json.loads(json.dumps(whole).replace('"{}"', '""')))
+    assert (request, draft.notes) == (whole, ["arguments_filled"])
+
+
 def test_what_a_schema_leaves_unsaid_is_filled_in():
     assert fitted_tool(CLAUDE, "messages", {})[::2] == ({"type": "object"}, ["schema_completed"])
     assert fitted_tool(OPENAI, "chat", {})[::2] == ({}, [])

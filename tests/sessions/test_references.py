@@ -309,6 +309,7 @@ def test_nodes_share_bindings_and_items_through_redis(sim, start_gateway, privat
 
 def test_a_refused_history_is_not_offered_again(gateway, sim):
     history = [question(), {"type": "reasoning", "id": "rs_elsewhere", "summary": [], "encrypted_content": "theirs"}]
+    history.append({"role": "assistant", "content": "Hello"})
     attempts = []
     for _ in range(2):
         reply = gateway.call("responses", input=[*history, question()])

@@ -17,7 +17,7 @@ from gateway.apis.compat import (
 from gateway.apis.content import joined
 from gateway.apis.draft import Draft
 from gateway.apis.shapes import without
-from gateway.apis.tool_fitting import TOOL_TYPES, current_tools
+from gateway.apis.tool_fitting import CACHE_MARK, TOOL_TYPES, current_tools
 from gateway.core.history_profile import OPENAI_TOOL_NAMES, HistoryProfile
 from gateway.core.jsontext import Json, dumps
 
@@ -90,6 +90,9 @@ class ChatHistory(HistoryFitter):
         if role == "developer" and self.profile.developer_role is False:
             turn = {**turn, "role": "system"}
             self.notes.append(DEVELOPER_ROLE)
+        if not self.profile.others_cache_marks and (unmarked := prompt_cache.without_marks(turn)) is not turn:
+            turn = unmarked
+            self.notes.append(CACHE_MARK)
         return turn if self.profile.empty_blocks else self._without_blanks(turn)
 
     def _fit_answer(self, message: Json, index: int) -> Json:
@@ -133,6 +136,9 @@ class ChatHistory(HistoryFitter):
             call = {**call, "type": "function"}
             self.notes.append(TOOL_TYPES)
         function = self.with_accepted_name(call["function"])
+        if not self.profile.empty_arguments and not function.get("arguments"):
+            function = {**function, "arguments": "{}"}
+            self.notes.append("arguments_filled")
         return call if function is call["function"] else {**call, "function": function}
 
     def _with_tools_as_text(self, turns: list[Json]) -> list[Json]:
