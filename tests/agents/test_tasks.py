@@ -17,11 +17,12 @@ PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQG
 
 @dataclass(frozen=True)
 class Model:
-    """A hosted model. Its provider's `type` is also the simulator's name for that provider's strictness."""
+    """A model at a provider of some `type`. It refuses what that provider does, or what its chat template does."""
 
     type: str
     id: str
     api: str
+    template: str | None = None
 
     def __str__(self):
         return self.id
@@ -35,7 +36,8 @@ ONE_OF_EACH_API = [
 GEMINI = Model("gemini", "gemini-3.1-pro-preview", "chat")
 DEEPSEEK = Model("deepseek", "deepseek-v4-pro", "chat")
 HAIKU = Model("anthropic", "claude-haiku-4-5", "messages")
-MODELS = [*ONE_OF_EACH_API, GEMINI, DEEPSEEK, HAIKU, Model("openai", "gpt-4.1", "chat")]
+QWEN = Model("vllm", "Qwen/Qwen3.5-27B", "chat", template="qwen")
+MODELS = [*ONE_OF_EACH_API, GEMINI, DEEPSEEK, HAIKU, QWEN, Model("openai", "gpt-4.1", "chat")]
 
 MISTRAL, GPT, SONNET = ONE_OF_EACH_API
 # The last three want their own reasoning in a tool turn that another model began.
@@ -93,7 +95,7 @@ def serve(sim, start_gateway):
 
     def start(*models):
         for model in models:
-            sim.strict(model.id, model.type)
+            sim.strict(model.id, model.template or model.type)
         providers = {
             model.type: {"type": model.type, "base_url": sim.url, "apis": [model.api], "keys": ["provider-key"]}
             for model in models
