@@ -88,7 +88,7 @@ def gateway(load, stage, **overrides):
     if load.preset == "bedrock":  # so that each request is signed
         provider |= {"keys": [], "options": _AWS}
     model = {
-        "id": UPSTREAM_MODEL,
+        "id": f"anthropic.claude-{UPSTREAM_MODEL}" if load.preset == "bedrock" else UPSTREAM_MODEL,
         "capabilities": ["tools", "json_schema", "vision"],
         "context": 100_000_000,
         "max_output": 8192,

@@ -35,6 +35,7 @@ class ReplyRules(Struct, frozen=True):
 
     tool_names: dict[str, str] = {}  # the caller's, by those that the model was given
     stop: tuple[str, ...] = ()  # sequences at which to end its text
+    echo: str = ""  # a prefill that a chat model repeats at the start of its answer
     must_call: frozenset[str] | None = None  # it fails unless it calls one of these tools, or if empty any
 
 

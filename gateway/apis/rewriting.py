@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 from gateway.apis.base import Api
 from gateway.apis.body import Body
-from gateway.apis.chat.edits import ChatEdits
+from gateway.apis.chat.edits import ChatEdits, Echo
 from gateway.apis.draft import ReplyRules
 from gateway.apis.editing import edit_events
 from gateway.apis.sse import lf_only
@@ -55,6 +55,8 @@ def rewriter_for(
             rewriter = ChatEdits(rules.stop if rules else ())
         if rules is not None and rules.tool_names:
             rewriter = _ToolNames(rewriter, rules.tool_names)
+    if rules is not None and rules.echo:
+        rewriter = _WithoutEcho(rewriter, rules.echo)
     if rules is not None and rules.must_call is not None:
         rewriter = _ForcedCall(rewriter, provider, rules)
     return rewriter
@@ -106,6 +108,22 @@ class _ToolNames(_Step):
                     changed = True
                 pending += [value for name, value in each.items() if name not in _CALLERS_OWN]
         return changed
+
+
+class _WithoutEcho(_Step):
+    """Leaves a chat model's answer as the rest of its prefill, which is what the caller expects."""
+
+    def __init__(self, then: Rewriter | None, prefill: str) -> None:
+        super().__init__(then)
+        self._echo = Echo(prefill)
+
+    def reply(self, body: bytes) -> bytes:
+        if self._echo.edit(document := loads(body)):
+            body = unmask_surrogates(dumps(document))
+        return super().reply(body)
+
+    def feed(self, events: bytes) -> bytes:
+        return super().feed(edit_events(events, bool, self._echo.edit))
 
 
 class _ForcedCall(_Step):

@@ -112,7 +112,7 @@ RULES = (
     rule("gemini", models="gemma-[23]", system_role=False),
     # Chat templates.
     rule("vllm", "llamacpp", models="llama-?[34]|glm|kimi", several_system=True, later_system=True),
-    rule(*_TEMPLATE_HOSTS, models="llama-?3[._-][123]", parallel_calls_in_history=False),
+    rule(*_TEMPLATE_HOSTS, models=r"llama-?3[._-][123]|gemma-?[123](?!\d)", parallel_calls_in_history=False),
     rule(
         *_TEMPLATE_HOSTS,
         models=f"qwen|qwq|gpt-oss|gemma|minimax|{_MISTRAL}",

@@ -43,9 +43,7 @@ def settings(url):
 
 @pytest.fixture(scope="module")
 def gateway(module_sim, start_module_gateway):
-    gateway = start_module_gateway(settings(module_sim.url))
-    assert gateway.call("chat", "patient-messages").status == 200  # loads litellm, which slows all else meanwhile
-    return gateway
+    return start_module_gateway(settings(module_sim.url))
 
 
 @dataclass

@@ -14,7 +14,7 @@ from gateway.apis.compat import (
     HistoryFitter,
     without_blank_text,
 )
-from gateway.apis.content import joined
+from gateway.apis.content import joined, parts_of, plain
 from gateway.apis.draft import Draft
 from gateway.apis.shapes import without
 from gateway.apis.tool_fitting import CACHE_MARK, TOOL_TYPES, current_tools
@@ -68,6 +68,8 @@ class ChatHistory(HistoryFitter):
         if self.profile.prefill_prefix and turns and turns[-1]["role"] == "assistant" and not turns[-1].get("prefix"):
             turns[-1] = {**turns[-1], "prefix": True}
             self.notes.append("prefill_prefix")
+            prefill = "".join(plain(part.get("text", "")) for part in parts_of(turns[-1].get("content")))
+            self.draft.keep_meaning(echo=prefill)
         if not self.profile.tool_history_alone and not _offers_tools(self.draft):
             return self._with_tools_as_text(turns)
         return turns

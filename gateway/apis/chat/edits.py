@@ -43,6 +43,32 @@ class _CallIndexes:
         return type(arguments) is str and bool(parse_object(arguments.encode()))
 
 
+class Echo:
+    """Takes a prefill off the start of each choice, where the model has repeated it."""
+
+    def __init__(self, prefill: str) -> None:
+        self._prefill = prefill
+        self._held: defaultdict[str, str | None] = defaultdict(str)  # by choice: its start, until that is settled
+
+    def edit(self, document: Json) -> bool:
+        """Edits a reply or a chunk in place, and returns whether it changed."""
+        changed = False
+        for choice in as_objects(document.get("choices")):
+            field = "message" if "message" in choice else "delta"
+            said = as_object(choice.get(field))
+            held = self._held[str(choice.get("index"))]
+            if held is None or type(said.get("content") or "") is not str:
+                continue
+            start = held + (said.get("content") or "")
+            is_last = field == "message" or choice.get("finish_reason")
+            is_settled = is_last or not self._prefill.startswith(start)
+            self._held[str(choice.get("index"))] = None if is_settled else start
+            if start:
+                choice[field] = said | {"content": start.removeprefix(self._prefill) if is_settled else ""}
+                changed = True
+        return changed
+
+
 class ChatEdits:
     """A `Rewriter` that keeps parallel tool calls apart, and ends each choice at the first stop sequence."""
 

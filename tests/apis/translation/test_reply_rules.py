@@ -21,8 +21,10 @@ def gateway(module_sim, start_module_gateway):
     profile = {"max_stops": 0, "required_tool": "never"}
     providers = {api: {"base_url": module_sim.url, "apis": [api]} for api in APIS}
     providers["openai"] = {"type": "openai", "base_url": module_sim.url, "keys": ["key"]}
+    providers["mistral"] = providers["openai"] | {"type": "mistral", "keys": ["key"]}
     models = {api: {"provider": api, "id": "m", "profile": dict(profile)} for api in APIS}
-    roles = {api: {"chain": [api, "chat/spare"]} for api in APIS} | {"openai": {"chain": ["openai/m"]}}
+    roles = {api: {"chain": [api, "chat/spare"]} for api in APIS}
+    roles |= {name: {"chain": [f"{name}/m"]} for name in ("openai", "mistral")}
     return start_module_gateway({"providers": providers, "models": models, "roles": roles})
 
 
@@ -87,6 +89,15 @@ def test_a_tool_that_was_renamed_is_called_by_its_own_name(gateway, module_sim, 
     assert name.encode() not in module_sim.seen()[-1].raw
     assert f'"name":"{name}"'.encode() in reply.raw
     assert gateway.trace(reply)["contract"]["passed"]
+
+
+@streamed_or_not
+@pytest.mark.parametrize("source", ["chat", "messages"])
+@pytest.mark.parametrize("answer", ['{"city": "Oslo"}', ' "Oslo"}'], ids=["repeated", "not repeated"])
+def test_the_answer_to_a_prefill_is_the_rest_of_it(gateway, module_sim, source, answer, stream):
+    module_sim.script("m", Answer(answer, events=5))
+    turns = [{"role": "user", "content": "Where?"}, {"role": "assistant", "content": '{"city":'}]
+    assert gateway.call(source, "mistral", stream=stream, messages=turns).text == ' "Oslo"}'
 
 
 def piece(name=None, arguments="", **members):
