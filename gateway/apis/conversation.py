@@ -124,7 +124,7 @@ class ConversationApi(Api):
             self.history_fitter.drop_foreign(draft, own_from)
 
     def fit(self, draft: Draft, destination: Destination) -> None:
-        profile = self.profile_for(destination)
+        profile = self.profile_for(destination) if destination.translated else destination.model.profile
         names = draft.original.names
         self.history_fitter.fit(draft, destination)
         if "tool_choice" in names:

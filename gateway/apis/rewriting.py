@@ -3,7 +3,7 @@
 import re
 from typing import Any, Protocol
 
-from gateway.apis.base import Api
+from gateway.apis.base import Api, ReplyState
 from gateway.apis.body import Body
 from gateway.apis.chat.edits import ChatEdits, Echo
 from gateway.apis.draft import ReplyRules
@@ -41,14 +41,17 @@ class BrokenRule(ValueError):
 
 
 def rewriter_for(
-    request: Body, provider: Api, model: Model, back: WayBack | None, rules: ReplyRules | None
+    request: Body, provider: Api, model: Model, state: ReplyState, back: WayBack | None, rules: ReplyRules | None
 ) -> Rewriter | None:
-    """What the reply to a caller's request must go through, if anything. `back` is there if it was translated."""
+    """What the reply to a caller's request must go through, if anything.
+
+    The scanner must have read each piece into `state` first. `back` is there if the request was translated.
+    """
     rewriter: Rewriter | None = None
     if back is not None:
-        rewriter = Translation(provider, model, back, rules)
+        rewriter = Translation(provider, model, state, back, rules)
     elif rules is not None and rules.stop and provider.name != "chat":
-        rewriter = Translation(provider, model, way_back_from_own_api(request), rules)
+        rewriter = Translation(provider, model, state, way_back_from_own_api(request), rules)
     else:
         features = request.features
         if provider.name == "chat" and ((features.streamed and features.tools) or (rules and rules.stop)):

@@ -47,9 +47,9 @@ _check_object = msgspec.json.Decoder(_AnyObject).decode
 class Scanner:
     """Reads an unstreamed reply."""
 
-    def __init__(self, api: Api) -> None:
+    def __init__(self, api: Api, state: ReplyState | None = None) -> None:
         self.api = api
-        self.state = ReplyState()
+        self.state = state or ReplyState()
         self.saw_content = False  # in the last read, if that was inspected
         self._answered = False
         self._pending: list[bytes] = []
@@ -104,8 +104,16 @@ class StreamScanner(Scanner):
     With `strict`, it also checks that every event is JSON. That is for a stream which is held, and can still fall back.
     """
 
-    def __init__(self, api: Api, *, choices: int = 1, hide_usage: bool = False, strict: bool = False) -> None:
-        super().__init__(api)
+    def __init__(
+        self,
+        api: Api,
+        state: ReplyState | None = None,
+        *,
+        choices: int = 1,
+        hide_usage: bool = False,
+        strict: bool = False,
+    ) -> None:
+        super().__init__(api, state)
         self._strict = strict
         self._choices = choices
         self._hide_usage = hide_usage

@@ -11,7 +11,7 @@ from collections.abc import Callable
 import msgspec
 from msgspec import Struct
 
-from gateway.apis.base import Api
+from gateway.apis.base import Api, ReplyState
 from gateway.apis.body import Body
 from gateway.apis.chat.translation import replies as chat_replies
 from gateway.apis.chat.translation import requests as chat
@@ -169,20 +169,21 @@ def way_back_from_own_api(body: Body) -> WayBack:
 class Translation:
     """A `Rewriter` that puts a provider's reply into the caller's API."""
 
-    def __init__(self, provider: Api, model: Model, back: WayBack, rules: ReplyRules | None) -> None:
+    def __init__(self, provider: Api, model: Model, state: ReplyState, back: WayBack, rules: ReplyRules | None) -> None:
         if rules is None and not back.structured:
-            self._reply = Reply(model.id)
+            self._reply = Reply(model.id, state)
         else:
             rules = rules or _NO_RULES
             self._reply = ShapedReply(
                 model.id,
+                state,
                 tool_names=rules.tool_names,
                 stop=rules.stop,
                 structured=back.structured,
                 schema_tool=back.schema_tool,
                 wrapped=back.wrapped,
             )
-        self._reader = _DIALECTS[provider.name].reader(provider, self._reply, structured=back.structured)
+        self._reader = _DIALECTS[provider.name].reader(self._reply, structured=back.structured)
         self._writer = _DIALECTS[back.caller.listed_as].writer(self._reply, back.asked, back.origins)
         self._begun = False
         self.response_id: str | None = f"resp_{self._reply.token}"

@@ -12,7 +12,7 @@ from typing import TypeVar
 
 import msgspec
 
-from gateway.core.slices import slices
+from gateway.core.slices import SLICE_BYTES, slices
 
 T = TypeVar("T")
 
@@ -46,9 +46,10 @@ def mask_surrogates(text: bytes) -> bytes:
 
 def unmask_surrogates(text: bytes) -> bytes:
     """JSON text with each mask turned back into its half."""
-    if not any(_MASK_BYTES in part or _MASK_ESCAPE in part for part in slices(text)):
-        return text
-    return _rewritten(text, _MASKED_ESCAPES, lambda masked: b"\\u" + masked[1])
+    for part in slices(text) if len(text) > SLICE_BYTES else (text,):
+        if _MASK_BYTES in part or _MASK_ESCAPE in part:
+            return _rewritten(text, _MASKED_ESCAPES, lambda masked: b"\\u" + masked[1])
+    return text
 
 
 def replace_surrogates(text: bytes) -> bytes:
@@ -59,14 +60,6 @@ def replace_surrogates(text: bytes) -> bytes:
         return rb"\ufffd" if is_half else escape[0]
 
     return _rewritten(text, _ESCAPES, replacement)
-
-
-def with_masks_bare(inner: str) -> str:
-    """JSON text that is fit to go inside a string, where an escaped mask would be escaped again and never found."""
-    escape = _MASK_ESCAPE.decode()
-    if escape not in inner:
-        return inner
-    return "\\\\".join(part.replace(escape, MASK) for part in inner.split("\\\\"))
 
 
 def with_escapes_masked(inner: str) -> bytes:

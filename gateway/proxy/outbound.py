@@ -4,7 +4,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gateway.apis import APIS
-from gateway.apis.base import Api, HttpRequest
+from gateway.apis.base import Api, HttpRequest, ReplyState
 from gateway.apis.compat import DISOWNED
 from gateway.apis.draft import Destination, Draft
 from gateway.apis.rewriting import Rewriter, rewriter_for
@@ -23,6 +23,7 @@ class Outbound(Struct, frozen=True, kw_only=True):
     http: HttpRequest
     adjusted: list[str]  # how it differs from the caller's
     hide_usage: bool  # the stream will have a usage event that the caller did not ask for
+    state: ReplyState  # for the scanner to fill in, so that a caller is told the usage that the ledger is
     translation: Rewriter | None  # what the reply goes through, if it cannot simply go on
     hold: bool  # the reply can fail at its very end, so none of it may go out before
 
@@ -50,12 +51,15 @@ def build(routed: RoutedRequest, target: Target, key: ProviderKey, destination: 
     if destination.features.streamed and model.profile.stream_usage and "stream_options" not in destination.unsupported:
         asked_for_usage = api.ask_for_usage(draft)
     rules = draft.reply_rules
+    state = ReplyState()
+    may_rewrite = way_back is not None or rules is not None or destination.features.streamed
     return Outbound(
         api=api,
         http=api.encode(draft.body(), model, key, {} if way_back else _passed_headers(request)),
         adjusted=draft.notes,
         hide_usage=asked_for_usage and way_back is None,
-        translation=rewriter_for(request.body, api, model, way_back, rules),
+        state=state,
+        translation=rewriter_for(request.body, api, model, state, way_back, rules) if may_rewrite else None,
         hold=rules is not None and rules.must_call is not None,
     )
 

@@ -36,10 +36,10 @@ class Relay:
         self.whole = whole or sent.hold
         if features.streamed:
             self.scanner: Scanner = StreamScanner(
-                sent.api, choices=features.choices, hide_usage=sent.hide_usage, strict=self.whole
+                sent.api, sent.state, choices=features.choices, hide_usage=sent.hide_usage, strict=self.whole
             )
         else:
-            self.scanner = Scanner(sent.api)
+            self.scanner = Scanner(sent.api, sent.state)
         self.translation = sent.translation
         self.held: list[bytes] = []  # for the caller, not yet sent
         self.first_content_at: float | None = None

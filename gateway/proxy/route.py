@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from gateway.context import RequestContext
 from gateway.core.offload import LARGE, offload
-from gateway.core.request import RoutingRequest
+from gateway.core.request import RequestFeatures, RoutingRequest
 from gateway.proxy.services import Services
 from gateway.routing.eligibility import read_ahead
 from gateway.routing.resolver import resolve
@@ -32,7 +32,7 @@ async def route(services: Services, request: RequestContext) -> RoutedRequest:
     references = None
     if features.previous is not None or features.has_items:
         references = await services.provider_state.look_up(request.agent.tenant, request.body)
-    call = _routing_request(request, references)
+    call = _routing_request(request, features, references)
     state = None
     if request.conversation_name or features.continued:
         state = await services.conversations.recall(call.conversation)
@@ -59,9 +59,10 @@ def is_measured(request: RequestContext, found: Route) -> bool:
     return found.plan.options.measured and request.api.billed and not request.evaluation
 
 
-def _routing_request(request: RequestContext, references: References | None) -> RoutingRequest:
+def _routing_request(
+    request: RequestContext, features: RequestFeatures, references: References | None
+) -> RoutingRequest:
     body = request.body
-    features = body.features
     conversation = request.conversation
     if references is not None:
         if references.copies:

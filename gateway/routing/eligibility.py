@@ -32,7 +32,8 @@ def unfit(call: RoutingRequest, plan: Plan, model: Model, signals: Signals) -> V
     needs = call.features.needs
     if needs and model.capabilities is not None and not needs <= model.capabilities:
         return "capability", f"lacks {', '.join(sorted(needs - model.capabilities))}"
-    if refusal := _refusal(call, plan, model):
+    # Only what a call contains can be refused, and the plainest has nothing.
+    if (needs or call.features.continued or call.api == "messages") and (refusal := _refusal(call, plan, model)):
         return "capability", refusal
     if model.name in signals.disproved and (failed := signals.disproved[model.name] & _asked_of(call, plan)):
         return "capability", f"failed its probe for {', '.join(sorted(failed))}"
@@ -46,11 +47,13 @@ def api_for(call: RoutingRequest, model: Model, default_effort: str | None = Non
 
     It is empty if there is none. `default_effort` is the role's.
     """
-    if call.api in model.apis and (call.api != "chat" or not _needs_responses(call, model, default_effort)):
+    is_chat_with_tools = call.api == "chat" and call.features.tools
+    if call.api in model.apis and not (is_chat_with_tools and _needs_responses(call, model, default_effort)):
         return call.api
-    for api in _translatable(call, model):
-        if call.content is None or call.content.lost_in(api) is None:
-            return api
+    if call.api in CONVERSATION_APIS:
+        for api in model.apis:
+            if api in CONVERSATION_APIS and (call.content is None or call.content.lost_in(api) is None):
+                return api
     return ""
 
 
@@ -94,15 +97,9 @@ def _refused_content(call: RoutingRequest, model: Model) -> str | None:
     return None
 
 
-def _translatable(call: RoutingRequest, model: Model) -> list[str]:
-    if call.api not in CONVERSATION_APIS:
-        return []
-    return [api for api in model.apis if api in CONVERSATION_APIS]
-
-
 def _no_api(call: RoutingRequest, model: Model) -> str:
-    apis = _translatable(call, model)
-    if not apis or call.content is None:
+    apis = [api for api in model.apis if api in CONVERSATION_APIS]
+    if call.api not in CONVERSATION_APIS or not apis or call.content is None:
         return f"does not serve {call.api}"
     return f"translation to {apis[-1]} would lose {call.content.lost_in(apis[-1])}"
 

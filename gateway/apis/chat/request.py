@@ -11,6 +11,7 @@ from gateway.core.jsontext import Json
 from gateway.core.request import RequestFeatures
 
 _CHAT_ONLY_FIELDS = ("audio", "functions", "logprobs", "web_search_options")
+_PORTABLE_FIELDS = frozenset({"model", "messages", "stream", "max_tokens", "max_completion_tokens", "temperature"})
 _PLAIN_MEMBERS = frozenset({"role", "content", "tool_calls", "tool_call_id"})
 _OPTIONAL_FIELDS = frozenset({"response_format", "n", "reasoning_effort", "reasoning"})
 
@@ -30,6 +31,17 @@ def read_features(body: Body, max_output: int | None) -> RequestFeatures:
 
 def losses(body: Body, target: str) -> Iterator[str]:
     """All that translation to `target` would lose."""
+    if not body.names <= _PORTABLE_FIELDS:
+        yield from _field_losses(body)
+    for turn in body.input:
+        if type(turn.get("content")) is list or not turn.keys() <= _PLAIN_MEMBERS or turn["role"] == "function":
+            yield from _turn_losses(turn, target)
+        for call in turn.get("tool_calls") or ():
+            if "custom" in call:
+                yield "custom tool"
+
+
+def _field_losses(body: Body) -> Iterator[str]:
     yield from portability.field_losses(body, _CHAT_ONLY_FIELDS)
     if (body.get("n") or 1) > 1:
         yield "n > 1"
@@ -38,12 +50,6 @@ def losses(body: Body, target: str) -> Iterator[str]:
     yield from portability.format_losses(body.get("response_format"))
     yield from portability.tool_losses(body, _tool_losses)
     yield from portability.tool_choice_losses(body, ("function",))
-    for turn in body.input:
-        if type(turn.get("content")) is list or not turn.keys() <= _PLAIN_MEMBERS or turn["role"] == "function":
-            yield from _turn_losses(turn, target)
-        for call in turn.get("tool_calls") or ():
-            if "custom" in call:
-                yield "custom tool"
 
 
 def _tool_losses(tools: list[Json]) -> Iterator[str]:

@@ -17,7 +17,7 @@ from typing import Literal
 import msgspec
 from msgspec import Raw, Struct
 
-from gateway.apis.base import Api, ReplyState
+from gateway.apis.base import ReplyState
 from gateway.apis.neutral.request import Origin, Reasoning
 from gateway.core.finish import Finish
 from gateway.core.jsontext import MALFORMED, Json, dumps
@@ -80,15 +80,16 @@ def is_object(arguments: str) -> bool:
 class Reply:
     """One reply, as far as it has come."""
 
-    def __init__(self, model: str) -> None:
+    def __init__(self, model: str, state: ReplyState) -> None:
         self.token = f"gw{token_hex(12)}"  # makes its ids unique, and marks them as ours if they come back
         self.created_at = int(time())
-        self.state = ReplyState(version=model)  # its usage, read as it is for the ledger
+        self._state = state  # the scanner's, which has its usage
         self.blocks: list[Block] = []
         self.finish = Finish.COMPLETE
         self.stop_sequence: str | None = None
         self._model = model
         self._over = False
+        self._has_calls = False
         self._said = 0
         self._current = 0  # the block that the writer has reached
         self._written: int | None = None  # how many of its pieces, once it has been opened
@@ -96,12 +97,12 @@ class Reply:
 
     @property
     def model(self) -> str:
-        version = self.state.version
+        version = self._state.version
         return version if version and type(version) is str else self._model
 
     @property
     def usage(self) -> Usage:
-        return self.state.usage or Usage()
+        return self._state.usage or Usage()
 
     @property
     def cut_short(self) -> bool:
@@ -110,7 +111,7 @@ class Reply:
     @property
     def calls_tools(self) -> bool:
         """Whether it ends by calling tools. Some providers say `stop` even so, and an agent would not run them."""
-        return not self.cut_short and any(block.kind == "call" for block in self.blocks)
+        return self._has_calls and not self.cut_short
 
     # For a reader.
 
@@ -135,6 +136,7 @@ class Reply:
         """Begins a tool call."""
         block = Block("call", [], id or f"call_{token_hex(12)}", name)
         self.blocks.append(block)
+        self._has_calls = True
         return block
 
     def add_arguments(self, call: Block, text: str) -> None:
@@ -201,8 +203,7 @@ class Reply:
 class Reader(ABC):
     """Reads one API's reply into a `Reply`. Any method may raise on one of the wrong shape."""
 
-    def __init__(self, api: Api, reply: Reply, *, structured: bool) -> None:
-        self.api = api
+    def __init__(self, reply: Reply, *, structured: bool) -> None:
         self.reply = reply
         self.structured = structured  # the caller asked for JSON
 

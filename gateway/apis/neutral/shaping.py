@@ -1,5 +1,6 @@
 """Replies that must be reshaped as they are read, to mean what the caller's request meant."""
 
+from gateway.apis.base import ReplyState
 from gateway.apis.neutral.reply import Block, Kind, Reply, is_object, split_object
 from gateway.apis.stops import Stops
 from gateway.core.finish import Finish
@@ -19,6 +20,7 @@ class ShapedReply(Reply):
     def __init__(
         self,
         model: str,
+        state: ReplyState,
         *,
         tool_names: dict[str, str],
         stop: tuple[str, ...],
@@ -26,7 +28,7 @@ class ShapedReply(Reply):
         schema_tool: str,
         wrapped: bool,
     ) -> None:
-        super().__init__(model)
+        super().__init__(model, state)
         self._tool_names = tool_names
         self._stops = Stops(stop) if stop else None
         self._structured = structured

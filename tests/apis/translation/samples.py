@@ -7,8 +7,10 @@ from types import SimpleNamespace
 from msgspec.structs import replace
 
 import gateway.apis.translate
+from gateway.apis.base import ReplyState
 from gateway.apis.draft import Destination, Draft
 from gateway.apis.rewriting import rewriter_for
+from gateway.apis.scanner import Scanner, StreamScanner
 from gateway.core.model import Model, Provider
 from gateway.providers.profiles import profile_of
 from tests.apis.bodies import body_of, sent
@@ -42,12 +44,22 @@ def translate(source, target, data, model, *, fit=True):
     draft, way_back = gateway.apis.translate.translate(Draft(body), api, model)
     if fit:
         api.fit(draft, Destination(model=model, features=body.features, translated=True))
-    rewriter = rewriter_for(body, api, model, way_back, draft.reply_rules)
+    state = ReplyState()
+    rewriter = rewriter_for(body, api, model, state, way_back, draft.reply_rules)
+
+    def scanned(scanner, rewrite):
+        def scan_and_rewrite(said):
+            scanner.feed(said, inspect=True)
+            scanner.finish()
+            return rewrite(said)
+
+        return scan_and_rewrite
+
     return SimpleNamespace(
         request=sent(draft.body()),
         dropped=list(dict.fromkeys(draft.notes)),
-        reply=rewriter.reply,
-        feed=rewriter.feed,
+        reply=scanned(Scanner(api, state), rewriter.reply),
+        feed=scanned(StreamScanner(api, state), rewriter.feed),
         finish=rewriter.finish,
     )
 

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from gateway.apis.base import Api
 from gateway.apis.compat import GEMINI_SIGNATURE
 from gateway.apis.neutral.reply import Block, Reader, Reply, Writer, each_between, is_object
 from gateway.apis.neutral.request import Origin
@@ -17,15 +16,13 @@ _CHUNK_END = b'},"logprobs":null,"finish_reason":null}]}\n\n'
 
 
 class ChatReader(Reader):
-    def __init__(self, api: Api, reply: Reply, *, structured: bool) -> None:
-        super().__init__(api, reply, structured=structured)
+    def __init__(self, reply: Reply, *, structured: bool) -> None:
+        super().__init__(reply, structured=structured)
         self._calls: dict[Any, tuple[Any, Block]] = {}  # by the provider's index: the latest call's id, and the call
         self._nameless: dict[Any, tuple[Any, str]] = {}  # the id and arguments that came ahead of a call's name
-        self._begun = False
 
     def read_whole(self, document: Json) -> None:
         choice = document["choices"][0]
-        self.api.observe_reply(document, self.reply.state)
         self.reply.finish = finish_of(choice.get("finish_reason"))
         message = choice.get("message") or {}
         self._read_words(message)
@@ -36,12 +33,8 @@ class ChatReader(Reader):
     def read_event(self, event: Json) -> None:
         choices = event.get("choices")
         choice = choices[0] if choices else {}
-        reason = choice.get("finish_reason")
-        if reason or not self._begun or event.get("usage") or "x_groq" in event or "usage" in choice:
-            self.api.observe_event(event, self.reply.state)
-            self._begun = bool(choices)
-            if reason:
-                self.reply.finish = finish_of(reason)
+        if reason := choice.get("finish_reason"):
+            self.reply.finish = finish_of(reason)
         delta = choice.get("delta")
         if not delta:
             return

@@ -4,7 +4,6 @@ from typing import Any
 
 from msgspec import Raw
 
-from gateway.apis.base import Api
 from gateway.apis.neutral import seals
 from gateway.apis.neutral.reply import Block, Reader, Reply, Writer, each_between, is_object
 from gateway.apis.neutral.request import Origin
@@ -26,13 +25,12 @@ _DELTA_START = b'event: content_block_delta\ndata: {"type":"content_block_delta"
 class MessagesReader(Reader):
     """Passes over the blocks of Anthropic's own tools, which no translated request offers."""
 
-    def __init__(self, api: Api, reply: Reply, *, structured: bool) -> None:
-        super().__init__(api, reply, structured=structured)
+    def __init__(self, reply: Reply, *, structured: bool) -> None:
+        super().__init__(reply, structured=structured)
         self._calls: dict[Any, Block] = {}  # by index
         self._signature = ""  # of the thinking that is under way
 
     def read_whole(self, document: Json) -> None:
-        self.api.observe_reply(document, self.reply.state)
         self._read_blocks(document["content"] or ())
         self._read_ending(document)
 
@@ -45,11 +43,9 @@ class MessagesReader(Reader):
         elif kind == "content_block_stop":
             self._close_block(event.get("index"))
         elif kind == "message_start":
-            self.api.observe_event(event, self.reply.state)
             self._read_blocks(event["message"].get("content") or ())
             self._read_ending(event["message"])
         elif kind == "message_delta":
-            self.api.observe_event(event, self.reply.state)
             self._read_ending(event.get("delta") or {})
 
     def end(self) -> None:

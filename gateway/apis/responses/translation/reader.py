@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from gateway.apis.base import Api
 from gateway.apis.neutral.reply import Block, Kind, Reader, Reply
 from gateway.apis.neutral.seals import ENCRYPTED_REASONING
 from gateway.apis.shapes import member
@@ -26,8 +25,8 @@ class ResponsesReader(Reader):
     only one of those, and some number no item.
     """
 
-    def __init__(self, api: Api, reply: Reply, *, structured: bool) -> None:
-        super().__init__(api, reply, structured=structured)
+    def __init__(self, reply: Reply, *, structured: bool) -> None:
+        super().__init__(reply, structured=structured)
         self._calls: dict[Any, Block] = {}  # by each name that a stream may use: its index and its ids
         self._latest_call: Block | None = None
         self._streamed: set[Any] = set()  # the indexes of the items that have come in deltas
@@ -38,7 +37,6 @@ class ResponsesReader(Reader):
     def read_whole(self, document: Json) -> None:
         if document.get("status") not in (None, "completed", "incomplete"):
             raise ValueError("the response has not ended")
-        self.api.observe_reply(document, self.reply.state)
         for index, item in enumerate(document["output"]):
             self._end_item(item, index)
         self._read_status(document)
@@ -57,10 +55,8 @@ class ResponsesReader(Reader):
         elif kind == "response.output_item.done":
             self._has_ended_items = True
             self._end_item(event.get("item") or {}, event.get("output_index"))
-        elif "response" in event:
-            self.api.observe_event(event, self.reply.state)
-            if kind in _ENDINGS:
-                self._read_ending(event["response"], kind)
+        elif kind in _ENDINGS:
+            self._read_ending(event.get("response") or {}, kind)
 
     def _read_delta(self, kind: Kind, event: Json) -> None:
         text = event["delta"]
