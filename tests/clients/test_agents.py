@@ -129,15 +129,15 @@ def test_a_roles_effort_is_a_budget_for_a_model_that_takes_only_thinking(gateway
     assert (seen.body["thinking"], "output_config" in seen.body) == ({"type": "enabled", "budget_tokens": 4096}, False)
 
 
-def test_a_gateway_that_translates_nothing_never_imports_litellm(sim, start_gateway):
+def test_a_gateway_that_translates_never_imports_litellm(sim, start_gateway):
     gateway = start_gateway(settings(sim.url), env={"PYTHONPROFILEIMPORTTIME": "1"})
 
-    def imported():
-        return any(line.endswith(" litellm") for line in gateway.output().splitlines())
+    def imported(module):
+        return any(line.endswith(f" {module}") for line in gateway.output().splitlines())
 
     assert {gateway.call(api, api).status for api in APIS} == {200}
     assert {gateway.call(api, api, stream=True).status for api in STREAMING_APIS} == {200}
     assert gateway.call("count_tokens", "chat").status == 200
-    assert not imported()
     assert gateway.call("messages", "chat").status == 200
-    assert imported()
+    assert imported("aiohttp")
+    assert not imported("litellm")
