@@ -58,7 +58,7 @@ class Draft:
     def get(self, name: str) -> Any:
         """A field as it now stands, or None."""
         if name not in self._changes:
-            return self.original.get(name)
+            return self.original.get(name) if name in self.original.names else None
         value = self._changes[name]
         return None if value is UNSET else value
 

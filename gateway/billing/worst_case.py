@@ -73,7 +73,8 @@ def worst_case(
     `preamble` is the input that the provider adds of its own, if it has been seen.
     """
     ceiling = max(ceiling, tokens, 0)  # an image that is given by its address has more tokens than bytes
-    choices = min(max(choices, 1), _BEYOND_ANY_MODEL)
+    if choices != 1:
+        choices = min(max(choices, 1), _BEYOND_ANY_MODEL)
     likely = min(tokens * 5 // 4, ceiling)
     if max_output != 0:
         ceiling += UNSEEN_PREAMBLE if preamble is None else preamble

@@ -12,7 +12,6 @@ from gateway.core.request import RequestFeatures
 
 _CHAT_ONLY_FIELDS = ("audio", "functions", "logprobs", "web_search_options")
 _PORTABLE_FIELDS = frozenset({"model", "messages", "stream", "max_tokens", "max_completion_tokens", "temperature"})
-_PLAIN_MEMBERS = frozenset({"role", "content", "tool_calls", "tool_call_id"})
 _OPTIONAL_FIELDS = frozenset({"response_format", "n", "reasoning_effort", "reasoning"})
 
 
@@ -33,12 +32,15 @@ def losses(body: Body, target: str) -> Iterator[str]:
     """All that translation to `target` would lose."""
     if not body.names <= _PORTABLE_FIELDS:
         yield from _field_losses(body)
+    for turn in portability.structured_turns(body):
+        yield from _turn_losses(turn, target)
     for turn in body.input:
-        if type(turn.get("content")) is list or not turn.keys() <= _PLAIN_MEMBERS or turn["role"] == "function":
-            yield from _turn_losses(turn, target)
-        for call in turn.get("tool_calls") or ():
-            if "custom" in call:
-                yield "custom tool"
+        if turn["role"] == "function":
+            yield "functions"
+        elif "tool_calls" in turn:
+            for call in turn["tool_calls"] or ():
+                if "custom" in call:
+                    yield "custom tool"
 
 
 def _field_losses(body: Body) -> Iterator[str]:
@@ -61,7 +63,7 @@ def _tool_losses(tools: list[Json]) -> Iterator[str]:
 def _turn_losses(turn: Json, target: str) -> Iterator[str]:
     if turn.get("audio"):
         yield "audio"
-    if turn.get("function_call") or turn["role"] == "function":
+    if turn.get("function_call"):
         yield "functions"
     for part in as_list(turn.get("content")):
         yield from _part_losses(part, target, takes_media=turn["role"] in ("user", "tool"))

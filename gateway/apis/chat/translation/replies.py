@@ -4,7 +4,6 @@ from typing import Any
 
 from gateway.apis.compat import GEMINI_SIGNATURE
 from gateway.apis.neutral.reply import Block, Reader, Reply, Writer, each_between, is_object
-from gateway.apis.neutral.request import Origin
 from gateway.apis.shapes import text_at
 from gateway.apis.usage import chat_usage
 from gateway.core.finish import Finish, finish_of
@@ -120,10 +119,8 @@ class ChatReader(Reader):
 
 
 class ChatWriter(Writer):
-    def __init__(self, reply: Reply, asked: Json, origins: dict[str, Origin]) -> None:
-        super().__init__(reply, asked, origins)
-        self._chunk_start = b""
-        self._calls = 0
+    _chunk_start = b""  # what every chunk begins with
+    _calls = 0
 
     def whole(self) -> Json:
         said: dict[str, list[str]] = {}

@@ -72,7 +72,7 @@ def _read_message(message: Json, turns: list[Turn], notes: list[str]) -> None:
     content: Any = message.get("content")
     is_one_text = type(content) is Raw or (type(content) is str and content != "")
     parts: list[Any] = [Text(content)] if is_one_text else _read_content(content)
-    if not message.keys() <= _USUAL_MEMBERS:
+    if not _USUAL_MEMBERS.issuperset(message):
         parts = _with_unusual_members(message, parts, notes)
     if role == "tool":
         add_result(turns, Result(message["tool_call_id"], parts))

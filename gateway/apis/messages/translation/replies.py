@@ -6,7 +6,6 @@ from msgspec import Raw
 
 from gateway.apis.neutral import seals
 from gateway.apis.neutral.reply import Block, Reader, Reply, Writer, each_between, is_object
-from gateway.apis.neutral.request import Origin
 from gateway.apis.shapes import text_at
 from gateway.apis.sse import named_event
 from gateway.core.finish import Finish, finish_of
@@ -107,9 +106,7 @@ class MessagesReader(Reader):
 
 
 class MessagesWriter(Writer):
-    def __init__(self, reply: Reply, asked: Json, origins: dict[str, Origin]) -> None:
-        super().__init__(reply, asked, origins)
-        self._index = 0
+    _index = 0  # of the open block
 
     def whole(self) -> Json:
         content = []
