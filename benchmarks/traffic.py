@@ -62,23 +62,24 @@ class Provider:
             sim.script(UPSTREAM_MODEL, load.answer)
             options = {"stream": load.stream, "stream_options": {"include_usage": True}, **small(load.upstream)}
             self.reply = Client(sim.port).call(load.upstream, UPSTREAM_MODEL, **options)
-        raw = self.reply.raw
         content_type = self.reply.headers["Content-Type"]
-        events = [event + b"\n\n" for event in raw.split(b"\n\n")[:-1]]
-        self._paths = (APIS[load.upstream].path,)
-        if load.preset == "bedrock":
-            self._paths = ("/invoke", "/invoke-with-response-stream")
-            if load.stream:
-                content_type = "application/vnd.amazon.eventstream"
-                events = list(map(aws_chunk, self.reply.events))
+        events = [event + b"\n\n" for event in self.reply.raw.split(b"\n\n")[:-1]]
+        self._writes = {APIS[load.upstream].path: self._framed(content_type, events)}  # by how the path ends
+        if load.preset == "bedrock" and load.stream:
+            frames = list(map(aws_chunk, self.reply.events))
+            self._writes["/invoke-with-response-stream"] = self._framed("application/vnd.amazon.eventstream", frames)
+        elif load.preset == "bedrock":
+            self._writes["/invoke"] = self._framed(content_type, events)
+
+    def _framed(self, content_type, events):
+        """The writes that make up the HTTP reply."""
         head = f"HTTP/1.1 200 OK\r\nContent-Type: {content_type}\r\n"
-        if load.stream:
-            chunks = [b"%x\r\n%s\r\n" % (len(event), event) for event in events]
-            chunks[0] = f"{head}Transfer-Encoding: chunked\r\n\r\n".encode() + chunks[0]
-            chunks[-1] += LAST_CHUNK
-            self._writes = chunks if load.answer.pace else [b"".join(chunks)]
-        else:
-            self._writes = [f"{head}Content-Length: {len(raw)}\r\n\r\n".encode() + raw]
+        if not self.load.stream:
+            return [f"{head}Content-Length: {len(self.reply.raw)}\r\n\r\n".encode() + self.reply.raw]
+        chunks = [b"%x\r\n%s\r\n" % (len(event), event) for event in events]
+        chunks[0] = f"{head}Transfer-Encoding: chunked\r\n\r\n".encode() + chunks[0]
+        chunks[-1] += LAST_CHUNK
+        return chunks if self.load.answer.pace else [b"".join(chunks)]
 
     def outgoing(self, data):
         return data
@@ -90,7 +91,8 @@ class Provider:
 
     def _respond(self, transport, head):
         path = head.split(b" ", 2)[1].partition(b"?")[0].decode()
-        if not path.endswith(self._paths):
+        writes = next((writes for ending, writes in self._writes.items() if path.endswith(ending)), None)
+        if writes is None:
             return transport.write(b"HTTP/1.1 404 Not Found\r\nContent-Length: 0\r\n\r\n")
         if path.startswith("/flaky/"):
             self._flaky_calls += 1
@@ -98,15 +100,17 @@ class Provider:
                 self.refused += 1
                 return transport.write(OVERLOADED)
         self.answered += 1
-        return self._write(transport, 0, time.monotonic())
+        return self._write(transport, writes, 0, time.monotonic())
 
-    def _write(self, transport, index, due):
+    def _write(self, transport, writes, index, due):
         if transport.is_closing():
             return
-        transport.write(self.outgoing(self._writes[index]))
-        if index + 1 < len(self._writes):
+        transport.write(self.outgoing(writes[index]))
+        if index + 1 < len(writes):
             due += self.load.answer.pace
-            asyncio.get_running_loop().call_later(due - time.monotonic(), self._write, transport, index + 1, due)
+            asyncio.get_running_loop().call_later(
+                due - time.monotonic(), self._write, transport, writes, index + 1, due
+            )
 
 
 class Caller(Messages):

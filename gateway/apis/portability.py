@@ -11,6 +11,11 @@ PLAIN_PARTS = ("text", "input_text", "output_text", "refusal")
 
 _PORTABLE_FORMATS = (None, "text", "json_object", "json_schema")
 _DOCUMENTS = ("data:application/pdf;base64,", "data:text/plain;base64,")
+# Some servers' own fields that are no hints: where a prompt may go, what it is about, and what the answer must be like.
+_BINDING_EXTENSIONS = (
+    *("provider", "documents", "grammar", "json_schema", "structured_outputs"),
+    *("guided_json", "guided_regex", "guided_choice", "guided_grammar"),
+)
 _KIND = re.compile(r"[a-z0-9_]{1,48}")
 
 
@@ -38,6 +43,8 @@ def field_losses(body: Body, names: tuple[str, ...]) -> Iterator[str]:
     for name in names:
         if name in body.names and body.get(name) not in (None, False, []):
             yield name
+    if not body.names.isdisjoint(_BINDING_EXTENSIONS):
+        yield from filter(body.get, _BINDING_EXTENSIONS)
 
 
 def tool_losses(body: Body, losses: Callable[[list[Json]], Iterator[str]]) -> tuple[str, ...]:

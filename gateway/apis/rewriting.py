@@ -8,7 +8,7 @@ from gateway.apis.body import Body
 from gateway.apis.chat.edits import ChatEdits, Echo
 from gateway.apis.draft import ReplyRules
 from gateway.apis.editing import edit_events
-from gateway.apis.sse import lf_only
+from gateway.apis.sse import lf_only, parse_object
 from gateway.apis.translate import Translation, WayBack, way_back_from_own_api
 from gateway.core.jsontext import Json, dumps, loads
 from gateway.core.model import Model
@@ -61,7 +61,7 @@ def rewriter_for(
     if rules is not None and rules.echo:
         rewriter = _WithoutEcho(rewriter, rules.echo)
     if rules is not None and rules.must_call is not None:
-        rewriter = _ForcedCall(rewriter, provider, rules)
+        rewriter = _ForcedCall(rewriter, provider, rules, takes_json=bool(back and back.schema_tool))
     return rewriter
 
 
@@ -130,10 +130,14 @@ class _WithoutEcho(_Step):
 
 
 class _ForcedCall(_Step):
-    """Fails a reply that lacks a call which was forced. One that was refused or cut short says so already."""
+    """Fails a reply that lacks a call which was forced. One that was refused or cut short says so already.
 
-    def __init__(self, then: Rewriter | None, api: Api, rules: ReplyRules) -> None:
+    With `takes_json`, the call stands only for an answer in JSON, and a text that is JSON does as well.
+    """
+
+    def __init__(self, then: Rewriter | None, api: Api, rules: ReplyRules, *, takes_json: bool) -> None:
         super().__init__(then)
+        self._takes_json = takes_json
         self._api = api
         self._rules = rules
         self._stream: list[bytes] = []
@@ -156,5 +160,6 @@ class _ForcedCall(_Step):
             names = {call.name for call in answer.calls}
             names |= {self._rules.tool_names.get(name, name) for name in names}
             has_call = not names.isdisjoint(wanted) if wanted else bool(names)
-            if not (has_call or answer.refused or answer.truncated):
+            is_json = self._takes_json and bool(parse_object(b'{"answer":%b}' % answer.text.encode()))
+            if not (has_call or is_json or answer.refused or answer.truncated):
                 raise BrokenRule("no_tool_call")

@@ -135,9 +135,8 @@ def _written(request: Request, tools: Tools | None, target: Api, writing: Writin
     if tools is not None:
         writing.tools = tools.written
         fields["tools"] = tools.written
-    # OpenRouter reads its preferences from every API alike, and they may say where a prompt must not go.
-    if writing.model.provider.type == "openrouter" and request.hints and "provider" in request.hints:
-        fields["provider"] = request.hints.pop("provider")
+    elif request.forced_tool or request.tool_choice == "required":
+        writing.notes.append("tool_choice")
     return fields | _DIALECTS[target.name].write_request(request, writing)
 
 

@@ -62,6 +62,8 @@ CASES = {
         ({"web_search_options": {}}, "web_search_options"),
         ({"modalities": ["text", "audio"]}, "audio"),
         ({"n": 2}, "n > 1"),
+        ({"provider": {"zdr": True}}, "provider"),
+        ({"guided_json": SCHEMA}, "guided_json"),
         ({"logprobs": True}, "logprobs"),
     ],
     "responses": [
@@ -114,6 +116,7 @@ CASES = {
         ([{**TEXT_BLOCK, "citations": {"enabled": True}}], "citations"),
         (result({"type": "search_result", "content": []}), "search_result input"),
         ({"tools": [{"type": "bash_20250124", "name": "bash"}]}, "bash_20250124 tool"),
+        ({"inference_geo": "us"}, "inference_geo"),
         ({"mcp_servers": [{"name": "m"}]}, "mcp_servers"),
     ],
 }

@@ -6,39 +6,41 @@ from typing import Any
 
 from gateway.apis.editing import edit_events
 from gateway.apis.shapes import as_object, as_objects
-from gateway.apis.sse import EVERY_EVENT, parse_object
+from gateway.apis.sse import EVERY_EVENT, data_event, parse_object
 from gateway.apis.stops import Stops
 from gateway.core.finish import Finish, finish_of
 from gateway.core.jsontext import Json, dumps
 from gateway.core.surrogates import unmask_surrogates
 
-_NAMES_A_TOOL = re.compile(rb'"name"\s*:\s*"[^"]')
+_OPENS_A_CALL = re.compile(rb'"name"\s*:\s*"[^"]')
+_TERMINATOR = re.compile(rb"^data: ?\[DONE\]", re.MULTILINE)
 _HAS_A_CALL = re.compile(rb'"tool_calls"')
 
 
 class _CallIndexes:
-    """Numbers one choice's tool calls. Gemini gives them all index 0, or none, and the SDKs would join them."""
+    """Numbers one choice's tool calls. From 0, as the SDKs need. Gemini gives them all index 0, or none."""
 
     def __init__(self) -> None:
-        self._latest: dict[Any, tuple[int, Any]] = {}  # by the provider's index: ours, and the call's id
+        self._latest: dict[Any, tuple[int, Json]] = {}  # by the provider's index: ours, and the call's first piece
         self._next = 0
 
     def index_of(self, piece: Json) -> int:
         given = piece.get("index") if type(piece.get("index")) is int else None
         latest = self._latest.get(given)
         if latest is None or self._opens_another(piece, latest[1]):
-            is_free = latest is None and given is not None and all(given != ours for ours, _ in self._latest.values())
-            latest = (given if is_free and given is not None else self._next, piece.get("id"))
+            latest = (self._next, piece)
             self._latest[given] = latest
-            self._next = max(self._next, latest[0] + 1)
+            self._next += 1
         return latest[0]
 
-    def _opens_another(self, piece: Json, open_id: Any) -> bool:
+    def _opens_another(self, piece: Json, first: Json) -> bool:
         function = as_object(piece.get("function"))
         if not function.get("name"):
             return False
-        if piece.get("id") and open_id:
-            return bool(piece["id"] != open_id)
+        if as_object(first.get("function")).get("name") not in (None, "", function["name"]):
+            return True
+        if piece.get("id") and first.get("id"):
+            return bool(piece["id"] != first["id"])
         arguments = function.get("arguments")
         return type(arguments) is str and bool(parse_object(arguments.encode()))
 
@@ -76,10 +78,10 @@ class ChatEdits:
 
     def __init__(self, stop: tuple[str, ...]) -> None:
         self._stop = stop
-        self._stops: defaultdict[str, Stops] = defaultdict(lambda: Stops(stop))  # by choice
+        self._stops: defaultdict[Any, Stops] = defaultdict(lambda: Stops(stop))  # by choice
         self._indexes: defaultdict[str, _CallIndexes] = defaultdict(_CallIndexes)
         # Until an index proves wrong, only the pieces that open a call need reading.
-        self._marker = EVERY_EVENT if stop else _NAMES_A_TOOL
+        self._marker = EVERY_EVENT if stop else _OPENS_A_CALL
 
     def reply(self, body: bytes) -> bytes:
         document = parse_object(body)
@@ -90,10 +92,16 @@ class ChatEdits:
         return unmask_surrogates(dumps(document))
 
     def feed(self, events: bytes) -> bytes:
-        return edit_events(events, lambda some: self._marker.search(some), self._edit_chunk)
+        events = edit_events(events, lambda some: self._marker.search(some), self._edit_chunk)
+        if self._stop and (terminator := _TERMINATOR.search(events)):
+            return events[: terminator.start()] + self.finish() + events[terminator.start() :]
+        return events
 
     def finish(self) -> bytes:
-        return b""
+        """Returns the text that is still held back, of a choice that gave no finish reason."""
+        rests = {index: stops.rest() for index, stops in self._stops.items()}
+        choices = [{"index": index, "delta": {"content": rest}} for index, rest in rests.items() if rest]
+        return unmask_surrogates(data_event({"choices": choices})) if choices else b""
 
     def _edit_chunk(self, chunk: Json) -> bool:
         changed = False
@@ -111,7 +119,7 @@ class ChatEdits:
         return changed
 
     def _apply_stops(self, choice: Json, said: Json, *, is_last: bool) -> bool:
-        stops = self._stops[str(choice.get("index"))]
+        stops = self._stops[choice["index"] if type(choice.get("index")) is int else 0]
         before = said.get("content") if type(said.get("content")) is str else ""
         after = stops.take(before or "")
         if is_last or said.get("tool_calls"):

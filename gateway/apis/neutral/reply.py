@@ -28,6 +28,8 @@ Kind = Literal["text", "refusal", "reasoning", "call"]
 
 MAX_SAID = 64 * 1024 * 1024  # characters in one stream, all of which its last event may repeat
 
+_CITATION = {"url": "", "title": "", "start_index": 0, "end_index": 0}
+
 split_object = msgspec.json.Decoder(dict[str, Raw]).decode
 
 
@@ -85,11 +87,12 @@ class Reply:
         self.created_at = int(time())
         self._state = state  # the scanner's, which has its usage
         self.blocks: list[Block] = []
+        self.citations: list[Json] = []  # of pages on the web
         self.finish = Finish.COMPLETE
         self.stop_sequence: str | None = None
         self._model = model
         self._over = False
-        self._has_calls = False
+        self._call_ids: set[str] = set()
         self._said = 0
         self._current = 0  # the block that the writer has reached
         self._written: int | None = None  # how many of its pieces, once it has been opened
@@ -111,7 +114,7 @@ class Reply:
     @property
     def calls_tools(self) -> bool:
         """Whether it ends by calling tools. Some providers say `stop` even so, and an agent would not run them."""
-        return self._has_calls and not self.cut_short
+        return bool(self._call_ids) and not self.cut_short
 
     # For a reader.
 
@@ -134,9 +137,11 @@ class Reply:
 
     def call(self, id: str | None, name: str) -> Block:
         """Begins a tool call."""
-        block = Block("call", [], id or f"call_{token_hex(12)}", name)
+        if not id or id in self._call_ids:  # or two results could not be told apart
+            id = f"call_{token_hex(12)}"
+        self._call_ids.add(id)
+        block = Block("call", [], id, name)
         self.blocks.append(block)
-        self._has_calls = True
         return block
 
     def add_arguments(self, call: Block, text: str) -> None:
@@ -144,6 +149,10 @@ class Reply:
             call.pieces.append(text)
         elif text.strip():
             raise ValueError("a tool call went on after its end")
+
+    def cite(self, source: Json) -> None:
+        if source.get("url"):
+            self.citations.append({name: source.get(name) or unset for name, unset in _CITATION.items()})
 
     def end_block(self) -> None:
         if self.blocks:

@@ -196,3 +196,23 @@ def test_the_seals_that_callers_already_hold_are_read(settings):
     body = request("responses")
     body["input"] += [{"type": "reasoning", "encrypted_content": held}, {"role": "assistant", "content": "Hi"}]
     assert translate("responses", "messages", body, model()).request["messages"][1]["content"][:2] == json.loads(held)
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+def test_a_chat_replys_sources_reach_a_responses_caller(streamed):
+    sources = {"citations": ["https://a.example"], "search_results": [{"url": "https://a.example", "title": "A"}]}
+    choice = {"delta" if streamed else "message": {"content": "So[1]"}, "finish_reason": "stop"}
+    if streamed:
+        response = events(through("responses", "chat", stream({"choices": [choice], **sources})))[-1]["response"]
+    else:
+        translation = translate("responses", "chat", request("responses"), model())
+        response = loads(translation.reply(dumps({"choices": [choice], **sources})))
+    [cited] = response["output"][0]["content"][0]["annotations"]
+    assert (cited["type"], cited["url"], cited["title"]) == ("url_citation", "https://a.example", "A")
+
+
+def test_two_calls_of_one_tool_with_no_ids_stay_two():
+    pieces = [{"name": "f"}, {"arguments": '{"a":1}'}, {"name": "f"}, {"arguments": '{"a":2}'}, {"name": "f"}]
+    said = chat_stream(*({"tool_calls": [{"index": 0, "function": each}]} for each in pieces))
+    output = events(through("responses", "chat", said))[-1]["response"]["output"]
+    assert [item["arguments"] for item in output] == ['{"a":1}', '{"a":2}']

@@ -18,7 +18,7 @@ FORCED = {"chat": "required", "responses": "required", "messages": {"type": "any
 
 @pytest.fixture(scope="module")
 def gateway(module_sim, start_module_gateway):
-    profile = {"max_stops": 0, "required_tool": "never"}
+    profile = {"max_stops": 0, "required_tool": "never", "named_tool": "never"}
     providers = {api: {"base_url": module_sim.url, "apis": [api]} for api in APIS}
     providers["openai"] = {"type": "openai", "base_url": module_sim.url, "keys": ["key"]}
     providers["mistral"] = providers["openai"] | {"type": "mistral", "keys": ["key"]}
@@ -112,8 +112,11 @@ def piece(name=None, arguments="", **members):
         [piece("f", '{"a":1}', index=0, id=""), piece("g", '{"b":2}', index=0, id="")],
         [piece("f", '{"a":1}', id="1"), piece("g", '{"b":2}', id="2")],
         [piece("f", '{"a":1}', index=0, id="1"), piece("g", '{"b"', index=0, id="2"), piece(None, ":2}", index=0)],
+        [piece("f", index=0), piece(None, '{"a":1}', index=0), piece("g", index=0), piece(None, '{"b":2}', index=0)],
+        [piece("f", '{"a":1}', index=0, id="0"), piece("g", '{"b":2}', index=0, id="0")],
+        [piece("f", '{"a":1}', index=1, id="1"), piece("g", '{"b":2}', index=2, id="2")],
     ],
-    ids=["one index", "no ids", "no index", "in pieces"],
+    ids=["one index", "no ids", "no index", "in pieces", "names first", "one id", "from 1"],
 )
 def test_parallel_calls_that_share_an_index_reach_the_sdk_apart(gateway, module_sim, deltas):
     module_sim.script("m", Raw(chat_stream(*deltas, finish="tool_calls") + b"data: [DONE]\n\n"))
@@ -128,10 +131,28 @@ def test_parallel_calls_that_share_an_index_reach_the_sdk_apart(gateway, module_
         for call in (call for chunk in chunks for call in chunk.choices[0].delta.tool_calls or ()):
             calls[call.index] = calls.get(call.index, "") + (call.function.name or "") + call.function.arguments
     assert calls == {0: 'f{"a":1}', 1: 'g{"b":2}'}
+    output = gateway.call("responses", "chat", stream=True, headers=pin).events[-1]["response"]["output"]
+    assert [item["name"] + item["arguments"] for item in output] == list(calls.values())
+    assert output[0]["call_id"] != output[1]["call_id"]
+
+
+def test_held_text_is_released_when_a_stream_ends_with_no_finish_reason(gateway, module_sim):
+    module_sim.script("m", Raw(b'data: {"choices":[{"index":0,"delta":{"content":"the E"}}]}\n\ndata: [DONE]\n\n'))
+    reply = gateway.call(stream=True, stop="END", headers={"X-Gateway-Pin": "chat"})
+    assert (reply.text, reply.raw[-14:]) == ("the E", b"data: [DONE]\n\n")
+
+
+@streamed_or_not
+@pytest.mark.parametrize(("answer", "status"), [('{"a":1}', 200), ("Certainly.", 502)])
+def test_json_as_text_does_for_a_schemas_tool_that_could_not_be_forced(gateway, module_sim, answer, status, stream):
+    module_sim.script("m", Answer(answer))
+    asked = {"response_format": {"type": "json_object"}, "headers": {"X-Gateway-Pin": "messages"}}
+    reply = gateway.call(stream=stream, **asked)
+    assert (reply.status, reply.text) == (status, answer if status == 200 else "")
 
 
 def test_calls_that_are_numbered_rightly_pass_byte_for_byte(gateway, module_sim):
-    deltas = [piece("f", "{", index=1, id="1"), piece("g", "{}", index=2, id="2"), piece("f", "}", index=1, id="1")]
+    deltas = [piece("f", "{", index=0, id="1"), piece("g", "{}", index=1, id="2"), piece("f", "}", index=0, id="1")]
     stream = (chat_stream(*deltas, finish="tool_calls") + b"data: [DONE]\n\n").replace(b"\n", b"\r\n")
     module_sim.script("m", Raw(stream))
     assert gateway.call(stream=True, tools=TOOLS["chat"], headers={"X-Gateway-Pin": "chat"}).raw == stream

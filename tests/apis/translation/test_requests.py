@@ -95,3 +95,21 @@ def test_tools_too_large_to_remember_are_translated_and_left_as_they_were(source
     body = json.loads(written)
     assert "x" * 200_000 in json.dumps(translate(source, target, body, model()).request)
     assert body == json.loads(written)
+
+
+@pytest.mark.parametrize("target", ["chat", "responses"])
+def test_claude_codes_billing_line_reaches_no_other_api(target):
+    system = [text("x-anthropic-billing-header: cc_version=2; cch=abc12;"), text("Be brief.")]
+    translation = translate("messages", target, request("messages", system=system), model())
+    assert ("cch" in json.dumps(translation.request), "billing_line" in translation.dropped) == (False, True)
+    assert "Be brief." in json.dumps(translation.request)
+
+
+@pytest.mark.parametrize(("user", "is_sent"), [("u-17", True), ("a@example.com", False), ("+47 555 0100", False)])
+def test_anthropic_is_told_of_a_user_only_by_an_opaque_id(user, is_sent):
+    translation = to_messages(turn("user", "?"), user=user)
+    assert ("metadata" in translation.request, translation.dropped) == (is_sent, [] if is_sent else ["user"])
+
+
+def test_a_forced_call_with_no_tools_is_reported():
+    assert to_messages(turn("user", "?"), tools=[], tool_choice="required").dropped == ["tool_choice"]

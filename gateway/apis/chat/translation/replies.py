@@ -17,13 +17,15 @@ _CHUNK_END = b'},"logprobs":null,"finish_reason":null}]}\n\n'
 class ChatReader(Reader):
     def __init__(self, reply: Reply, *, structured: bool) -> None:
         super().__init__(reply, structured=structured)
-        self._calls: dict[Any, tuple[Any, Block]] = {}  # by the provider's index: the latest call's id, and the call
+        self._calls: dict[Any, tuple[Any, str, Block]] = {}  # by the provider's index: its latest id and name
+        self._named_again: dict[Any, str] = {}  # a repeat, or the next call of the same tool; its arguments will tell
         self._nameless: dict[Any, tuple[Any, str]] = {}  # the id and arguments that came ahead of a call's name
 
     def read_whole(self, document: Json) -> None:
         choice = document["choices"][0]
         self.reply.finish = finish_of(choice.get("finish_reason"))
         message = choice.get("message") or {}
+        self._read_sources(document)
         self._read_words(message)
         for index, call in enumerate(message.get("tool_calls") or ()):
             self._read_call(call, index)
@@ -34,6 +36,7 @@ class ChatReader(Reader):
         choice = choices[0] if choices else {}
         if reason := choice.get("finish_reason"):
             self.reply.finish = finish_of(reason)
+            self._read_sources(event)
         delta = choice.get("delta")
         if not delta:
             return
@@ -63,6 +66,15 @@ class ChatReader(Reader):
             reply.say("text", content)
         if refusal := said.get("refusal"):
             reply.say("refusal", refusal)
+        for annotation in said.get("annotations") or ():
+            if "url_citation" in annotation:
+                reply.cite(annotation["url_citation"])
+
+    def _read_sources(self, document: Json) -> None:
+        """Reads Perplexity's, which a text refers to by their numbers."""
+        sources = document.get("search_results") or document.get("citations") or ()
+        for source in sources if not self.reply.citations else ():
+            self.reply.cite(source if type(source) is dict else {"url": source})
 
     def _read_thinking(self, blocks: list[Json], reasoning: str | None) -> None:
         """Reads litellm's form of signed thinking, which has the text in the blocks, or beside them, or both."""
@@ -98,23 +110,28 @@ class ChatReader(Reader):
             early_id, early_arguments = self._nameless.pop(index)
             call_id = call_id or early_id
             arguments = early_arguments + arguments
-        name = function.get("name")
-        if name and self._opens_call(index, call_id, arguments):
+        name = function.get("name") or self._named_again.get(index)
+        if name and not arguments and index in self._calls:
+            self._named_again[index] = name
+        elif self._named_again:
+            self._named_again.pop(index, None)
+        if name and self._opens_call(index, call_id, name, arguments):
             # Gemini signs a turn's first call. The other APIs have no place for that but as redacted reasoning.
             if signature := text_at(piece, "extra_content", "google", "thought_signature"):
                 self.reply.seal(GEMINI_SIGNATURE + signature, redacted=True)
-            self._calls[index] = (call_id, self.reply.call(call_id, name))
+            self._calls[index] = (call_id, name, self.reply.call(call_id, name))
+            self._named_again.pop(index, None)
         if index not in self._calls:
             self._nameless[index] = (call_id, arguments)
         elif arguments:
-            self.reply.add_arguments(self._calls[index][1], arguments)
+            self.reply.add_arguments(self._calls[index][-1], arguments)
 
-    def _opens_call(self, index: Any, call_id: Any, arguments: str) -> bool:
+    def _opens_call(self, index: Any, call_id: Any, name: str, arguments: str) -> bool:
         if index not in self._calls:
             return True
-        open_id, call = self._calls[index]
-        if call_id and open_id:
-            return bool(call_id != open_id)
+        open_id, open_name, call = self._calls[index]
+        if name != open_name or (call_id and open_id and call_id != open_id):
+            return True
         return arguments.startswith("{") and is_object(call.text)
 
 

@@ -56,7 +56,7 @@ def read_request(body: Body, notes: list[str]) -> Request:
     request = Request(turns, max_output=features.max_output, effort=features.effort)
     names = body.names
     request.hints = hints_in(body, _READ)
-    if "tools" in names:
+    if "tool_choice" in names or "parallel_tool_calls" in names:
         _read_tool_choice(body, request)
     if "response_format" in names:
         request.output = _read_output_format(body.get("response_format") or {})

@@ -1,9 +1,11 @@
 """Reads a Messages request into the neutral terms, and writes one from them."""
 
+import re
 from typing import Any
 
 from msgspec import Raw
 
+from gateway.apis import prompt_cache
 from gateway.apis.body import Body
 from gateway.apis.neutral import seals
 from gateway.apis.neutral.notes import CACHE_CONTROL, REASONING, STRICT, hints_in, note_others
@@ -28,6 +30,7 @@ from gateway.apis.neutral.request import (
 from gateway.apis.neutral.shaping import WRAPPER
 from gateway.apis.neutral.writing import NO_PARAMETERS, Writing, marked
 from gateway.apis.schema_fitting import can_be_closed
+from gateway.apis.shapes import as_text
 from gateway.core.jsontext import Json, decode
 from gateway.core.surrogates import with_escapes_masked
 
@@ -44,6 +47,8 @@ _NOT_THE_SAME_ELSEWHERE = ("metadata", "service_tier")  # although other APIs ha
 _CHOICES = {"auto": "auto", "none": "none", "any": "required"}
 _CHOICE_TYPES = {neutral: own for own, neutral in _CHOICES.items()}
 _LEAST_BUDGETS = ((4096, "high"), (2048, "medium"), (0, "low"))
+_OPAQUE_ID = re.compile(r"(?![+\d ()-]{7,}$)[^@]{1,256}")  # Anthropic refuses an e-mail address or a phone number
+_SCHEMA_TOOL_DESCRIPTION = "Give your final answer as the input of this tool."
 _ANY_OBJECT = {"type": "object", "additionalProperties": True}
 
 
@@ -53,7 +58,7 @@ _ANY_OBJECT = {"type": "object", "additionalProperties": True}
 def read_request(body: Body, notes: list[str]) -> Request:
     names = body.names
     turns = []
-    if "system" in names and (system := _read_content(body.get("system") or "", notes)):
+    if "system" in names and (system := _read_system(body.get("system") or "", notes)):
         turns.append(Turn("system", system))
     for message in body.input:
         if message["role"] not in ("user", "assistant", "system"):
@@ -69,6 +74,13 @@ def read_request(body: Body, notes: list[str]) -> Request:
     if not names.isdisjoint(("thinking", "output_config", "output_format")):
         _read_output_config(body, request, notes)
     return request
+
+
+def _read_system(given: Any, notes: list[str]) -> list[Any]:
+    system = prompt_cache.without_billing_line(given)  # which only Anthropic reads
+    if system is not given:
+        notes.append(prompt_cache.BILLING_LINE)
+    return _read_content(system, notes)
 
 
 def _read_content(content: Any, notes: list[str]) -> list[Any]:
@@ -189,7 +201,7 @@ def write_request(request: Request, writing: Writing) -> Json:
         _write_output_format(request, request.output, fields, writing)
     if writing.tools is not None or writing.schema_tool:
         _write_tool_choice(request, fields)
-    if request.hints and type(request.hints.get("user")) is str:
+    if request.hints and _OPAQUE_ID.fullmatch(as_text(request.hints.get("user"))):
         fields["metadata"] = {"user_id": request.hints.pop("user")}
     writing.carry_hints(request, fields, ("temperature", "top_p", "top_k", CACHE_CONTROL))
     return fields
@@ -281,7 +293,7 @@ def _write_schema_tool(request: Request, output: OutputFormat, fields: Json, wri
         shared = {name: schema.pop(name) for name in ("$defs", "definitions") if name in schema}
         schema = {"type": "object", "properties": {WRAPPER: schema}, "required": [WRAPPER], **shared}
         writing.wrapped = True
-    [tool] = write_tools([Tool(SCHEMA_TOOL, output.description, schema)], writing)
+    [tool] = write_tools([Tool(SCHEMA_TOOL, output.description or _SCHEMA_TOOL_DESCRIPTION, schema)], writing)
     fields["tools"] = [tool] if writing.tools is None else [*decode(writing.tools), tool]
     if writing.tools is None or request.tool_choice == "none":
         request.forced_tool = SCHEMA_TOOL

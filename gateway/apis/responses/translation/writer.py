@@ -73,7 +73,9 @@ class ResponsesWriter(Writer):
         text = block.text
         if self._has_part:
             events += self._event(f"{name}.done", **self._place, **{member: text}, **_no_logprobs(block))
-            events += self._event(f"{_PART_EVENTS[block.kind]}.done", **self._place, part=_part(block, text))
+            events += self._event(
+                f"{_PART_EVENTS[block.kind]}.done", **self._place, part=(item.get("content") or item["summary"])[0]
+            )
         elif item["type"] == "function_call":
             events += self._event(f"{name}.done", **self._place, name=item["name"], arguments=text)
         events += self._event("output_item.done", output_index=len(self._items), item=item)
@@ -111,6 +113,8 @@ class ResponsesWriter(Writer):
         if block.kind == "call":
             return self._call_item(block, status)
         parts = [_part(block, block.text)] if block.pieces else []
+        if parts and block.kind == "text":
+            parts[0]["annotations"] = [{"type": "url_citation", **each} for each in self.reply.citations]
         if block.kind != "reasoning":
             return {"id": self._id("msg"), "type": "message", "status": status, "role": "assistant", "content": parts}
         item = {"id": self._id("rs"), "type": "reasoning", "summary": parts}
