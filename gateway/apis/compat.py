@@ -8,6 +8,7 @@ One pass fits what is in each turn, and notices whether any may be out of place.
 """
 
 import sys
+from abc import ABC, abstractmethod
 from collections import deque
 from contextlib import suppress
 from hashlib import sha256
@@ -38,7 +39,7 @@ _SIGNATURE_IN_ID = "__thought__"  # litellm appends Gemini's signature to a tool
 _ALPHANUMERIC = "0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
 
 
-class HistoryFitter:
+class HistoryFitter(ABC):
     """One pass over a history. Each API's subclass says what becomes of a turn."""
 
     parameters_field: ClassVar[str] = "parameters"  # of a tool
@@ -130,9 +131,9 @@ class HistoryFitter:
     # What each API says.
 
     @classmethod
+    @abstractmethod
     def needs_of_any_server(cls, profile: HistoryProfile) -> dict[str, Any]:
         """The fields to change in a profile for a translated request, whose caller could not know this API's rules."""
-        raise NotImplementedError
 
     @classmethod
     def fit_prompt(cls, draft: Draft, profile: HistoryProfile) -> None:
@@ -142,13 +143,13 @@ class HistoryFitter:
     def mark_for_cache(cls, draft: Draft, profile: HistoryProfile) -> None:
         """Adds cache marks, if the model needs them."""
 
+    @abstractmethod
     def fit_turn(self, turn: Json, index: int) -> Json | None:
         """The turn as the provider should get it, or None to leave it out."""
-        raise NotImplementedError
 
+    @abstractmethod
     def arranged(self, turns: list[Json]) -> list[Json]:
         """The turns in an order that the model takes. It counts only if it adds a note."""
-        raise NotImplementedError
 
     # Tool calls and their results.
 

@@ -1,6 +1,7 @@
 """A conversation's request, as every API's reader gives it and every API's writer takes it."""
 
 from base64 import b64decode
+from collections.abc import Callable
 from typing import Any, Literal
 
 from msgspec import Raw, Struct
@@ -128,6 +129,17 @@ def media(url: str, *, detail: str | None = None, name: str | None = None, is_fi
     if is_file or url.startswith(_PDF):
         return File(url, name)
     return Image(url, detail)
+
+
+def read_parts(content: list[Json], read_part: Callable[[Json], Content]) -> list[Content]:
+    """A list of parts, each with its cache mark, and without the empty texts."""
+    parts = []
+    for written in content:
+        part = read_part(written)
+        part.cache = written.get("cache_control")
+        if type(part) is not Text or part.text != "":
+            parts.append(part)
+    return parts
 
 
 def words(value: Any) -> Words:

@@ -130,7 +130,8 @@ async def _send_request(
         if connection.transport.is_closing():
             raise UpstreamError("reset", sent=False)
         connection.send_soon([head.encode(), *body])
-        await reply.wait_for_headers()
+        while not reply.status:
+            await reply.next_arrival()
     except BaseException:
         reply.close()
         raise

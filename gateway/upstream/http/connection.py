@@ -145,17 +145,13 @@ class HttpReply:
     def headers(self) -> Mapping[str, str]:
         return {name.decode("latin-1"): value.decode("latin-1") for name, value in self._fields.items()}
 
-    async def wait_for_headers(self) -> None:
-        while not self.status:
-            await self._next_arrival()
-
     async def read(self) -> bytes:
         """Returns what has arrived of the body, waiting for at least one byte, or b"" at a clean end."""
         while True:
             piece = self._take_body()
             if piece or self._state is _ENDED:
                 return piece
-            await self._next_arrival()
+            await self.next_arrival()
 
     async def stream_to(self, sink: Callable[[bytes], bool]) -> bool:
         """Gives the body to `sink` for as long as it returns True. Returns True at a clean end.
@@ -175,7 +171,7 @@ class HttpReply:
                 return True
             self._sink = sink
             try:
-                if not await self._next_arrival():
+                if not await self.next_arrival():
                     return False
             finally:
                 self._sink = None
@@ -277,7 +273,7 @@ class HttpReply:
         if self._waiter is not None and not self._waiter.done():
             self._waiter.set_result(True)
 
-    def _next_arrival(self) -> asyncio.Future[bool]:
+    def next_arrival(self) -> asyncio.Future[bool]:
         """A future for the reader to wait on. Raises UpstreamError if there is nothing more to wait for."""
         if self._state is _BROKEN:
             raise UpstreamError(self._fault)

@@ -22,6 +22,7 @@ from gateway.apis.neutral.request import (
     add_result,
     joined,
     media,
+    read_parts,
     words,
 )
 from gateway.apis.neutral.writing import Writing, marked
@@ -89,13 +90,7 @@ def _read_message(message: Json, turns: list[Turn], notes: list[str]) -> None:
 def _read_content(content: Any) -> list[Any]:
     if content is None or content == "":
         return []
-    parts = []
-    for written in content:
-        part = _read_part(written)
-        part.cache = written.get(CACHE_CONTROL)
-        if type(part) is not Text or part.text != "":
-            parts.append(part)
-    return parts
+    return read_parts(content, _read_part)
 
 
 def _read_part(part: Json) -> Content:
