@@ -224,7 +224,7 @@ class Reader(ABC):
     def read_event(self, event: Json) -> None:
         """Reads one event of a stream."""
 
-    def end(self) -> None:  # noqa: B027
+    def end(self) -> None:
         """Reads the end of a stream."""
 
 
