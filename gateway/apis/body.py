@@ -14,6 +14,7 @@ a key that is repeated there cannot mean one thing to the gateway and another to
 
 from codecs import BOM_UTF8
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from hashlib import sha256
 from itertools import chain
@@ -23,11 +24,11 @@ import msgspec
 from msgspec import UNSET, Raw
 
 from gateway.apis import limits, values
-from gateway.apis.resent import SHORTEST, STAND_IN, Resent, Stretch, find_resent, written_around
+from gateway.apis.resent import SHORTEST, STAND_IN, Stretch, find_resent, written_around
 from gateway.apis.side_models import side_models
 from gateway.apis.splitting import Scalar, SplitList, is_dense, split_in_steps, split_members
 from gateway.apis.texts import Edit, edit_texts
-from gateway.apis.tools import Tools, read_tools
+from gateway.apis.tools import WORTH_FINDING, Tools, find_tools, read_tools
 from gateway.apis.turns import LONG_TEXT, Turns
 from gateway.core import surrogates
 from gateway.core.jsontext import MALFORMED, Json, Pieces, dumps
@@ -295,45 +296,51 @@ def _fields_of(text: bytes) -> Json:
     return fields
 
 
-def _fields_beside(resent: Resent, input_field: str) -> Json | None:
-    """A body's fields without its known turns, or None if those were not where they seemed to be."""
-    try:
-        fields = _fields_of(resent.shortened())
-    except MALFORMED:  # which is to be told of the body as it came
-        return None
-    turns = fields.get(input_field)
-    return fields if type(turns) is list and turns and turns.pop(0) == STAND_IN else None
+def _fields_with_tools(text: bytes) -> tuple[Json, Tools | None]:
+    """A body's fields, and its tools if they did not need reading. A stand-in shows that they were at the top level."""
+    if found := find_tools(text):
+        tools, start, end = found
+        with suppress(*MALFORMED):  # which is to be told of the body as it came
+            fields = _fields_of(b"".join((text[:start], dumps(STAND_IN), text[end:])))
+            if fields.get("tools") == STAND_IN:
+                fields["tools"] = tools.split
+                return fields, tools
+    return _fields_of(text), None
 
 
-def _fields_with_history(text: bytes, input_field: str) -> tuple[Json, list[Stretch]]:
-    """A body's fields, and the stretches of its turns that did not need reading."""
-    resent = find_resent(text, input_field)
-    if resent is None:
-        return _fields_of(text), []
-    fields = _fields_beside(resent, input_field) if resent.known else _fields_of(text)
-    if fields is None:
-        return _fields_of(text), []
-    if type(later := fields.get(input_field)) is list:
-        resent.learn(later)
-        fields[input_field] = [*chain.from_iterable(stretch.split for stretch in resent.known), *later]
-    return fields, resent.known
+def _fields_with_history(text: bytes, input_field: str) -> tuple[Json, Tools | None, list[Stretch]]:
+    """The same, and the stretches of its turns that did not need reading."""
+    resent = find_resent(text, input_field) if len(text) > SHORTEST else None
+    if resent is not None and resent.known:
+        with suppress(*MALFORMED):
+            fields, tools = _fields_with_tools(resent.shortened())
+            later = fields.get(input_field)
+            if type(later) is list and later and later.pop(0) == STAND_IN:
+                resent.learn(later)
+                fields[input_field] = [*chain.from_iterable(stretch.split for stretch in resent.known), *later]
+                return fields, tools, resent.known
+        resent = None  # they were not where they seemed to be
+    fields, tools = _fields_with_tools(text)
+    if resent is not None and type(fields.get(input_field)) is list:
+        resent.learn(fields[input_field])
+    return fields, tools, []
 
 
 def _split(api: "Api", text: bytes) -> tuple[Json, Turns | None, Tools | None, list[Stretch]]:
     """A body's fields, its turns and its tools, each checked against the limits; and the stretches that were known."""
     input_field = api.input_field
     known: list[Stretch] = []
-    if api.has_history and SHORTEST < len(text) <= LARGE:
-        fields, known = _fields_with_history(text, input_field)
+    tools = None
+    if api.has_history and WORTH_FINDING < len(text) <= LARGE:
+        fields, tools, known = _fields_with_history(text, input_field)
     else:
         fields = _fields_of(text)
     turns = None
-    tools = None
     for name, value in fields.items():
         if type(value) is list and name == input_field:
             turns = Turns(value, split=True, known=[stretch.turns for stretch in known] if known else ())
         elif type(value) is list and name == "tools":
-            tools = read_tools(value)
+            tools = tools or read_tools(value)
         elif type(value) in values.COPIED:
             limits.check_value(values.parsed(value))
         elif name == input_field and type(value) is str and len(value) > LONG_TEXT:

@@ -1,4 +1,4 @@
-"""A history that is remembered reads just as one that is not."""
+"""A history or a list of tools that is remembered reads just as one that is not."""
 
 import json
 import random
@@ -8,7 +8,7 @@ from unittest.mock import patch
 
 import pytest
 
-from gateway.apis import APIS, body, resent
+from gateway.apis import APIS, body, resent, tools
 from gateway.apis.cost_factors import read_cost_factors
 from gateway.apis.draft import Destination, Draft
 from gateway.apis.expectations import declared_tools
@@ -30,7 +30,7 @@ RARE_TURNS = [
 
 @pytest.fixture(autouse=True)
 def table():
-    with patch.object(resent, "stretches", FairDict(1 << 26)) as fresh:
+    with patch.object(resent, "stretches", FairDict(1 << 26)) as fresh, patch.object(tools, "tool_lists", FairDict(9)):
         yield fresh
 
 
@@ -186,3 +186,51 @@ async def test_nothing_is_kept_of_a_history_that_came_once_or_long_ago(table):
     with patch.object(resent, "KEPT_FOR", -1):
         await resent.forget_old()
     assert not table
+
+
+def tool_list(last="Looks."):
+    schema = {"type": "object", "properties": {"tools": {"type": "array"}}}
+    function = {"description": 'Reads "café". ' * 200, "parameters": schema}
+    listed = [{"type": "function", "function": {"name": f"tool_{number}", **function}} for number in range(4)]
+    return [*listed, {"type": "function", "function": {"name": "last", "description": last}}]
+
+
+def with_tools(listed, style=COMPACT, turns=({"role": "user", "content": "Hi"},)):
+    return json.dumps({"model": "m", "messages": turns, "tools": listed, "n": 1}, **style).encode()
+
+
+@pytest.mark.parametrize("style", [COMPACT, {}], ids=["compact", "spaced"])
+def test_tools_that_came_before_are_not_split_again_and_mean_the_same(style):
+    texts = [with_tools(tool_list(last), style) for last in ("Looks.", "Books.", "Looks again.")]
+    first = [read(text) for text in texts]
+    for text, (unknown, parsed_at_first) in zip(texts, first, strict=True):
+        known, parsed_bytes = read(text)
+        assert parsed_bytes < 200 < len(text) == parsed_at_first == read(text, tenant="other")[1]
+        assert meaning(known) == meaning(unknown)
+        assert sent(known) == json.loads(text)
+
+
+def test_known_tools_and_a_known_history_are_both_passed_over():
+    text = with_tools(tool_list(), turns=conversation())
+    for _ in range(3):
+        known, parsed_bytes = read(text)
+    without_tools = with_tools([], turns=conversation())
+    assert parsed_bytes < read(without_tools)[1] + 100
+    assert sent(known) == json.loads(text)
+
+
+@pytest.mark.parametrize(
+    "around",
+    [
+        b'{"messages":[],"metadata":{"tools":%b}}',
+        b'{"messages":[],"tools":%b,"tools":[]}',
+        b'{"messages":[],"tools":[],"x\\"tools":%b}',
+        b'{"messages":[],"tools":[{"type":"namespace","tools":%b}]}',
+    ],
+)
+def test_known_tools_count_only_where_the_tools_are(around):
+    read(with_tools(tool_list()))
+    text = around % json.dumps(tool_list(), **COMPACT).encode()
+    parsed = read(text)[0]
+    assert sent(parsed) == json.loads(text)
+    assert "tool_0" not in parsed.features.tools
