@@ -41,6 +41,7 @@ if TYPE_CHECKING:
 
 _Writer = Callable[[Any], Iterator[bytes | memoryview]]
 _FINGERPRINTED_AT_ONCE = 16  # elements of a list
+_NO_FIELDS: Mapping[str, Any] = {}
 
 _split_fields = msgspec.json.Decoder(dict[str, SplitList | dict[str, Raw] | Scalar]).decode
 _canonical = msgspec.json.Encoder(order="sorted").encode
@@ -62,6 +63,7 @@ class Body:
         "_fields",
         "_losses",
         "_padding",
+        "_parsed",
         "_stretches",
         "_tools",
         "api",
@@ -94,6 +96,7 @@ class Body:
         self.masked = masked  # it has half an emoji; see `core/surrogates.py`
         self.text = b""  # as the caller sent it, unless it is large or has been edited
         self._stretches: Sequence[Stretch] = ()  # of its turns as they came, which had come before
+        self._parsed: Mapping[str, Any] = _NO_FIELDS  # those that checking the limits has parsed
         self._features: RequestFeatures | None = None
         self._losses: dict[str, str | None] | None = None
         self._padding: int | None = None
@@ -102,6 +105,10 @@ class Body:
         """One field as plain values, or None. It is a copy: to send a change, pass it to `edited`."""
         value = self._fields.get(name)
         return values.parsed(value) if type(value) in values.COPIED else value
+
+    def peek(self, name: str) -> Any:
+        """Like `get`, but to read and never to change, which spares a long system prompt being parsed again."""
+        return self._parsed[name] if name in self._parsed else self.get(name)
 
     def count(self, name: str) -> int:
         """How many values a field has, without copying them: a list's elements, or else one or none."""
@@ -257,6 +264,7 @@ class Body:
         self._fields = kept
         self.text = b""
         self._stretches = ()
+        self._parsed = _NO_FIELDS
         self.names = kept.keys()
         self.turns = Turns(kept.get(self.api.input_field, []), split=False)
 
@@ -274,11 +282,11 @@ def parse_body(api: "Api", text: bytes) -> Body:
     """Reads a JSON body. Raises a GatewayError for one that is malformed or past a limit."""
     text = text.removeprefix(BOM_UTF8)
     try:
-        (fields, turns, tools, known), masked = surrogates.parse_leniently(partial(_split, api), text)
+        body, masked = surrogates.parse_leniently(partial(_split, api), text)
     except MALFORMED as error:
         raise limits.malformed(error) from None
-    body = Body(api, fields, turns, tools, len(text), masked)
-    body._stretches = known
+    body.masked = masked
+    body.size = len(text)  # without any masks
     if len(text) <= LARGE:
         body.text = text
     return body
@@ -326,8 +334,8 @@ def _fields_with_history(text: bytes, input_field: str) -> tuple[Json, Tools | N
     return fields, tools, []
 
 
-def _split(api: "Api", text: bytes) -> tuple[Json, Turns | None, Tools | None, list[Stretch]]:
-    """A body's fields, its turns and its tools, each checked against the limits; and the stretches that were known."""
+def _split(api: "Api", text: bytes) -> Body:
+    """A body whose fields, turns and tools have been checked against the limits."""
     input_field = api.input_field
     known: list[Stretch] = []
     tools = None
@@ -336,14 +344,20 @@ def _split(api: "Api", text: bytes) -> tuple[Json, Turns | None, Tools | None, l
     else:
         fields = _fields_of(text)
     turns = None
+    parsed = {}
     for name, value in fields.items():
         if type(value) is list and name == input_field:
             turns = Turns(value, split=True, known=[stretch.turns for stretch in known] if known else ())
         elif type(value) is list and name == "tools":
             tools = tools or read_tools(value)
         elif type(value) in values.COPIED:
-            limits.check_value(values.parsed(value))
+            parsed[name] = values.parsed(value)
+            limits.check_value(parsed[name])
         elif name == input_field and type(value) is str and len(value) > LONG_TEXT:
             # As it will stand among the turns of the next call, so that the two are known for one conversation.
             fields[name] = split_members(text)[name]
-    return fields, turns, tools, known
+    body = Body(api, fields, turns, tools, len(text))
+    body._stretches = known
+    if len(text) <= LARGE:
+        body._parsed = parsed
+    return body

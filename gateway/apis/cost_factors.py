@@ -14,7 +14,7 @@ from gateway.core.request import CacheWrite, CostFactors
 
 _SHORT_TEXT = 2048  # bytes, whose cost is too small to be worth a closer look
 _SAMPLES = 64
-_SAMPLE_BYTES = 128
+_SAMPLE_BYTES = 64
 _PHASE = random()  # of the samples, so that a caller cannot lay dense text between them
 # Text made of these alone has at most half a token a byte. Words are poor in j, q and z, and random letters are not.
 _SPARSE = b" abcdefghiklmnoprstuvwxy"
@@ -61,7 +61,7 @@ def density(body: Body, text_bytes: int) -> float:
 
 def _cache_write(body: Body) -> CacheWrite:
     """The longest-lived cache entry that a request asks for."""
-    top = {CACHE_CONTROL: body.get(CACHE_CONTROL), "content": body.get("system")}
+    top = {CACHE_CONTROL: body.get(CACHE_CONTROL), "content": body.peek("system")}
     found = _marked([top])
     if body.turns is not None:
         found = max((found, *body.turns.summaries(_marked)))

@@ -70,6 +70,10 @@ class Draft:
         value = self._changes[name]
         return None if value is UNSET else value
 
+    def peek(self, name: str) -> Any:
+        """Like `get`, but to read and never to change."""
+        return self.get(name) if name in self._changes else self.original.peek(name)
+
     @property
     def turns(self) -> Any:
         """The input as it now stands, to read and never to change. A long text in it is `Raw`."""

@@ -20,6 +20,7 @@ from gateway.core.request import RequestFeatures
 
 _GIST_PARTS = 100
 _LONGEST_GIST_TEXT = 16 * 1024  # bytes; a checksum stands for a longer one, which would be slow to parse
+_Opening = tuple[str | None, str, bool]
 _NO_MEDIA = Media()
 _NO_TOOLS: tuple[tuple[str, ...], str | None] = ((), None)
 
@@ -49,9 +50,8 @@ def conversation_features(
     if tools or more_tools:
         needs |= {"tools"}
 
-    system_turns, gist = _opening(turns)
-    system_digest = values.digest([system, values.parsed(system_turns)]) if system or system_turns else None
-    answered = turns.count > len(system_turns) + 1 and any(_is_answer(turns[index]) for index in range(turns.count))
+    opening = _known_opening(turns.known[0]) if turns.known and system is None else None
+    system_digest, gist, answered = opening or _opening(turns, system)
     return RequestFeatures(
         model=as_text(body.get("model")),
         streamed=is_streamed(body),
@@ -66,7 +66,7 @@ def conversation_features(
         choices=choices,
         turns=turns.count,
         continued=answered,
-        opening=f"{system_digest}{blake2b(gist, digest_size=12).hexdigest()}",
+        opening=f"{system_digest}{gist}",
         system_digest=system_digest,
         tools_digest=tools_digest,
     )
@@ -97,7 +97,24 @@ def _offered_tools(body: Body) -> tuple[tuple[str, ...], str | None]:
     return names, digest
 
 
-def _opening(turns: Turns) -> tuple[list[Json], bytes]:
+def _opening(turns: Turns, system: Any) -> _Opening:
+    """Digests of the system prompt and of the turn after it, and whether there has been an answer."""
+    system_turns, gist = _first_turns(turns)
+    system_digest = values.digest([system, values.parsed(system_turns)]) if system or system_turns else None
+    answered = turns.count > len(system_turns) + 1 and any(_is_answer(turns[index]) for index in range(turns.count))
+    return system_digest, blake2b(gist, digest_size=12).hexdigest(), answered
+
+
+def _known_opening(first: Turns) -> _Opening | None:
+    """The opening of every history that begins with these known turns, if they reach its first answer."""
+    if _opening not in first.memo:
+        first.memo[_opening] = _opening(first, None)
+    opening: _Opening = first.memo[_opening]
+    *_, answered = opening
+    return opening if answered else None
+
+
+def _first_turns(turns: Turns) -> tuple[list[Json], bytes]:
     """The system turns that a conversation opens with, and the gist of the turn after them."""
     system_turns: list[Json] = []
     for index in range(turns.count):

@@ -30,9 +30,11 @@ _SEARCH = frozenset({"web_search"})
 _NONE: frozenset[str] = frozenset()
 _PLAIN_OUTPUT = ("message", "reasoning", "function_call", "custom_tool_call")
 _SOURCES = ("citations", "search_results", "usage_breakdown")
-_HOSTED_WORK = (
-    *("server_tool_use", "server_tool_use_details", "server_side_tool_usage_details", "num_server_side_tools_used"),
-    *("num_sources_used", "num_search_queries", "citation_tokens"),
+_HOSTED_WORK = frozenset(
+    {
+        *("server_tool_use", "server_tool_use_details", "server_side_tool_usage_details"),
+        *("num_server_side_tools_used", "num_sources_used", "num_search_queries", "citation_tokens"),
+    }
 )
 
 
@@ -96,8 +98,10 @@ def shows_added_input(reply: Json) -> bool:
     usage = as_object(reply.get("usage"))
     if len(as_list(usage.get("iterations"))) > 1 or any(map(reply.get, _SOURCES)):
         return True
-    for name in _HOSTED_WORK:
-        count = usage.get(name)
+    for name in _HOSTED_WORK.intersection(usage):
+        count = usage[name]
         if any(count.values()) if type(count) is dict else count:
             return True
-    return any(as_text(item.get("type")) not in _PLAIN_OUTPUT for item in as_objects(reply.get("output")))
+    return "output" in reply and any(
+        as_text(item.get("type")) not in _PLAIN_OUTPUT for item in as_objects(reply["output"])
+    )

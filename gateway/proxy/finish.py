@@ -158,7 +158,8 @@ def _describe_route(trace: Trace, routed: RoutedRequest, result: Result) -> None
     trace.policy_digest = routed.request.snapshot.tenants[call.tenant].policy_digest
     trace.required = plan.required
     if features.needs or call.requires is not UNCONSTRAINED:
-        trace.required = tuple(dict.fromkeys((*plan.required, *call.requires.words(), *sorted(features.needs))))
+        asked = () if call.requires is UNCONSTRAINED else call.requires.words()
+        trace.required = tuple(dict.fromkeys((*plan.required, *asked, *sorted(features.needs))))
     trace.effort = features.effort[:_LONGEST_EFFORT] if features.effort else plan.options.effort
     trace.system_digest = features.system_digest
     trace.tools_digest = features.tools_digest

@@ -68,7 +68,7 @@ class Telemetry:
     def contract(self, attempt: AttemptRecord, result: ContractResult) -> None:
         """Counts the result of checking a reply against its contract."""
         model = self.metrics.model_label(attempt.model)
-        self.metrics.contracts.labels(attempt.role, model, result.mode, result.check or "passed").inc()
+        self.metrics.contracts(attempt.role, model, result.mode, result.check or "passed").inc()
 
     def canary_withdrawn(self, scope: str, role: str, model: str, evidence: object) -> None:
         self.metrics.withdrawals.labels(role, model).inc()

@@ -95,7 +95,9 @@ class Metrics:
         self._guards = _children(
             counter("guard_actions_total", "What guards did to calls.", "tenant", "role", "guard", "action", "on")
         )
-        self.contracts = counter("contracts_total", "Replies checked, by result.", "role", "model", "mode", "result")
+        self.contracts = _children(
+            counter("contracts_total", "Replies checked, by result.", "role", "model", "mode", "result")
+        )
         self.withdrawals = counter("canary_withdrawals_total", "Canaries that withdrew themselves.", "role", "model")
         self.reloads = counter("settings_reloads_total", "Reloads of the settings file.", "result")
         self.dropped_traces = counter("traces_dropped_total", "Traces not stored, under pressure.")

@@ -82,6 +82,15 @@ def test_a_growing_history_is_read_once_and_means_the_same(api, style):
     assert sent(remembered) == json.loads(text)
 
 
+@pytest.mark.parametrize("rules", [10, 4000, 9000], ids=["short", "most of a stretch", "a whole stretch"])
+@pytest.mark.parametrize("api", ["chat", "responses"])
+def test_a_known_system_prompt_gives_the_same_digests(api, rules):
+    text = written([{"role": "system", "content": "Rules. " * rules}, *conversation(api)], api)
+    expected = read(text, api, tenant="other")[0].features
+    assert expected.system_digest
+    assert [read(text, api)[0].features for _ in range(4)] == [expected] * 4
+
+
 def sent_to(parsed, target):
     """What a particular model is sent, with every member in order, and the notes."""
     model = samples.model(type="anthropic" if target == "messages" else "openai")

@@ -119,8 +119,8 @@ def test_what_is_sent_does_not_depend_on_what_is_remembered(api):
     target, style = TARGETS[0], STYLES[0]
     with (
         patch.multiple(resent, SHORTEST=SHORTEST, stretches=FairDict(1 << 19)),
-        patch.object(body, "SHORTEST", SHORTEST),
-        patch.object(body, "_fields_beside", wraps=body._fields_beside) as remembered,
+        patch.multiple(body, SHORTEST=SHORTEST, WORTH_FINDING=0),
+        patch.object(resent.Resent, "shortened", autospec=True, side_effect=resent.Resent.shortened) as remembered,
     ):
         for seed in range(ROUNDS):
             turns = next_history(dice, api, turns)
@@ -130,7 +130,7 @@ def test_what_is_sent_does_not_depend_on_what_is_remembered(api):
                 style = dice.choice(STYLES)
             request = dice.choice([{}, *REQUESTS[api][:3]]) | {"model": "m", APIS[api].input_field: turns}
             text = json.dumps(request, **style).encode(errors="backslashreplace")
-            with patch.object(body, "find_resent", return_value=None):
+            with patch.multiple(body, find_resent=lambda *_: None, find_tools=lambda _: None):
                 expected = outcome(api, text, seed, target)
             assert outcome(api, text, seed, target) == expected, text
     assert remembered.call_count > ROUNDS / 4

@@ -55,7 +55,7 @@ class MessagesHistory(HistoryFitter):
     def fit_prompt(cls, draft: Draft, profile: HistoryProfile) -> None:
         if "system" not in draft:
             return
-        given = draft.get("system")
+        given = draft.peek("system")
         system = given
         notes = []
         if not profile.billing_line:

@@ -26,7 +26,7 @@ def read_features(body: Body, max_output: int | None) -> RequestFeatures:
     features = conversation_features(
         body,
         body.turns,
-        system=body.get("system"),
+        system=body.peek("system"),
         has_schema=bool(member(output_config, "format") or body.get("output_format")),
         max_output=max_output,
         effort=_effort_of(body.get("thinking")) if effort is None else effort,

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from msgspec import Raw
+from msgspec import Raw, Struct
 from msgspec.structs import replace
 
 from gateway.apis import portability
@@ -38,19 +38,21 @@ def read_features(body: Body, max_output: int | None) -> RequestFeatures:
     turns = body.input if "input" in body.names else []
     if isinstance(turns, str | Raw):
         turns = [turns]
-    issued = items.issued(turns)
-    if len(issued) > MAX_IDS:
+    listed = body.turns or (Turns(turns, split=False) if type(turns) is list else None)
+    runs = list(listed.summaries(_census)) if listed else []
+    issued = sum(run.issued for run in runs)
+    if issued > MAX_IDS:
         raise invalid_request(f"A call may have at most {MAX_IDS:,} items with ids")
-    points_at_items = any(len(item) <= _REFERENCE_MEMBERS and items.reference_id(item) for _, item in issued)
-    references = sum(1 for _, item in issued if items.reference_id(item)) if points_at_items else 0
+    points_at_items = any(run.points_at_items for run in runs)
+    references = sum(run.references for run in runs) if points_at_items else 0
     previous_id = body.get("previous_response_id")
     previous = None if previous_id is None else str(previous_id)
     features = conversation_features(
         body,
-        body.turns or (Turns(turns, split=False) if type(turns) is list else None),
+        listed,
         system=body.get("instructions"),
         has_schema=text_at(body.get("text"), "format", "type") == "json_schema",
-        more_tools=tuple(tool_name(tool) for item in items.tool_carriers(turns) for tool in item["tools"]),
+        more_tools=tuple(name for run in runs for name in run.tools),
         max_output=max_output,
         effort=text_at(body.get("reasoning"), "effort"),
     )
@@ -63,6 +65,23 @@ def read_features(body: Body, max_output: int | None) -> RequestFeatures:
         points_at_items=points_at_items,
         stores=body.get("store") is not False,
     )
+
+
+class _Census(Struct, frozen=True, gc=False):
+    """What a run of items holds."""
+
+    issued: int
+    references: int
+    points_at_items: bool
+    tools: list[str]  # that they offer
+
+
+def _census(turns: list[Any]) -> _Census:
+    issued = items.issued(turns)
+    references = [item for _, item in issued if items.reference_id(item)]
+    points_at_items = any(len(item) <= _REFERENCE_MEMBERS for item in references)
+    tools = [tool_name(tool) for item in items.tool_carriers(turns) for tool in item["tools"]]
+    return _Census(len(issued), len(references), points_at_items, tools)
 
 
 def with_items(body: Body, copies: dict[int, Json]) -> tuple[Body, RequestFeatures]:

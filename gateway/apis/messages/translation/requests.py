@@ -53,7 +53,7 @@ _OPAQUE_ID = re.compile(r"(?![+\d ()-]{7,}$)[^@]{1,256}")  # Anthropic refuses a
 def read_request(body: Body, notes: list[str]) -> Request:
     names = body.names
     turns = []
-    if "system" in names and (system := _read_system(body.get("system") or "", notes)):
+    if "system" in names and (system := _read_system(body.peek("system") or "", notes)):
         turns.append(Turn("system", system))
     if body.turns is None:
         raise TypeError("not a list of messages")
