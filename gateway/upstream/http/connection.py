@@ -42,7 +42,7 @@ from gateway.upstream.http.encodings import Decoder, decoder_for
 from gateway.upstream.interface import STALE, UpstreamError
 
 READ_AHEAD = 256 * 1024  # what may wait for a slow caller before the provider is slowed too; it bounds headers as well
-SENT_AT_ONCE = 1024 * 1024  # in one turn of the loop, since encrypting more would hold up other calls
+SENT_AT_ONCE = 256 * 1024  # in one turn of the loop, since a call that needs twenty turns waits for each
 FULL_READ = 200_000  # after one, other calls get their turn: libuv would make 32 in a row
 ROUND_TRIP = 1.0  # seconds; a stale connection is reset within one, so a later reset may follow work that is billed
 
