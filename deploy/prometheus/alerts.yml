@@ -203,7 +203,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} is dropping traces"
-          action: Check the database, which is away or too slow. The ledger is not affected.
+          action: Free space in the data directory, and check the database. The ledger is not affected.
 
       # `full` is left out: a store at its size loses its oldest calls by design.
       - alert: GatewayCapturesDropped

@@ -37,7 +37,7 @@ async def open_services(
     db = Database(data_dir, store.postgres)
     await db.open()
     state = await open_state(store.redis, store.sizes)
-    ledger = Ledger(db, data_dir, store.trace_retention, store.sizes.traces)
+    ledger = Ledger(db, data_dir, store.trace_retention, store.sizes.traces, store.sizes.runs)
     await ledger.start(is_alone=not store.is_shared)
     content = ContentWriter(db, store.sizes.captures, store.sizes.waiting_captures)
     content.start()

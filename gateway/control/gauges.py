@@ -25,8 +25,8 @@ async def refresh_gauges(services: Services, *, budgets: bool = True) -> None:
     metrics.in_flight.set(len(services.in_flight))
     metrics.catalogue_age.set(entries.in_use().age)
     metrics.ledger_lag.set(services.ledger.lag)
-    metrics.dropped_traces.inc(services.ledger.dropped_traces)
-    services.ledger.dropped_traces = 0
+    metrics.dropped_traces.inc(services.ledger.traces.dropped)
+    services.ledger.traces.dropped = 0
     dropped_captures = services.filter_resources.content.dropped
     for reason, count in dropped_captures.items():
         metrics.dropped_captures.labels(reason).inc(count)

@@ -1,13 +1,38 @@
 """Traces for the calls that a dead process never wrote one for, made from their attempts."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from pathlib import Path
 
 from sqlalchemy import Connection, select
 
 from gateway.core.records import AttemptRecord, Trace, request_time
 from gateway.records import schema
+from gateway.records.codec import storable
 from gateway.records.queries import attempts_of
 from gateway.records.store import store_traces
+
+_UNTRACED = "untraced"
+
+
+def note_untraced(directory: Path, ids: Collection[str]) -> None:
+    """Notes the calls that are running, in a journal's directory, before it lets go of attempts that they have ended.
+
+    Raises OSError.
+    """
+    if ids:
+        draft = directory / f".{_UNTRACED}"
+        draft.write_text(" ".join(ids))
+        draft.replace(directory / _UNTRACED)
+    else:
+        (directory / _UNTRACED).unlink(missing_ok=True)
+
+
+def read_untraced(directory: Path) -> set[str]:
+    """The calls that a dead process last noted."""
+    with suppress(FileNotFoundError):
+        return set(map(storable, (directory / _UNTRACED).read_text(errors="replace").split()))
+    return set()
 
 
 def store_bare_traces(connection: Connection, ids: Sequence[str]) -> None:

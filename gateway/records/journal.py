@@ -146,7 +146,10 @@ class Journal:
         os.close(self._file)
         self._file = -1  # a late line must fail, not land in whatever file is given that number next
         if not self._in_flight and all(segment.is_stored for segment in self.segments):
-            shutil.rmtree(self._directory, ignore_errors=True)
+            with suppress(OSError):
+                for segment in self.segments:
+                    segment.path.unlink(missing_ok=True)
+                self._directory.rmdir()  # unless a backlog has left something in it
         os.close(self._lock)
 
     def _append(self, line: bytes) -> bool:

@@ -1,13 +1,15 @@
 """One row for every attempt, whatever happens to the process, the disk or the database.
 
 Calls only append to the journal. A background task ships what has ended to the database, and adopts the journals
-that dead processes have left. Another notes how far long attempts have got, and syncs the journal.
+that dead processes have left. Another notes how far long attempts have got, and syncs the journal. Traces and other
+rows wait in backlogs, whose files are in the journal's directory and are adopted with it.
 """
 
 import asyncio
 import secrets
 import time
 from collections import deque
+from collections.abc import Sequence
 from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
@@ -18,13 +20,14 @@ from sqlalchemy import Connection
 
 from gateway.core.errors import StoreUnavailable
 from gateway.core.records import AttemptRecord, Trace
-from gateway.core.shares import thin
 from gateway.records import erasing, erasures, journal, upkeep
 from gateway.records.background import repeat, stop
-from gateway.records.bare_traces import store_bare_traces
-from gateway.records.codec import encode, storable, whole_attempts
+from gateway.records.backlog import Backlog
+from gateway.records.bare_traces import note_untraced, read_untraced, store_bare_traces
+from gateway.records.codec import decode_trace, encode, storable, whole_attempts
 from gateway.records.database import Database
 from gateway.records.journal import DeadJournal, Journal, Segment, read_ended
+from gateway.records.rows import Rows
 from gateway.records.store import store_attempts, store_traces
 
 log = structlog.get_logger()
@@ -49,12 +52,13 @@ class Running(Protocol):
 
 
 class Ledger:
-    """Records attempts and traces: at once in the journal or in memory, and soon after in the database."""
+    """Records attempts and traces: at once on disk, and soon after in the database."""
 
-    def __init__(self, db: Database, data_dir: Path, trace_retention: float, most_traces: int = 20_000) -> None:
+    def __init__(
+        self, db: Database, data_dir: Path, trace_retention: float, most_traces: int = 20_000, most_rows: int = 20_000
+    ) -> None:
         self.writer = secrets.token_hex(6)  # names this process's journal, and its share of every total
         self._trace_retention = trace_retention
-        self.dropped_traces = 0
         self.writable = False
         self.running: dict[str, Running] = {}  # by id. Each adds itself, and `end` removes it
         self.adopted: deque[str] = deque(maxlen=1000)  # dead writers, for budgets to catch up with
@@ -63,8 +67,10 @@ class Ledger:
         self._root = data_dir / "journal"
         self._journal = Journal(self._root, self.writer)
         self._unwritten: dict[str, bytes] = {}  # ends that the disk refused; no attempt begins while there are any
-        self._traces: dict[str, Trace] = {}  # that wait for the database, by id
-        self._most_traces = most_traces
+        self._directory = self._root / self.writer
+        self.traces = Backlog[Trace](db, self._directory / "traces", decode_trace, self._store_traces, most_traces)
+        self.rows = Rows(db, self._directory, most_rows)
+        self._untraced: set[str] = set()  # the calls that have made an attempt and not ended
         self._behind_since: float | None = None
         self._in_doubt = False  # the database may have some of what is to be shipped
         self._shipping = asyncio.Lock()
@@ -102,6 +108,7 @@ class Ledger:
         if not self.writable:
             message = "The gateway cannot record spend, so it makes no calls. Its disk may be full. Try again shortly."
             raise StoreUnavailable(503, "ledger_unavailable", message, headers={"Retry-After": "1"})
+        self._untraced.add(attempt.request_id)
 
     def end(self, attempt: AttemptRecord) -> None:
         """Journals how an attempt ended. If the disk refuses, that waits in memory."""
@@ -114,10 +121,9 @@ class Ledger:
             self._behind_since = time.monotonic()
 
     def trace(self, trace: Trace) -> None:
-        """Queues a request's trace for the database. If too many wait, the tenant with the most loses its oldest."""
-        self._traces[trace.id] = trace
-        if len(self._traces) > self._most_traces:
-            self.dropped_traces += len(thin(self._traces, self._most_traces * 9 // 10, lambda _, each: each.tenant))
+        """Queues a request's trace for the database."""
+        self.traces.add(trace, encode(trace))
+        self._untraced.discard(trace.id)
 
     async def flush(self, *, retire: bool = False) -> None:
         """Makes everything so far readable. If the database is away this raises, and nothing is lost.
@@ -125,19 +131,9 @@ class Ledger:
         With `retire`, the journal lets go of it at once.
         """
         async with self._shipping:
-            again = self._in_doubt
-            self._in_doubt = True  # until this flush has succeeded
-            traces = list(self._traces.values())  # only those whose attempts go first
-            bypassing = bool(self._unwritten)  # these go straight to the database, and may yet reach the journal too
-            try:
-                await self._ship_attempts(again)
-            finally:
-                self._journal.rotate(stuck=not self.writable, retire=retire)
-                await self._drop_spent_segments()
-                if not self.writable:
-                    self.writable = self._write_ends() and self._journal.probe()
-            await self._ship_traces(traces, again)
-            self._in_doubt = bypassing
+            while not self.traces.cut():  # so that no trace is stored before its attempts
+                await self._ship(retire)
+            await self._ship(retire)
 
     async def try_flush(self) -> None:
         """Flushes if the database allows. For a reader: a full disk need not hide what is already stored."""
@@ -152,10 +148,27 @@ class Ledger:
         try:
             await asyncio.wait_for(self.flush(retire=True), CLOSE_WITHIN)
         except (StoreUnavailable, TimeoutError):
-            log.warning("ledger_left_in_journal", directory=str(self._root / self.writer))
+            log.warning("ledger_left_in_journal", directory=str(self._directory))
         finally:
+            self.traces.close()
+            self.rows.close()
             self._journal.close()
             self.writable = False
+
+    async def _ship(self, retire: bool) -> None:
+        again = self._in_doubt
+        self._in_doubt = True  # until the attempts have been stored
+        bypassing = bool(self._unwritten)  # these go straight to the database, and may yet reach the journal too
+        try:
+            await self._ship_attempts(again)
+        finally:
+            self._journal.rotate(stuck=not self.writable, retire=retire)
+            await self._drop_spent_segments()
+            if not self.writable:
+                self.writable = self._write_ends() and self._journal.probe()
+        self._in_doubt = bypassing
+        await self.rows.flush()
+        await self.traces.ship()
 
     async def _checkpoint(self) -> None:
         """Notes how far the long attempts have got, and has the disk keep the journal."""
@@ -168,6 +181,9 @@ class Ledger:
                 self._journal.begin(record.id, encode(attempt.so_far()))
                 await asyncio.sleep(0)  # there can be thousands
         await self._sync_journal()
+        await self.traces.sync()
+        await self.rows.sync()
+        await self._db.sync()  # which has what the backlogs have let go of
 
     async def _sync_journal(self) -> None:
         if unsynced := [segment for segment in self._journal.segments if segment.synced < segment.size]:
@@ -177,6 +193,7 @@ class Ledger:
         """Deletes the segments that have been shipped, once a power cut cannot undo that or what they handed on."""
         if self._journal.has_spent_segment:
             with suppress(OSError):  # they stay until the next try
+                note_untraced(self._directory, self._untraced)
                 await self._db.sync()
                 await self._sync_journal()
                 self._journal.drop_spent_segments()
@@ -218,27 +235,12 @@ class Ledger:
         store_attempts(connection, bodies, self.writer, again=again)
         return offset
 
-    async def _ship_traces(self, traces: list[Trace], again: bool) -> None:
-        for start in range(0, len(traces), _TRACES_AT_ONCE):
-            batch = traces[start : start + _TRACES_AT_ONCE]
-            try:
-                self.forgotten += await self._db.write(partial(self._store_traces, batch, again))
-            except StoreUnavailable:
-                raise
-            except Exception as error:
-                if not again:
-                    raise
-                self.dropped_traces += len(batch)  # it failed twice, and must not block those behind it
-                log.error("traces_dropped", error=type(error).__name__)
-            for trace in batch:
-                self._traces.pop(trace.id, None)
-
-    @staticmethod
-    def _store_traces(traces: list[Trace], again: bool, connection: Connection) -> list[tuple[Trace, erasures.Erasure]]:
+    def _store_traces(self, written: Sequence[tuple[Trace, bytes]], again: bool, connection: Connection) -> None:
+        traces = [trace for trace, _ in written]
         late = erasures.covered(connection, traces)
-        store_traces(connection, traces, again=again)
+        store_traces(connection, traces, again=again, bodies=[body for _, body in written])
         erasing.erase_late(connection, late)
-        return late
+        self.forgotten += late
 
     async def _adopt(self) -> None:
         """Replays into the database, and then removes, each journal whose process has gone."""
@@ -248,19 +250,22 @@ class Ledger:
             except OSError:
                 continue
             with closing(dead):
-                recovered = await self._replay(dead, directory.name)
+                recovered = await self._replay(dead, directory)
                 dead.remove()
             self.adopted.append(directory.name)
             log.info("journal_replayed", writer=directory.name, attempts=recovered)
 
-    async def _replay(self, dead: DeadJournal, writer: str) -> int:
+    async def _replay(self, dead: DeadJournal, directory: Path) -> int:
         """Stores a dead journal's attempts, and then a trace for each call. Returns how many attempts were new."""
         batches = dead.batches()
         recovered = 0
-        calls: set[str] = set()
+        writer = directory.name
+        calls = read_untraced(directory)
         while (bodies := await asyncio.to_thread(next, batches, None)) is not None:
             recovered += await self._db.write(partial(store_attempts, bodies=bodies, writer=writer, again=True))
             calls.update(storable(attempt.request_id) for attempt, _ in whole_attempts(bodies))
+        await self.rows.recover(directory)
+        await self.traces.recover(directory)
         ids = list(calls)
         for start in range(0, len(ids), _TRACES_AT_ONCE):
             await self._db.write(partial(store_bare_traces, ids=ids[start : start + _TRACES_AT_ONCE]))

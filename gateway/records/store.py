@@ -90,10 +90,13 @@ def store_attempts(connection: Connection, bodies: Iterable[bytes], writer: str,
     return len(new)
 
 
-def store_traces(connection: Connection, traces: Sequence[Trace], *, again: bool, moved: bool = False) -> int:
+def store_traces(
+    connection: Connection, traces: Sequence[Trace], *, again: bool, moved: bool = False, bodies: Sequence[bytes] = ()
+) -> int:
     """Stores traces and adds them to their minutes. The result and `again` are as for `store_attempts`.
 
     One that is `moved` and has been forgotten no longer says whose row its saving is in, so the move copies that.
+    `bodies` are the traces as encoded, if they have been.
     """
     rows: list[Row] = [
         (
@@ -106,14 +109,14 @@ def store_traces(connection: Connection, traces: Sequence[Trace], *, again: bool
             trace.outcome,
             trace.conversation,
             trace.fallbacks,
-            encode(trace),
+            body,
             trace.user,
             trace.caller_key,
             listed(trace.tags),
             listed(trace.provider_request_ids + trace.reply_ids),
             marks_of(trace),
         )
-        for trace in traces
+        for trace, body in zip(traces, bodies or map(encode, traces), strict=True)
     ]
     names = set(chain.from_iterable(map(itemgetter(*_TRACE_NAMES), rows)))
     if not "".join(names).isprintable() or max(map(len, names), default=0) > LONGEST_TEXT:

@@ -100,7 +100,7 @@ class Metrics:
         )
         self.withdrawals = counter("canary_withdrawals_total", "Canaries that withdrew themselves.", "role", "model")
         self.reloads = counter("settings_reloads_total", "Reloads of the settings file.", "result")
-        self.dropped_traces = counter("traces_dropped_total", "Traces not stored, under pressure.")
+        self.dropped_traces = counter("traces_dropped_total", "Traces that neither disk nor database took.")
         self.dropped_captures = counter("captures_dropped_total", "Captured calls lost before their time.", "reason")
         self.dropped_logs = counter("logs_dropped_total", "Log lines not written, since nothing read them in time.")
         self.in_flight = gauge("in_flight", "Calls being served.", over="livesum")

@@ -6,7 +6,9 @@ from pathlib import Path
 
 from gateway.records import disk
 from gateway.records.codec import whole_attempts
-from gateway.sim import Answer
+from gateway.records.queries import get_request
+from gateway.sim import Answer, Error
+from tests.cluster.fleet import CALL, key, paid, settings
 from tests.harness import eventually
 from tests.records.samples import attempt, opened, record
 
@@ -21,7 +23,9 @@ def test_a_stream_that_a_crash_cuts_is_charged_for_what_it_had_written_and_has_a
     )
 
     def journalled_output():
-        lines = (line for path in gateway.data_dir.glob("journal/*/*") for line in path.read_bytes().split(b"\n")[1:])
+        lines = (
+            line for path in gateway.data_dir.glob("journal/*/[0-9]*") for line in path.read_bytes().split(b"\n")[1:]
+        )
         return max((row.output_tokens for row, _ in whole_attempts(line[9:] for line in lines)), default=0)
 
     sim.script("m", Answer("word " * 400, after="content", then="stall"))
@@ -52,5 +56,38 @@ async def test_a_segment_goes_only_once_the_disk_has_the_database_and_the_attemp
         ledger.begin(attempt(cost=1))
         await ledger.flush(retire=True)
         monkeypatch.undo()
-        [second] = first.parent.iterdir()
+        [second] = first.parent.glob("[0-9]*")
     assert [synced[name] for name in ("gateway.db-wal", second.name, ledger.writer)] == [True] * 3
+
+
+def test_a_crash_loses_no_trace_nor_what_reports_sum_from_traces(sim, start_gateway, any_postgres_url, request):
+    store = {"sizes": {"traces": 2}}
+    if any_postgres_url:
+        store |= {"postgres": any_postgres_url, "redis": request.getfixturevalue("redis_url")}
+    roles = {"chat": {"chain": ["bad", "m"]}, "cached": {"fixed": "m", "reply_cache": "1h"}}
+    gateway = start_gateway(settings(sim, {"bad": {}, "m": {}}, roles, {"acme": {}}, store=store))
+    gateway.key = key("acme")
+    sim.script("bad", Error(500))
+    sim.script("m", paid())
+    outage = any_postgres_url and request.getfixturevalue("postgres_outage")
+    if outage:
+        outage.begin()
+    replies = [gateway.call(role=role, temperature=0) for role in ["chat", "unknown"] + ["cached"] * 6]
+    gateway.kill()
+    if outage:
+        outage.end()
+    gateway.start()
+
+    traces = [gateway.trace(reply) for reply in replies]
+    assert [(each["api"], each["status"]) for each in traces] == [("chat", reply.status) for reply in replies]
+    total = gateway.admin("/spend").json["total"]
+    assert (total["cache_hits"], total["saved_cost_nano_usd"]) == (5, 5 * CALL)
+    assert [each["id"] for each in gateway.admin("/requests?failed_model=bad").json["data"]] == [replies[0].request_id]
+
+
+async def test_a_call_gets_a_trace_though_its_attempt_had_left_the_journal(tmp_path):
+    async with opened(tmp_path) as (_, ledger):
+        made = record(ledger, attempt(cost=2, outcome="overloaded"))  # and now it waits to try again
+        await ledger.flush(retire=True)
+    async with opened(tmp_path) as (db, _):
+        assert (await get_request(db, made.request_id, None)).outcome == "interrupted"

@@ -112,7 +112,7 @@ async def test_a_running_gateway_stores_an_attempt_as_it_began_if_its_end_is_dam
         await ledger.flush()
         rows = {row.cost: row.basis for row in await every_attempt(db)}
         assert rows == {1: "estimated", 2: "reported", 50: "reported"}
-    assert not any((tmp_path / "journal").iterdir())
+    assert not any(tmp_path.glob("journal/*/[0-9]*"))
 
 
 async def test_damaged_claims_do_not_stop_a_start(tmp_path):

@@ -59,10 +59,13 @@ def no_file_grows_past(size):
 
 async def test_rows_arrive_by_themselves_and_a_clean_stop_leaves_no_journal(tmp_path, any_postgres_url):
     async with opened(tmp_path, any_postgres_url) as (db, ledger):
-        record(ledger, attempt(cost=7))
+        calls = [trace(), trace()]
+        record(ledger, attempt(request_id=calls[0].id, cost=7))
         assert ledger.lag > 0
         await eventually(lambda: every_attempt(db))
-        record(ledger, attempt(cost=5))
+        record(ledger, attempt(request_id=calls[1].id, cost=5))
+        for call in calls:
+            ledger.trace(call)
     assert list((tmp_path / "journal").iterdir()) == []
     async with opened(tmp_path, any_postgres_url) as (db, ledger):
         assert ((await total(db)).cost_nano_usd, ledger.lag) == (12, 0)
@@ -134,12 +137,12 @@ async def test_spend_waits_on_disk_while_postgres_is_away(tmp_path, postgres_url
             with pytest.raises(GatewayError) as refused:
                 await ledger.flush()
         assert (refused.value.status, refused.value.code) == (503, "records_unavailable")
-        assert ledger.dropped_traces == 22 and ledger.lag > 0
+        assert ledger.traces.dropped == 0 and ledger.lag > 0
         postgres_outage.end()
         await ledger.flush()
         assert ((await total(db)).cost_nano_usd, ledger.lag) == (30, 0)
-        assert [row.tenant for row in (await list_requests(db, RequestFilters())).data] == ["acme"] * 8 + ["quiet"]
-        assert len(list((tmp_path / "journal" / ledger.writer).iterdir())) == 1
+        assert [row.tenant for row in (await list_requests(db, RequestFilters())).data] == ["acme"] * 30 + ["quiet"]
+        assert len(list(tmp_path.glob("journal/*/*[0-9]"))) == 1
 
 
 async def test_a_commit_whose_answer_was_lost_counts_once(tmp_path, any_postgres_url, monkeypatch):

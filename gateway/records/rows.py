@@ -1,0 +1,42 @@
+"""Single rows that a call leaves beside its attempts, such as its Idempotency-Key's. Each replaces its key's row."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+from msgspec import json
+from sqlalchemy import Connection, LargeBinary, Table
+
+from gateway.core.jsontext import dumps
+from gateway.records import bulk
+from gateway.records.backlog import Backlog
+from gateway.records.database import Database
+from gateway.records.schema import metadata
+
+_Line = tuple[str, tuple[str | int | float, ...]]  # a table's name, and a value for each of its columns
+
+
+class Rows(Backlog[_Line]):
+    """The rows that wait for the database."""
+
+    def __init__(self, db: Database, directory: Path, most_in_memory: int) -> None:
+        super().__init__(db, directory / "rows", json.Decoder(_Line).decode, _store, most_in_memory)
+
+    def put(self, table: Table, *values: str | float) -> None:
+        """Queues a row. A column of bytes is given as text."""
+        line = (table.name, values)
+        self.add(line, dumps(line))
+
+
+def _store(lines: Sequence[tuple[_Line, bytes]], again: bool, connection: Connection) -> None:
+    by_table = defaultdict(list)
+    for (name, values), _ in lines:
+        by_table[name].append(values)
+    for name in sorted(by_table):  # tables and rows in order, so that two nodes cannot deadlock
+        table = metadata.tables[name]
+        key_width = len(table.primary_key)
+        rows = sorted({row[:key_width]: row for row in by_table[name]}.values())
+        if isinstance(table.columns[-1].type, LargeBinary):
+            bulk.replace(connection, table, [(*row[:-1], str(row[-1]).encode()) for row in rows])
+        else:
+            bulk.replace(connection, table, rows)
