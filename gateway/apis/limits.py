@@ -70,6 +70,6 @@ def outside_strings(text: bytes) -> Iterator[bytes]:
     for part in slices(text):
         if b"\\" in part:  # an image has none, and one byte is found twenty times as quickly as two
             part = part.replace(b"\\\\", b"").replace(b'\\"', b"")
-        between_quotes = part.split(b'"')
+        between_quotes = part.split(b'"') if b'"' in part else [part]  # and `split` is as slow as that
         yield b"".join(between_quotes[first_outside::2])
         first_outside = (first_outside + len(between_quotes) - 1) % 2

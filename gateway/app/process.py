@@ -34,13 +34,12 @@ from gateway.settings.source import Source
 from gateway.telemetry import log
 from gateway.telemetry.logs import capture_library_logs
 from gateway.upstream.dispatch import Upstreams
-from gateway.web.connections import accept_once_spoken
+from gateway.web.connections import listen
 from gateway.web.server import open_runner
 
 NEEDS_RESTART = ("host", "port", "data_dir", "workers", "idle_connection")
 _SECRETS_TIMEOUT = 5.0  # seconds for which a call that was refused waits to learn of a new key
 _SECRETS_PAUSE = 0.1  # seconds between the looks that calls cause
-_BACKLOG = 4096  # connections that wait to be accepted
 
 
 def _still_sending(runner: web.AppRunner) -> bool:
@@ -137,15 +136,14 @@ class Process:
     async def _serve(self, listener: socket.socket) -> None:
         services = self.services
         runner = await open_runner(services, self.policies, self.server.idle_connection)
-        accept_once_spoken(listener)
-        site = web.SockSite(runner, listener, backlog=_BACKLOG)
-        await site.start()
+        sites = await listen(runner, listener)
         gc.freeze()  # what start-up made lives for good
-        log.info("listening", url=site.name, open=services.is_open, data_dir=str(self.data.path))
+        log.info("listening", url=sites[0].name, open=services.is_open, data_dir=str(self.data.path))
         await self.stopping.wait()
 
         log.info("draining", in_flight=len(services.in_flight))
-        await site.stop()
+        for site in sites:
+            await site.stop()
         grace_ends = services.loop.time() + services.snapshot.settings.server.grace
         await drain(services)
         while _still_sending(runner) and services.loop.time() < grace_ends:

@@ -25,7 +25,7 @@ def tune(sizes: TableSizes) -> None:
     _raise_file_limit()
     _keep_buffers()
     sys.setswitchinterval(0.0005)  # beside a busy thread, the loop waits this long after each system call
-    gc.set_threshold(20_000, 1, 200)  # seldom, since `collect_garbage` does the job
+    gc.set_threshold(4000, 1, 1000)  # short passes over new objects. `collect_garbage` makes the full ones
 
 
 async def collect_garbage() -> None:

@@ -10,8 +10,8 @@ MOST_PUT_OFF = 512  # of a tenant's requests, while its connections keep coming
 class Floods:
     """The requests that each tenant has begun in this turn of the event loop, and those that wait for a later one.
 
-    The loop accepts one connection a turn. So a tenant's turn lasts while its new connections keep coming, and whoever
-    is behind them in the listener's queue waits only for them to be accepted.
+    The loop accepts only a few connections a turn. So a tenant's turn lasts while its new connections keep coming, and
+    whoever is behind them in the listener's queue waits only for them to be accepted.
     """
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:

@@ -1,6 +1,7 @@
 """Reads a request's body within limits of size and time, once there is room for it."""
 
 import asyncio
+from collections.abc import Iterable
 from io import BytesIO
 from itertools import islice
 from time import monotonic
@@ -69,7 +70,8 @@ class _Upload:
             if self._decoder:
                 await self._add_decoded(self._decoder, received)
             else:
-                await self._add(received)
+                self._write([received])
+                await self._keep_to_limits()
         if self._decoder:
             self._decoder.finish()
         body = self._body.getvalue()
@@ -100,15 +102,17 @@ class _Upload:
         pieces = decoder.decode(received)
         while True:
             at_once = PIECES_AT_ONCE if self._size > LARGE else 1
-            batch = await offload(self._size + decoder.unseen_bytes, list, islice(pieces, at_once))
-            if not batch:
+            if not await offload(self._size + decoder.unseen_bytes, self._write, islice(pieces, at_once)):
                 return
-            for piece in batch:
-                await self._add(piece)
+            await self._keep_to_limits()
 
-    async def _add(self, piece: bytes) -> None:
-        self._body.write(piece)
-        self._size += len(piece)
+    def _write(self, pieces: Iterable[bytes]) -> bool:
+        """Adds to the body, and returns whether there was any piece. It may run in a thread."""
+        sizes = list(map(self._body.write, pieces))
+        self._size += sum(sizes)
+        return bool(sizes)
+
+    async def _keep_to_limits(self) -> None:
         if self._size > self._limit:
             raise _too_large(self._limit)
         if self._size > self._room:
