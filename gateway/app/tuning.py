@@ -14,6 +14,7 @@ from gateway.settings.server import TableSizes
 
 COLLECT_EVERY = 1.0  # seconds at least
 COLLECTING_SHARE = 0.002  # of the time at most, since a pass over thousands of open streams holds them all up
+MOST_GARBAGE = 10_000  # objects for one pass to free, whatever share of the time that takes
 _M_TRIM_THRESHOLD = -1
 _M_MMAP_THRESHOLD = -3
 
@@ -38,9 +39,13 @@ async def collect_garbage() -> None:
     while True:
         await asyncio.sleep(pause)
         began = thread_time()
-        if gc.isenabled():  # it is not while litellm loads
-            gc.collect()
-        pause = max(COLLECT_EVERY, (thread_time() - began) / COLLECTING_SHARE)
+        freed = gc.collect() if gc.isenabled() else 0  # it is not while litellm loads
+        pause = next_pause(pause, thread_time() - began, freed)
+
+
+def next_pause(pause: float, took: float, freed: int) -> float:
+    """The seconds until the next pass. Its time alone cannot say, since a longer wait leaves more to free."""
+    return max(COLLECT_EVERY, min(took / COLLECTING_SHARE, pause * MOST_GARBAGE / max(freed, 1)))
 
 
 def _raise_file_limit() -> None:

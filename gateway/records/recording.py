@@ -9,6 +9,7 @@ from gateway.apis.body import Body
 from gateway.apis.forms import Form, Upload
 from gateway.apis.splitting import parse_whole
 from gateway.core.jsontext import MALFORMED, Pieces, dumps
+from gateway.core.offload import LARGE
 from gateway.core.records import AttemptRecord
 from gateway.failures.redaction import redacted_text
 from gateway.records.content import Capture, CapturedAttempt, Content
@@ -31,7 +32,11 @@ def written(body: Body, encoded: Pieces | None = None) -> Pieces:
     """A body as it is kept, given its `encoded` bytes if they are at hand. A form is kept without its files."""
     if isinstance(body, Form):
         return [dumps(_without_files(body.document()))]
-    return body.encode() if encoded is None else encoded
+    pieces = body.encode() if encoded is None else encoded
+    if body.size > LARGE:
+        return pieces
+    # A copy, since msgspec leaves up to half as much again behind its bytes, which `len` would not count.
+    return [bytes(memoryview(piece)) if type(piece) is bytes else piece for piece in pieces]
 
 
 def _without_files(value: object) -> object:
