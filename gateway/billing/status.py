@@ -63,7 +63,7 @@ class Refusals:
     """
 
     def __init__(self, state: State) -> None:
-        self._table = state.table("refusals", ttl=35 * DAY, max_bytes=4 * 1024 * 1024)
+        self._table = state.table("refusals", ttl=35 * DAY, max_bytes=16 * 1024 * 1024)
 
     def note(self, cap: Cap) -> None:
         """Tells every process that a call did not fit what is left of this cap."""

@@ -1,6 +1,6 @@
 """Bounded collections that tenants share. Room is made at the cost of the tenant that holds the most."""
 
-from collections import Counter, OrderedDict
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from contextvars import ContextVar
 from operator import attrgetter
@@ -21,19 +21,35 @@ class _Share(Struct, gc=False):
     """What one tenant holds in a FairDict."""
 
     tenant: str
-    keys: OrderedDict[Any, None]  # oldest first
+    oldest: Any = None  # the keys at the two ends of its entries
+    newest: Any = None
     size: int = 0
 
 
-class FairDict(Generic[K, V]):
-    """A mapping of bounded size. Past `bound`, the tenant that holds the most loses its oldest entries."""
+class _Entry(Struct, Generic[V], gc=False):
+    """A value, linked to its tenant's others. The links are keys, so that entries form no cycle."""
 
-    def __init__(self, bound: int) -> None:
+    value: V
+    size: int
+    share: _Share
+    older: Any
+    newer: Any = None
+
+
+class FairDict(Generic[K, V]):
+    """A mapping of bounded size. Past `bound`, the tenant that holds the most loses its oldest entries.
+
+    The garbage collector stops every call while it walks, so the entries are hidden from it. A value must therefore
+    not refer back to a FairDict that is ever to be freed. No key may be None.
+    """
+
+    def __init__(self, bound: int, on_evict: Callable[[str], None] | None = None) -> None:
         self.bound = bound
+        self._on_evict = on_evict  # is told whose entry it was
         self._size = 0
-        self._entries: dict[K, tuple[V, int, str]] = {}  # each value, with its size and its tenant
+        self._entries: dict[K, _Entry[V]] = {}
         self._shares: dict[str, _Share] = {}
-        self._largest = _Share("", OrderedDict())
+        self._largest = _Share("")
         self._peak = 0  # no share is larger
 
     def __len__(self) -> int:
@@ -48,26 +64,28 @@ class FairDict(Generic[K, V]):
 
     def get(self, key: K) -> V | None:
         entry = self._entries.get(key)
-        return None if entry is None else entry[0]
+        return None if entry is None else entry.value
 
     def values(self) -> Iterator[V]:
-        return (value for value, _, _ in self._entries.values())
+        return (entry.value for entry in self._entries.values())
 
     def tenant_of(self, key: K) -> str:
-        return self._entries[key][2]
+        return self._entries[key].share.tenant
 
     def put(self, tenant: str, key: K, value: V, size: int = 1) -> list[V]:
         """Sets a key, and returns the values that were evicted for it. One that is larger than `bound` is not kept."""
         if key in self._entries:
-            self.pop(key)
+            self._remove(key)
         if size > self.bound:
             return [value]
         share = self._shares.get(tenant)
         if share is None:
-            share = self._shares[tenant] = _Share(tenant, OrderedDict())
-        self._entries[key] = (value, size, share.tenant)
+            share = self._shares[tenant] = _Share(tenant, oldest=key)
+        else:
+            self._entries[share.newest].newer = key
+        self._entries[key] = _Entry(value, size, share, share.newest)
         self._size += size
-        share.keys[key] = None
+        share.newest = key
         share.size += size
         if share.size > self._peak:
             self._largest = share
@@ -83,25 +101,34 @@ class FairDict(Generic[K, V]):
     def drop_oldest_while(self, is_stale: Callable[[V], bool]) -> None:
         """Removes each tenant's entries from its oldest on, up to the first that is not stale."""
         for share in list(self._shares.values()):
-            while share.keys and is_stale(self._entries[oldest := next(iter(share.keys))][0]):
-                self._remove(oldest)
+            while share.oldest is not None and is_stale(self._entries[share.oldest].value):
+                self._remove(share.oldest)
 
     def _evict(self) -> V:
         """Removes the oldest entry of a tenant that holds the most, or nearly."""
         if self._largest.size <= self._peak * _NEARLY:
             self._largest = max(self._shares.values(), key=attrgetter("size"))
             self._peak = self._largest.size
-        return self._remove(next(iter(self._largest.keys)))
+        if self._on_evict:
+            self._on_evict(self._largest.tenant)
+        return self._remove(self._largest.oldest)
 
     def _remove(self, key: K) -> V:
-        value, size, tenant = self._entries.pop(key)
-        share = self._shares[tenant]
-        del share.keys[key]
-        share.size -= size
-        self._size -= size
-        if not share.keys:
-            del self._shares[tenant]
-        return value
+        entry = self._entries.pop(key)
+        share = entry.share
+        if entry.older is None:
+            share.oldest = entry.newer
+        else:
+            self._entries[entry.older].newer = entry.newer
+        if entry.newer is None:
+            share.newest = entry.older
+        else:
+            self._entries[entry.newer].older = entry.older
+        share.size -= entry.size
+        self._size -= entry.size
+        if share.oldest is None:
+            del self._shares[share.tenant]
+        return entry.value
 
 
 def thin(entries: dict[K, V], keep: int, tenant_of: Callable[[K, V], str]) -> list[K]:

@@ -11,7 +11,7 @@ from gateway.core.money import CONTAINER_SESSION, Usage
 from gateway.core.records import AttemptRecord
 from gateway.state import State
 
-_TABLE_BYTES = 4 * 1024 * 1024  # about 20,000 containers
+_TABLE_BYTES = 16 * 1024 * 1024  # over 20,000 containers
 
 
 class ContainerSessions:

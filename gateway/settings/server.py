@@ -28,12 +28,12 @@ class ServerSettings(Section):
 class TableSizes(Section):
     replies: Annotated[Size, doc("Replies kept for `Idempotency-Key`.")] = 128 * MIB
     cached_replies: Annotated[Size, doc("Replies kept by `reply_cache`.")] = 128 * MIB
-    claims: Annotated[Size, doc("Digests of the `Idempotency-Key`s that were answered.")] = 32 * MIB
-    conversations: Annotated[Size, doc("Where each conversation stands.")] = 32 * MIB
+    claims: Annotated[Size, doc("Digests of the `Idempotency-Key`s that were answered.")] = 64 * MIB
+    conversations: Annotated[Size, doc("Where each conversation stands.")] = 64 * MIB
     items: Annotated[Size, doc("Copies of output items, for `item_reference`.")] = 64 * MIB
     captures: Annotated[Size, doc("Captured content in the database, compressed.")] = 2048 * MIB
     waiting_captures: Annotated[Size, doc("Captured content that is not yet stored, in one process.")] = 128 * MIB
-    last_requests: Annotated[Size, doc("Each conversation's latest request, for outcomes.")] = 4 * MIB
+    last_requests: Annotated[Size, doc("Each conversation's latest request, for outcomes.")] = 16 * MIB
     provider_ids: Annotated[Count, doc("Ids whose owner one process knows without asking the database.")] = 50_000
     traces: Annotated[Count, doc("Traces that wait for the database, in one process.")] = 20_000
     runs: Annotated[Count, doc("Calls that wait for the database to be found by outcomes, in one process.")] = 20_000

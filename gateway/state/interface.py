@@ -7,8 +7,6 @@ from gateway.core.errors import StoreUnavailable
 from gateway.settings.server import TableSizes
 from gateway.state.counters import Counters
 
-ENTRY_OVERHEAD = 128  # bytes counted for each entry besides its key and value
-
 
 class Table(Protocol):
     """A key-value table of bounded size, whose entries expire.
@@ -28,6 +26,9 @@ class Table(Protocol):
 
     async def erase(self, tenant: str | None, matches: Callable[[bytes], bool], tail: int) -> None:
         """Deletes those entries of a tenant, or of every one, whose last `tail` bytes match."""
+
+    async def has_evicted(self, tenant: str) -> bool:
+        """Whether an entry of this tenant's that has not expired may have had to make room."""
 
     def put_soon(self, key: str, value: bytes, *, tenant: str = "") -> None:
         """Puts without waiting: best effort, and never raises. This process reads it back at once."""

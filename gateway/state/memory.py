@@ -1,14 +1,18 @@
 """State for one process."""
 
 import asyncio
+import struct
 from collections.abc import Callable, Iterator
+from math import inf
 from time import monotonic
 
 from gateway.core.shares import FairDict
 from gateway.settings.server import TableSizes
 from gateway.state.counters import Counters
-from gateway.state.interface import ENTRY_OVERHEAD, Table
+from gateway.state.interface import Table
 
+ENTRY_OVERHEAD = 330  # bytes that an entry takes besides its key and value: three objects, and its place in a dict
+_EXPIRY = struct.Struct("d")  # the monotonic time, ahead of each value
 _SWEEP_EVERY = 1.0  # seconds between looks for what has expired
 _ERASED_AT_ONCE = 2000
 
@@ -18,14 +22,15 @@ class MemoryTable:
 
     def __init__(self, ttl: float, max_bytes: int) -> None:
         self._ttl = ttl
-        self._entries: FairDict[str, tuple[bytes, float]] = FairDict(max_bytes)  # each value, and when it expires
+        self._entries: FairDict[str, bytes] = FairDict(max_bytes, self._note_eviction)
+        self._evicted_at: dict[str, float] = {}  # by tenant
         self._next_sweep = 0.0
 
     async def get(self, key: str) -> bytes | None:
         entry = self._entries.get(key)
-        if entry is None or entry[1] <= monotonic():
+        if entry is None or _EXPIRY.unpack_from(entry)[0] <= monotonic():
             return None
-        return entry[0]
+        return entry[_EXPIRY.size :]
 
     async def put(self, key: str, value: bytes, ttl: float | None = None, *, tenant: str = "") -> None:
         self.put_soon(key, value, ttl, tenant=tenant)
@@ -42,10 +47,13 @@ class MemoryTable:
     async def erase(self, tenant: str | None, matches: Callable[[bytes], bool], tail: int) -> None:
         for count, key in enumerate(list(self._entries), 1):
             entry = self._entries.get(key)
-            if entry is not None and tenant in (None, self._entries.tenant_of(key)) and matches(entry[0][-tail:]):
+            if entry and tenant in (None, self._entries.tenant_of(key)) and matches(_end_of(entry, tail)):
                 self._entries.pop(key)
             if count % _ERASED_AT_ONCE == 0:
                 await asyncio.sleep(0)
+
+    async def has_evicted(self, tenant: str) -> bool:
+        return self._evicted_at.get(tenant, -inf) + self._ttl > monotonic()
 
     def put_soon(self, key: str, value: bytes, ttl: float | None = None, *, tenant: str = "") -> None:
         now = monotonic()
@@ -53,18 +61,22 @@ class MemoryTable:
             self._sweep(now)
         if ttl is None:
             ttl = self._ttl
-        self._entries.put(tenant, key, (value, now + ttl), len(key) + len(value) + ENTRY_OVERHEAD)
+        entry = _EXPIRY.pack(now + ttl) + value  # a copy, since what msgspec encodes has up to half as much again spare
+        self._entries.put(tenant, key, entry, len(key) + len(value) + ENTRY_OVERHEAD)
 
     def entries(self) -> Iterator[tuple[str, str, bytes, float]]:
         """Each entry's tenant, key, value and seconds left, oldest first. The table may change meanwhile."""
         for key in list(self._entries):
             entry = self._entries.get(key)
-            if entry is not None and (left := entry[1] - monotonic()) > 0:
-                yield self._entries.tenant_of(key), key, entry[0], left
+            if entry is not None and (left := _EXPIRY.unpack_from(entry)[0] - monotonic()) > 0:
+                yield self._entries.tenant_of(key), key, entry[_EXPIRY.size :], left
+
+    def _note_eviction(self, tenant: str) -> None:
+        self._evicted_at[tenant] = monotonic()
 
     def _sweep(self, now: float) -> None:
         self._next_sweep = now + _SWEEP_EVERY
-        self._entries.drop_oldest_while(lambda entry: entry[1] <= now)
+        self._entries.drop_oldest_while(lambda entry: _EXPIRY.unpack_from(entry)[0] <= now)
 
 
 class MemoryState:
@@ -83,3 +95,8 @@ class MemoryState:
 
     async def close(self) -> None:
         self._tables.clear()
+
+
+def _end_of(entry: bytes, length: int) -> bytes:
+    """The last bytes of an entry's value."""
+    return entry[max(_EXPIRY.size, len(entry) - length) :]

@@ -16,9 +16,10 @@ from gateway.core.errors import StoreUnavailable
 from gateway.core.shares import FairDict
 from gateway.settings.problems import SettingsError
 from gateway.settings.server import TableSizes
-from gateway.state.interface import ENTRY_OVERHEAD, Table, unavailable
+from gateway.state.interface import Table, unavailable
 from gateway.state.redis_counters import TIMEOUT, RedisCounters
 
+ENTRY_OVERHEAD = 580  # bytes that an entry takes in Redis besides its key and value, with table.lua's bookkeeping
 _CONNECTIONS = 32
 _MOST_WAITING = 10_000  # entries of one table that `put_soon` has yet to send
 _SENT_AT_ONCE = 200
@@ -147,6 +148,9 @@ class RedisTable:
             while cursor != 0:
                 cursor, scored = await self._state.ask(client.zscan, order, cursor or 0, None, _SENT_AT_ONCE)
                 await self._erase_among([key.decode(errors="surrogatepass") for key, _ in scored], matches, tail)
+
+    async def has_evicted(self, tenant: str) -> bool:
+        return bool(await self._state.ask(self._state.client.exists, _bytes(f"{self._name}:evicted:{tenant}")))
 
     def put_soon(self, key: str, value: bytes, *, tenant: str = "") -> None:
         self._waiting.put(tenant, key, _Entry(key, value, tenant))

@@ -11,6 +11,7 @@ local entries = KEYS[1] .. ':entries' -- each key's size and tenant, and the tot
 local deadlines = KEYS[1] .. ':deadlines' -- keys, by when they expire
 local shares = KEYS[1] .. ':shares' -- tenants, by the bytes that they hold
 local orders = KEYS[1] .. ':order:' -- a tenant's keys, oldest first
+local evicted = KEYS[1] .. ':evicted:' -- is there while a tenant may miss an entry that made room
 
 if action == 'claim' then
   local present = redis.call('GET', values .. ARGV[5])
@@ -61,7 +62,10 @@ local function make_room()
     return
   end
   local oldest = redis.call('ZPOPMIN', orders .. tenant)[1]
-  if oldest then return remove(oldest) end
+  if oldest then
+    redis.call('SET', evicted .. tenant, '', 'PX', longest)
+    return remove(oldest)
+  end
   redis.call('ZREM', shares, tenant)
 end
 

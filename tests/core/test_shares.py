@@ -1,5 +1,7 @@
 """Collections that make room at the cost of the tenant that holds the most."""
 
+import gc
+import weakref
 from collections import Counter
 
 from hypothesis import given
@@ -28,6 +30,20 @@ def test_a_fair_dict_keeps_its_bound_by_evicting_the_oldest_of_the_largest_tenan
             assert evicted == next(each for each in expected if expected[each][0] == loser)
             del expected[evicted]
         assert list(fair) == list(expected) and sum(size for _, size in expected.values()) <= 100
+
+
+def test_a_fair_dict_gives_the_collector_nothing_to_walk_and_is_freed_without_it():
+    gc.collect()
+    before = len(gc.get_objects())
+    fair = FairDict(10_000)
+    for key in range(10_000):
+        fair.put("a", str(key), b"")
+    assert len(gc.get_objects()) < before + 1000
+
+    fair.put("a", "watched", value := {1})
+    watched = weakref.ref(value)
+    del fair, value
+    assert watched() is None
 
 
 def test_thinning_leaves_small_tenants_whole_and_large_ones_their_newest():

@@ -2,7 +2,10 @@
 
 import asyncio
 import signal
+import tracemalloc
+from secrets import token_hex
 
+import msgspec
 import pytest
 
 from gateway.core.errors import GatewayError
@@ -51,28 +54,55 @@ async def test_entries_expire(state):
 
 
 async def test_the_oldest_make_room(state):
-    table = state.table("a", ttl=60, max_bytes=3500)
+    table = state.table("a", ttl=60, max_bytes=5000)
     for key in "abcade":
         await table.put(key, b"x" * 1000)
-    await table.put("huge", b"x" * 3500)
+    await table.put("huge", b"x" * 5000)
     assert [key for key in [*"abcde", "huge"] if await table.get(key)] == ["a", "d", "e"]
 
 
 async def test_the_tenant_that_holds_the_most_makes_room(state):
-    table = state.table("a", ttl=60, max_bytes=6000)
-    await table.put("quiet", b"x" * 1000, tenant="quiet")
-    assert await table.claim("claimed", b"x" * 1000, 60, tenant="quiet") is None
+    table = state.table("a", ttl=60, max_bytes=52_000)
+    await table.put("quiet", b"x" * 9000, tenant="quiet")
+    assert await table.claim("claimed", b"x" * 9000, 60, tenant="quiet") is None
     for n in range(50):
-        table.put_soon(str(n), b"x" * 1000, tenant="noisy")
-    await table.put("49", b"x" * 1000, tenant="noisy")
-    await table.put("late", b"x" * 1000, tenant="third")
+        table.put_soon(str(n), b"x" * 9000, tenant="noisy")
+    await table.put("49", b"x" * 9000, tenant="noisy")
+    await table.put("late", b"x" * 9000, tenant="third")
     keys = ["quiet", "claimed", "late", *map(str, range(50))]
     assert [key for key in keys if await table.get(key)] == ["quiet", "claimed", "late", "48", "49"]
+    assert [await table.has_evicted(tenant) for tenant in ("quiet", "noisy", "third")] == [False, True, False]
+
+
+@pytest.mark.parametrize("size", [70, 4000])
+def test_a_full_table_takes_about_its_size_in_memory(size):
+    tracemalloc.start()
+    try:
+        table = memory.MemoryTable(60, 1_000_000)
+        for _ in range(3_000_000 // (size + 300)):
+            table.put_soon(token_hex(16), msgspec.msgpack.encode([b"x" * size, "as a reply is encoded"]))
+        taken, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert 700_000 < taken < 1_050_000  # the allocator adds its rounding
+
+
+async def test_a_full_table_takes_about_its_size_in_redis(private_redis):
+    state = await open_state(private_redis.url)
+    table = state.table("claims", ttl=60, max_bytes=2_000_000)
+    await table.put("first", b"")
+    before = await state.client.info("memory")
+    for _ in range(5000):
+        table.put_soon(token_hex(16), b"x" * 70)
+    await table.sent()
+    after = await state.client.info("memory")
+    await state.close()
+    assert 1_000_000 < after["used_memory"] - before["used_memory"] < 2_600_000
 
 
 async def test_what_has_expired_goes_before_any_tenants_live_entries(state, monkeypatch):
     monkeypatch.setattr(memory, "_SWEEP_EVERY", 0)
-    table = state.table("a", ttl=60, max_bytes=3500)
+    table = state.table("a", ttl=60, max_bytes=5000)
     await table.put("a", b"x" * 1000, tenant="busy")
     await table.put("stale", b"x" * 1000, 0.02, tenant="gone")
     await asyncio.sleep(0.05)

@@ -44,7 +44,7 @@ def body(size=5, role="chat"):
 @pytest.fixture(scope="module", params=["one process", "nodes"])
 def fleet(request, module_sim, start_module_gateway):
     with stores(request.param) as store:
-        store["sizes"] = {"replies": "200KB", "claims": "8KB"}
+        store["sizes"] = {"replies": "200KB", "claims": "20KB"}
         yield (fleet := Fleet(start_module_gateway, request.param, written(module_sim, server=SERVER, store=store)))
         fleet.kill()
 
