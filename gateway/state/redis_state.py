@@ -1,6 +1,7 @@
 """State for many processes. `?namespace=name` in the URL keeps gateways that share one Redis apart."""
 
 import asyncio
+import secrets
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from importlib.resources import files
@@ -23,6 +24,8 @@ ENTRY_OVERHEAD = 580  # bytes that an entry takes in Redis besides its key and v
 _CONNECTIONS = 32
 _MOST_WAITING = 10_000  # entries of one table that `put_soon` has yet to send
 _SENT_AT_ONCE = 200
+_SENT_AHEAD_FROM = 64 * 1024  # bytes of a value
+_SENT_AHEAD_FOR = 60  # seconds after which one that was never moved into its table is gone
 _BUSY_FROM = 3  # calls of `put_soon` for one batch
 _BUSY_PAUSE = 0.01  # seconds. A round trip costs as much as a small call, so a busy process gathers more for each
 
@@ -178,11 +181,25 @@ class RedisTable:
         return await self._change(action, [entry], ttl)
 
     async def _change(self, action: str, entries: list[_Entry], ttl: float) -> bytes | None:
-        parts = [part for key, value, tenant in entries for part in (_bytes(key), value, _bytes(tenant))]
+        parts: list[bytes] = []
+        for key, value, tenant in entries:
+            if len(value) < _SENT_AHEAD_FROM:
+                parts += (_bytes(key), value, _bytes(tenant), b"")
+            else:
+                parts += (_bytes(key), b"", _bytes(tenant), await self._send_ahead(value))
         ttl_ms = max(ceil(ttl * 1000), 1)
         arguments = [action, self._max_bytes, ENTRY_OVERHEAD, ttl_ms, *parts]
         present: bytes | None = await self._state.ask(self._state.change_table, [self._name], arguments)
         return present
+
+    async def _send_ahead(self, value: bytes) -> bytes:
+        """Sets a large value under a passing key, which it returns.
+
+        Lua hashes and copies its arguments, which for a few megabytes holds up all of Redis for tens of milliseconds.
+        """
+        key = _bytes(f"{self._name}:ahead:{secrets.token_hex(8)}")
+        await self._state.ask(self._state.client.set, key, value, _SENT_AHEAD_FOR)
+        return key
 
     async def _send(self) -> None:
         while self._waiting:

@@ -1,7 +1,7 @@
 -- Changes a table of bounded size. Values expire by themselves. To make room sooner, the tenant that holds the most
 -- loses its oldest.
 -- ARGV: the action (put, claim or delete), max bytes, overhead per entry, lifetime in ms, then for each entry its key,
--- value and tenant.
+-- value and tenant, and the Redis key that has its value if that was sent ahead.
 local action = ARGV[1]
 local max_bytes = tonumber(ARGV[2])
 local overhead = ARGV[3]
@@ -37,15 +37,30 @@ local function remove(key)
   if tonumber(redis.call('ZINCRBY', shares, -size, tenant)) <= 0 then redis.call('ZREM', shares, tenant) end
 end
 
-local function add(key, value, tenant, size)
+local function account_for(key, tenant, size)
   used = used + size
   turn = turn + 1
-  redis.call('SET', values .. key, value, 'PX', lifetime)
   redis.call('HSET', entries, ':' .. key, size .. ' ' .. tenant)
   redis.call('ZADD', deadlines, now + lifetime, key)
   redis.call('ZINCRBY', shares, size, tenant)
   redis.call('ZADD', orders .. tenant, turn, key)
   redis.call('PEXPIRE', orders .. tenant, longest)
+end
+
+local function add(key, value, tenant)
+  local size = #key + #value + overhead
+  if size > max_bytes then return end
+  redis.call('SET', values .. key, value, 'PX', lifetime)
+  account_for(key, tenant, size)
+end
+
+local function move_in(key, sent_ahead, tenant)
+  local length = redis.call('STRLEN', sent_ahead) -- 0 if Redis has lost it
+  local size = #key + length + overhead
+  if length == 0 or size > max_bytes then return redis.call('DEL', sent_ahead) end
+  redis.call('RENAME', sent_ahead, values .. key)
+  redis.call('PEXPIRE', values .. key, lifetime)
+  account_for(key, tenant, size)
 end
 
 local function expired(most)
@@ -69,11 +84,14 @@ local function make_room()
   redis.call('ZREM', shares, tenant)
 end
 
-for at = 5, #ARGV, 3 do
-  local key = ARGV[at]
-  local size = #key + #ARGV[at + 1] + overhead
+for at = 5, #ARGV, 4 do
+  local key, value, tenant, sent_ahead = unpack(ARGV, at, at + 3)
   remove(key)
-  if action ~= 'delete' and size <= max_bytes then add(key, ARGV[at + 1], ARGV[at + 2], size) end
+  if sent_ahead ~= '' then
+    move_in(key, sent_ahead, tenant)
+  elseif action ~= 'delete' then
+    add(key, value, tenant)
+  end
 end
 
 -- More than were added, and never enough to stall Redis.

@@ -61,6 +61,38 @@ async def test_the_oldest_make_room(state):
     assert [key for key in [*"abcde", "huge"] if await table.get(key)] == ["a", "d", "e"]
 
 
+async def test_large_values_are_kept_counted_and_timed_as_small_ones_are(state):
+    table = state.table("a", ttl=60, max_bytes=350_000)
+    for key in "abcad":
+        await table.put(key, key.encode() * 100_000)
+    table.put_soon("e", b"e" * 100_000)
+    await table.put("e", b"E" * 100_000)
+    await table.put("huge", b"x" * 350_000)
+    kept = {key: value for key in [*"abcde", "huge"] if (value := await table.get(key))}
+    assert kept == {"a": b"a" * 100_000, "d": b"d" * 100_000, "e": b"E" * 100_000}
+    await table.put("brief", b"x" * 100_000, ttl=0.01)
+    await asyncio.sleep(0.02)
+    assert await table.get("brief") is None
+
+
+async def test_a_large_value_does_not_pass_through_a_script(redis_url, monkeypatch):
+    state = await open_state(redis_url)
+    script = state.change_table
+    longest = []
+
+    def measured(keys, arguments):
+        longest.append(max(len(each) for each in arguments if type(each) is bytes))
+        return script(keys, arguments)
+
+    monkeypatch.setattr(state, "change_table", measured)
+    table = state.table("a", ttl=60, max_bytes=2_000_000)
+    await table.put("fits", bytes(1_000_000))
+    await table.put("does not", bytes(3_000_000))
+    assert max(longest) < 100 and await table.get("fits") == bytes(1_000_000)
+    assert await state.client.keys(f"{redis_url.rpartition('=')[2]}:*:ahead:*") == []
+    await state.close()
+
+
 async def test_the_tenant_that_holds_the_most_makes_room(state):
     table = state.table("a", ttl=60, max_bytes=52_000)
     await table.put("quiet", b"x" * 9000, tenant="quiet")
