@@ -132,11 +132,12 @@ class OffPeak(Struct, frozen=True):
 
     rates: Rates
     spans: tuple[tuple[int, int], ...]  # each from and to, in seconds since Monday began in UTC
+    holidays: frozenset[int] = frozenset()  # whole UTC days, counted from the epoch
 
     def covers(self, time: float) -> bool:
         """Whether this Unix time is off-peak."""
         second = (time - _MONDAY) % _WEEK
-        return any(start <= second < end for start, end in self.spans)
+        return time // 86_400 in self.holidays or any(start <= second < end for start, end in self.spans)
 
 
 class Price(Struct, frozen=True):

@@ -1,7 +1,7 @@
 """What litellm's catalogue lacks or has wrong. The prices are those that genai-prices 0.4.2 gives."""
 
 import re
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 
 from gateway.core.jsontext import Json
 
@@ -24,6 +24,17 @@ _INTRODUCTORY = {
     re.compile(r"(gemini/|vertex_ai/)?gemini-robotics-er-2(-streaming)?-preview"): 1e-06,
 }
 _DOUBLED_AT = "2027-01-01"
+
+# China's public holidays, each from its first day to its last. The State Council names a year's in the November before.
+_CHINAS_HOLIDAYS = (
+    ("2027-01-01", "2027-01-03"),
+    ("2027-02-05", "2027-02-13"),
+    ("2027-04-03", "2027-04-05"),
+    ("2027-05-01", "2027-05-05"),
+    ("2027-06-09", "2027-06-09"),
+    ("2027-09-15", "2027-09-15"),
+    ("2027-10-01", "2027-10-07"),
+)
 
 # Retired names that the provider answers, and bills, as another model.
 REROUTED = {"gemini/gemini-2.5-pro": "gemini/gemini-3.8-flash"}
@@ -56,6 +67,14 @@ MISSING: dict[str, Json] = {
         for kind in ("reasoning", "non-reasoning")
     },
 }
+
+
+def off_peak_days(entry: Json) -> list[date]:
+    """The days that are off-peak from start to end. DeepSeek's peak hours fall on the same date in China and in UTC."""
+    if entry.get("litellm_provider") != "deepseek":
+        return []
+    spans = ([date.fromisoformat(day).toordinal() for day in holiday] for holiday in _CHINAS_HOLIDAYS)
+    return [date.fromordinal(day) for first, last in spans for day in range(first, last + 1)]
 
 
 def corrected(name: str, entry: Json) -> Json:

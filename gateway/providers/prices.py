@@ -1,12 +1,14 @@
 """A catalogue entry's dollars per token, or per some other unit, as an exact `Price`."""
 
 import re
+from datetime import date
 from decimal import Decimal
 
 from msgspec.structs import replace
 
 from gateway.core.jsontext import Json
 from gateway.core.money import MILLION, TOKEN_PARTS, OffPeak, Price, Rates, in_proportion, nano, pixels
+from gateway.providers.corrections import off_peak_days
 from gateway.providers.fees import charged_once, is_gemini, listed_fees, unsure_fees
 
 _INPUT = "input_cost_per_token"
@@ -51,7 +53,7 @@ def price_of(entry: Json, *, has_output: bool) -> Price | None:
     regions = {name: entry[field] for name, field in _ENDPOINTS.items() if field in entry}
     return replace(
         _banded_price(base, bands[1:]) if bands else _suffixed_price(base, entry),
-        off_peak=_off_peak(entry["off_peak_pricing"], base) if "off_peak_pricing" in entry else None,
+        off_peak=_off_peak(entry, base) if "off_peak_pricing" in entry else None,
         speeds={name: float(special[name]) for name in ("fast",) if name in special},
         regions={name: float(factor) for name, factor in (regions | _geographies(special)).items()},
         fees=listed_fees(entry),
@@ -105,8 +107,9 @@ def _geographies(special: Json) -> Json:
     return {name: special[name] for name in ("us", "eu") if name in special}
 
 
-def _off_peak(listed: Json, base: Rates) -> OffPeak:
+def _off_peak(entry: Json, base: Rates) -> OffPeak:
     """The rates and hours in an entry's `off_peak_pricing`. Its hours, such as "16:30-00:30", may pass midnight."""
+    listed = entry["off_peak_pricing"]
     spans = []
     for window in listed.get("windows") or [listed]:
         hours = window["hours_utc"]
@@ -115,7 +118,8 @@ def _off_peak(listed: Json, base: Rates) -> OffPeak:
             within_a_day = [(start, end)] if start < end else [(0, end), (start, _DAY)]
             midnights = [(weekday - 1) * _DAY for weekday in window.get("weekdays", range(1, 8))]
             spans += [(day + first, day + last) for day in midnights for first, last in within_a_day]
-    return OffPeak(_rates(listed, "", base), tuple(spans))
+    holidays = frozenset((day - date(1970, 1, 1)).days for day in off_peak_days(entry))
+    return OffPeak(_rates(listed, "", base), tuple(spans), holidays)
 
 
 def _since_midnight(time: str) -> int:

@@ -112,6 +112,12 @@ def test_off_peak_hours(day, hour, is_off_peak):
         assert (billed(**other), billed(off_peak=True, **other)) == (at_peak, expected)
 
 
+@pytest.mark.parametrize(("day", "is_holiday"), [(4, False), (5, True), (12, True), (15, False)])
+def test_chinas_holidays_are_off_peak_at_deepseek(day, is_holiday):
+    started = datetime(2027, 2, day, 2, tzinfo=UTC).timestamp()  # a weekday's peak hour
+    assert ("time:off_peak" in bill(price("deepseek", "deepseek-v4-pro"), Usage(1000), started)) is is_holiday
+
+
 def test_any_provider_may_say_that_it_reports_costs():
     assert price("groq", "unlisted") is None
     assert price("openrouter", "unlisted", reports_cost=False) is None
