@@ -1,8 +1,6 @@
 """The manual's examples work, and its links lead somewhere."""
 
 import re
-import subprocess
-import sys
 
 import click
 import pytest
@@ -11,8 +9,7 @@ import yaml
 from gateway.cli import main
 from gateway.policy.file import load_file
 from gateway.settings.schema import Settings
-from gateway.sim import TEXT
-from tests.docs.pages import EXTENDING, PAGES, anchors, blocks
+from tests.docs.pages import EXTENDING, PAGES, anchors, blocks, code_in, prose
 from tests.harness import ROOT
 
 ADDRESSES = {"REDIS_URL": "redis://127.0.0.1", "DATABASE_URL": "postgresql://127.0.0.1/gateway"}
@@ -36,15 +33,6 @@ def test_settings_in_the_manual_load(block, tmp_path, monkeypatch):
     assert load_file(tmp_path / "gateway.yaml").providers
 
 
-def test_the_readmes_call_is_answered(sim, start_gateway):
-    gateway = start_gateway({"providers": {"p": {"base_url": sim.url}}, "roles": {"chat": {"chain": ["p/m"]}}})
-    [code] = blocks(ROOT / "README.md", "python")
-    printed = subprocess.check_output(
-        [sys.executable, "-c", code.replace("http://127.0.0.1:4000", gateway.url)], text=True
-    )
-    assert printed.strip() == TEXT
-
-
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     def leads_somewhere(path, anchor):
@@ -57,18 +45,13 @@ def test_links_lead_somewhere(page):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_commands_and_options_that_a_page_names_exist(page):
-    """In its prose and its `sh` blocks, which test_pages.py does not run."""
-    for line in re.findall(r"(?:^|\$\()gateway ([^|#)\n]+)", "\n".join(_code_in(page)), re.M):
+    """Those too that no test can run as they stand."""
+    for line in re.findall(r"(?:^|\$\()gateway ([^|#)\n]+)", "\n".join(code_in(page)), re.M):
         command, words = main, line.split()
         while isinstance(command, click.Group) and words:
             _, command, words = command.resolve_command(click.Context(command), words)
         options = {name for parameter in command.params for name in (*parameter.opts, *parameter.secondary_opts)}
         assert {word for word in words if word.startswith("--")} <= options, line
-
-
-def _code_in(page):
-    prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
-    return [*blocks(page, "sh"), *re.findall(r"`([^`]+)`", prose)]
 
 
 def test_the_contents_list_every_page():
@@ -79,6 +62,6 @@ def test_the_contents_list_every_page():
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_source_files_that_a_page_names_exist(page):
-    prose = re.sub(r"```.*?```|ARGS=\S+", "", page.read_text(), flags=re.DOTALL)
-    paths = re.findall(r"(?<![\w/.-])(?:tests/[\w/.]*\w|\w+/[\w/]+\.py)", prose)
+    text = re.sub(r"ARGS=\S+", "", prose(page))
+    paths = re.findall(r"(?<![\w/.-])(?:tests/[\w/.]*\w|\w+/[\w/]+\.py)", text)
     assert [path for path in paths if not (ROOT / path).exists() and not (ROOT / "gateway" / path).exists()] == []

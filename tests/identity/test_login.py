@@ -2,12 +2,16 @@
 
 import json
 import stat
+import subprocess
+import sys
 import time
 from urllib.parse import parse_qs, urlsplit
 
 import httpx
 import pytest
 
+from tests.docs.pages import blocks
+from tests.harness import ROOT
 from tests.identity.issuers import Developer, fill_in_forms, real_issuer, settings
 
 BROWSER = {"BROWSER": "true"}  # a program that shows nothing, so that the test can follow the printed address
@@ -58,6 +62,19 @@ def test_finance_signs_in_with_a_code_where_there_is_no_browser(gateway, develop
     beside = {"server": {"port": urlsplit(gateway.url).port}, "admins": {"admin": {"key": gateway.admin_key}}}
     (developer.home / "gateway.yaml").write_text(json.dumps(beside))
     assert "read-only" in developer.run("budgets", "top-up", "5", "--tenant", "eng", status=1)
+
+
+def test_the_manuals_example(gateway, developer):
+    [example] = blocks(ROOT / "docs" / "sign-in.md", "sh")
+    login, rest = example.replace("https://gateway.example.com", gateway.url).split("\n", 1)
+    assert login == f"gateway login --url {gateway.url}"
+    developer.log_in(gateway, "erin", **BROWSER)
+
+    script = f'gateway() {{ "{sys.executable}" -m gateway "$@"; }}\n{rest}'
+    printed = subprocess.check_output(["bash", "-ec", script], cwd=developer.home, env=developer.env, text=True)
+
+    assert "erin" in printed
+    assert json.loads(printed.splitlines()[-1])["data"]
 
 
 def test_someone_of_no_rule_is_told_so(gateway, developer):
