@@ -33,7 +33,7 @@ def test_settings_in_the_manual_load(block, tmp_path, monkeypatch):
     assert load_file(tmp_path / "gateway.yaml").providers
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     def leads_somewhere(path, anchor):
         target = page.parent / path if path else page

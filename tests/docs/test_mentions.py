@@ -43,7 +43,7 @@ ELSEWHERE = re.compile(
     r"|catalogue update"  # test_pages.py, with a file. Without one it downloads
 )
 # A page may call a command by its name alone, without what it has to be given.
-ONLY_NAMED = {"budgets top-up", "forget", "keys", "keys create", "keys create --new", "policy rollback"}
+ONLY_NAMED = {"budgets top-up", "forget", "keys", "keys create", "keys create --new", "policy clear", "policy rollback"}
 
 
 def mentioned(pattern):
