@@ -1,6 +1,5 @@
 """How a gateway was asked to start: its settings file, and the flags that override it."""
 
-from ipaddress import ip_address
 from pathlib import Path
 
 from msgspec import Struct
@@ -8,6 +7,7 @@ from msgspec.structs import replace
 
 from gateway.app.data_dir import DataDir
 from gateway.core.errors import StoreUnavailable
+from gateway.core.hosts import is_loopback
 from gateway.policy.file import check_workers, load_source
 from gateway.policy.snapshot import Snapshot
 from gateway.providers import entries
@@ -67,14 +67,7 @@ def is_open(snapshot: Snapshot, data: DataDir, host: str) -> bool:
     """Whether callers need no key. Raises SettingsError if that would be so anywhere but on loopback."""
     if snapshot.agents or snapshot.settings.oidc or (data.closed and not snapshot.settings.server.open):
         return False
-    if not _is_loopback(host):
+    if not is_loopback(host):
         problem = f"a gateway with no agent keys listens only on loopback, not on {host}. Give an agent a `key`."
         raise SettingsError(("server", "host"), problem)
     return True
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return host == "localhost" or ip_address(host).is_loopback
-    except ValueError:
-        return False

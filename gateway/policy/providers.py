@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 from msgspec.structs import replace
 
 from gateway.apis import APIS
+from gateway.core.hosts import is_loopback
 from gateway.core.model import Provider, ProviderKey
 from gateway.core.money import OTHER_TOOL, Price, nano
 from gateway.policy.prices import written_price
@@ -15,7 +16,7 @@ from gateway.providers import clouds, fees, google
 from gateway.providers.presets import Preset, find_preset, preset_names
 from gateway.providers.profiles import profile_of
 from gateway.providers.proxies import ambient_proxy
-from gateway.settings.addresses import HEADER_NAME, is_http, is_loopback
+from gateway.settings.addresses import HEADER_NAME, is_http
 from gateway.settings.models import PriceSettings, ProviderSettings
 from gateway.settings.problems import SettingsError, Where, unknown
 from gateway.settings.scalars import refuse_reference

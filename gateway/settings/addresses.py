@@ -1,8 +1,9 @@
 """Checks on the URLs and headers that settings give for other servers."""
 
 import re
-from ipaddress import ip_address
 from urllib.parse import urlsplit
+
+from gateway.core.hosts import is_loopback
 
 HEADER_NAME = re.compile(r"[\w-]+", re.ASCII)
 
@@ -22,10 +23,3 @@ def is_secure(url: str) -> bool:
         return False
     parts = urlsplit(url)
     return parts.scheme == "https" or is_loopback(parts.hostname or "")
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return host == "localhost" or ip_address(host).is_loopback
-    except ValueError:
-        return False
