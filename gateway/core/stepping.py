@@ -1,8 +1,8 @@
 """Keeps the calls of a busy process in step.
 
-A call runs hundreds of functions, each of them once. That is more than a processor's caches and branch predictor hold,
-so one call after another runs every function cold. When each gives way between stages, the calls that are ready
-together all do one stage before any does the next, and all but the first find it warm.
+Writing to a socket runs enough of the kernel to leave the processor's caches cold for the next call's Python. So a call
+gives way just before it sends its request, and its reply. The calls that are ready together then do all their Python,
+and then all their writes. Giving way at more places costs more turns of the loop than it saves.
 """
 
 from collections.abc import Generator

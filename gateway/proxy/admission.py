@@ -21,7 +21,6 @@ from gateway.core.model import Capability
 from gateway.core.offload import offload
 from gateway.core.records import new_request_id
 from gateway.core.shares import current_tenant
-from gateway.core.stepping import give_way
 from gateway.filters.replay import slot_of
 from gateway.policy.plan import Options, plan_for
 from gateway.policy.snapshot import Agent, Snapshot
@@ -90,7 +89,6 @@ async def admit(services: Services, arrival: Arrival, agent: Agent, *, evaluatio
     else:
         content = await arrival.connection.read(arrival.seat)
     upload_seconds = perf_counter() - upload_began
-    await give_way()
 
     body = await offload(len(content), arrival.api.read, headers, content)
     notes: tuple[str, ...] = ()

@@ -166,7 +166,6 @@ class Attempt(Struct, kw_only=True, eq=False):
                 await self.relay.finish()
                 self._end()
             if self.finished:
-                await give_way()
                 usage = self.state.usage
                 if usage is not None and usage.containers:
                     self.state.usage = await self.services.provider_state.containers.without_paid(usage, self.record)
@@ -187,7 +186,7 @@ class Attempt(Struct, kw_only=True, eq=False):
         """Sends the request, unless it is on its way, and waits for the reply's headers."""
         request = self.outgoing
         if self._pending is None:
-            await give_way()
+            await give_way()  # so that a turn's requests go out together
             request.headers["idempotency-key"] = self.record.id
             self._pending = await self.services.upstream.send(request)
         reply = await self._pending.opened()

@@ -10,7 +10,6 @@ from gateway.core.model import Model, ProviderKey
 from gateway.core.money import Usage
 from gateway.core.offload import offload
 from gateway.core.records import AttemptRecord
-from gateway.core.stepping import give_way
 from gateway.failures.redaction import secrets_of
 from gateway.proxy import holding, outbound, unsupported
 from gateway.proxy.attempt import Attempt
@@ -68,7 +67,6 @@ async def begin(
             hold = await holding.reserve(services, routed, target, record, limits)
         else:
             charge_nothing(record, model)
-        await give_way()
 
         if services.health.refused_hints.by_tenant_and_model:
             refused_hints += unsupported.remembered(services.health.refused_hints, routed, target)
@@ -83,7 +81,6 @@ async def begin(
             unsupported=refused_hints,
         )
         sending = await offload(request.body.size, outbound.build, routed, target, key, destination)
-        await give_way()
 
         # Numbered only now, or a hedge could take the same number.
         record.id = f"{request.id}-{len(earlier) + 1:02}"

@@ -6,8 +6,7 @@ route     RequestContext      ->  RoutedRequest     route.py
 run       RoutedRequest       ->  Result            run.py            the attempts, and the stream to the caller
 finish    all of those        ->  Response          finish.py         headers, trace, session and quality
 
-A call about a file or a stored response is routed to whoever holds that; see `stored/`. Between stages a
-call gives way to the others, for the reason in `core/stepping.py`.
+A call about a file or a stored response is routed to whoever holds that; see `stored/`.
 """
 
 import asyncio
@@ -16,7 +15,6 @@ from collections.abc import Mapping
 from gateway.apis.base import Api
 from gateway.apis.stored import StoredApi
 from gateway.context import Connection, Response
-from gateway.core.stepping import give_way
 from gateway.filters.base import Shortcut
 from gateway.filters.chain import FilterChain
 from gateway.policy.snapshot import Agent
@@ -58,7 +56,6 @@ async def handle(
         agent = evaluating or trying or await authenticate(services, headers, arrival.snapshot)
         request = await admit(services, arrival, agent, evaluation=evaluating is not None)
         authorize(request)
-        await give_way()
 
         filtered = await filters.on_request(request, services.filter_resources)
         if isinstance(filtered, Shortcut):
@@ -71,10 +68,8 @@ async def handle(
         else:
             request = filtered
             routed = await route(services, request, filters)
-            await give_way()
             result = await run(services, routed, filters)
             result = await keep_ids(services, routed, result)
-        await give_way()
     except (Exception, asyncio.CancelledError) as error:
         stopped_by = as_value(services, arrival.id, error)
         result = result or Result(error=stopped_by)  # one that had ended is recorded as it ended

@@ -12,7 +12,6 @@ from gateway.core.money import Price, Rates
 from gateway.core.offload import offload
 from gateway.core.records import AttemptRecord
 from gateway.core.request import UNKNOWN_SIZE, CacheWrite
-from gateway.core.stepping import give_way
 from gateway.proxy.charging import other_price, price_for
 from gateway.proxy.route import RoutedRequest
 from gateway.proxy.services import Services
@@ -38,7 +37,6 @@ async def reserve(
     if price.free:
         return NO_HOLD
     demand = await offload(request.body.size, demand_of, routed, target, price, record.input_tokens)
-    await give_way()
     longest_wait = 0.0  # a hedge is of use only at once
     if record.reason != "hedge":
         longest_wait = min(limits.first, (limits.ends - services.loop.time()) * _MOST_OF_TOTAL)
