@@ -1,5 +1,6 @@
 """`ConversationApi`: what chat, Responses, Messages and Gemini's API have in common."""
 
+import re
 from abc import abstractmethod
 from collections.abc import Iterator
 from typing import Any, ClassVar
@@ -35,6 +36,7 @@ class ConversationApi(Api):
     storing_fields: ClassVar[tuple[str, ...]] = ()  # must not reach a provider that would ignore them
     history_fitter: ClassVar[type[compat.HistoryFitter]]
     call_marker: ClassVar[bytes]  # a reply without these bytes calls no tool
+    call_start: ClassVar[re.Pattern[bytes]]  # is in the event that opens a function's call, and never in a text
 
     def __init__(self) -> None:
         super().__init__()
@@ -171,17 +173,19 @@ class ConversationApi(Api):
     def expects_anything(self, body: Body) -> bool:
         if body.names.isdisjoint(self._expecting_fields):
             return False
-        return body.features.tools_digest is not None or self._output_schema(body) is not None
+        return body.features.tools_digest is not None or self._output_format(body) is not None
 
     def expectation(self, body: Body) -> Expectation:
-        return expectations.read_expectation(body, self._output_schema(body))
+        output = self._output_format(body) or {}
+        strict = self.history_fitter.enforces_any_schema or bool(output.get("strict"))
+        return expectations.read_expectation(body, output.get("schema"), strict_output=strict)
 
-    def _output_schema(self, body: Body) -> Any:
+    def _output_format(self, body: Body) -> Json | None:
         for path in self.format_paths:
             if path[0] in body.names:
-                schema = expectations.output_schema(member(body.get(path[0]), *path[1:]))
-                if schema is not None:
-                    return schema
+                output = expectations.json_format(member(body.get(path[0]), *path[1:]))
+                if output is not None:
+                    return output
         return None
 
     def turn_called_tool(self, body: Body) -> bool:

@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 from gateway.apis import values
 from gateway.apis.body import Body
 from gateway.apis.shapes import as_object, as_objects, as_text
 from gateway.core.answer import FREE_TEXT, Expectation, ToolCall
-from gateway.core.jsontext import Json
+from gateway.core.jsontext import Json, decode
 
 # The fields that are read here, besides `tools`, the input and each API's own output format.
 FIELDS_READ = (
@@ -25,31 +25,34 @@ _ByName = dict[str, list[Json]]  # toolsets and hosted tools have none
 _Allowed = frozenset[tuple[str, str]] | None
 
 
-def read_expectation(body: Body, output: Any) -> Expectation:
+def read_expectation(body: Body, output: Any, *, strict_output: bool) -> Expectation:
     """What a request asks of its reply, given the schema of its output."""
+    tools = _Offered(body)
     offers_tools = (body.tools is not None and body.tools.names) or body.get("functions")
-    if not offers_tools:
-        return Expectation(schema_of=_Schemas(body).of, output=output)
-    choice = body.get("tool_choice") or body.get("function_call") or "auto"
+    choice = (offers_tools and (body.get("tool_choice") or body.get("function_call"))) or "auto"
     if type(choice) is not dict:
         choice = {"type": choice}
     must_call, allowed = _read_choice(choice)
+    single_call = body.get("parallel_tool_calls") is False or choice.get("disable_parallel_tool_use") is True
     return Expectation(
-        schema_of=_Schemas(body).of,
+        schema_of=tools.schema_of,
+        is_strict=tools.is_strict,
+        has_strict_tool=tools.has_strict,
         output=output,
+        strict_output=strict_output,
         must_call=must_call,
         allowed=allowed,
-        single_call=body.get("parallel_tool_calls") is False or choice.get("disable_parallel_tool_use") is True,
+        single_call=bool(offers_tools) and single_call,
     )
 
 
-def output_schema(output_format: Any) -> Any:
-    """The schema that an output format asks for, or None."""
+def json_format(output_format: Any) -> Json | None:
+    """The `schema` and `strict` of an output format, or None if it asks for no JSON."""
     asked = as_object(output_format)
     if asked.get("type") not in ("json_schema", "json_object"):
         return None
-    schema = (as_object(asked.get("json_schema")) or asked).get("schema")
-    return _ANY_OBJECT if schema is None else schema
+    named = as_object(asked.get("json_schema")) or asked
+    return {"schema": _ANY_OBJECT} if named.get("schema") is None else named
 
 
 def declared_tools(body: Body) -> list[Json]:
@@ -110,38 +113,62 @@ def _definition(tool: Json) -> Json:
     return inner if type(inner) is dict else tool
 
 
-class _Schemas:
+class _Tool(NamedTuple):
+    schema: Any
+    strict: bool = False
+
+
+_UNSEEN_TOOL = _Tool(_ANY_OBJECT)  # one whose definition only the provider has
+
+
+class _Offered:
     """Looks tools up by name, since a reply may call thousands. Nothing is read until a reply calls one."""
 
     def __init__(self, body: Body) -> None:
         self._body = body
-        self._usual: dict[str, Any] = {}  # by name: the schema of a plain tool in `tools`, which most calls are to
+        self._usual: dict[str, _Tool | None] = {}  # by name: a plain tool in `tools`, which most calls are to
         self._offered: _ByName | None = None
         self._declared: _ByName | None = None
 
-    def of(self, call: ToolCall) -> Any:
+    def schema_of(self, call: ToolCall) -> Any:
         """The schema of a call's input, or None if the request offered no such tool."""
+        tool = self._called(call)
+        return tool and tool.schema
+
+    def is_strict(self, call: ToolCall) -> bool:
+        tool = self._called(call)
+        return tool is not None and tool.strict
+
+    def has_strict(self) -> bool:
+        tools = self._body.tools
+        if tools is not None and tools.remembered(_any_strict, lambda: _any_strict(decode(tools.written))):
+            return True
+        return _any_strict(declared_tools(self._body))
+
+    def _called(self, call: ToolCall) -> _Tool | None:
         tools = self._body.tools
         if call.namespace or tools is None:
             return self._search(call)
         if call.name not in self._usual:
             self._usual[call.name] = _find(as_objects(tools.named(call.name)), call.name)
-        schema = self._usual[call.name]
-        return self._search(call) if schema is None else schema
+        return self._usual[call.name] or self._search(call)
 
-    def _search(self, call: ToolCall) -> Any:
+    def _search(self, call: ToolCall) -> _Tool | None:
         body = self._body
         if self._offered is None:
             self._offered = _by_name(as_objects(body.get("tools") or body.get("functions")))
-        schema = _find_among(self._offered, call)
-        if schema is not None:
-            return schema
+        if tool := _find_among(self._offered, call):
+            return tool
         if self._declared is None:
             self._declared = _by_name(reversed(declared_tools(body)))
-        schema = _find_among(self._declared, call)
-        if schema is None and _tools_kept_by_provider(body, self._offered.get("", [])):
-            return _ANY_OBJECT
-        return schema
+        tool = _find_among(self._declared, call)
+        if tool is None and _tools_kept_by_provider(body, self._offered.get("", [])):
+            return _UNSEEN_TOOL
+        return tool
+
+
+def _any_strict(tools: Any) -> bool:
+    return any(_definition(tool).get("strict") or _any_strict(tool.get("tools")) for tool in as_objects(tools))
 
 
 def _by_name(tools: Iterable[Json]) -> _ByName:
@@ -151,29 +178,28 @@ def _by_name(tools: Iterable[Json]) -> _ByName:
     return named
 
 
-def _find_among(tools: _ByName, call: ToolCall) -> Any:
+def _find_among(tools: _ByName, call: ToolCall) -> _Tool | None:
     if not call.namespace:
         return _find(tools.get(call.name, []), call.name)
     for tool in tools.get(call.namespace, []) + tools.get("", []):
         if as_text(tool.get("type")).startswith(f"{call.namespace}_toolset"):
-            return _ANY_OBJECT
+            return _UNSEEN_TOOL
         if tool.get("type") == "namespace" and tool.get("name") == call.namespace:
-            schema = _find(as_objects(tool.get("tools")), call.name)
-            if schema is not None:
-                return schema
+            if found := _find(as_objects(tool.get("tools")), call.name):
+                return found
         elif tool.get("name") == call.namespace == call.name:  # a deferred function is its own namespace
             return _find([tool], call.name)
     return None
 
 
-def _find(tools: list[Json], name: str) -> Any:
+def _find(tools: list[Json], name: str) -> _Tool | None:
     for tool in tools:
         definition = _definition(tool)
         if definition.get("name") == name and tool.get("type") != "namespace":
             schema = definition.get("parameters", definition.get("input_schema"))
             if schema is not None:
-                return schema
-            return FREE_TEXT if tool.get("type") == "custom" else _ANY_OBJECT
+                return _Tool(schema, bool(definition.get("strict")))
+            return _Tool(FREE_TEXT if tool.get("type") == "custom" else _ANY_OBJECT)
     return None
 
 

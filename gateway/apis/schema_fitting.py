@@ -26,6 +26,10 @@ _CONSTRAINTS = frozenset(
     | {"dependentRequired", "dependentSchemas", "if", "then", "else", "not"}
 )
 _FORMATS = ("date-time", "time", "date", "duration", "email", "hostname", "uri", "ipv4", "ipv6", "uuid")
+# What Gemini takes in an output schema, and does not enforce.
+_IGNORED_BY_GEMINI = (_CONSTRAINTS - {"minimum", "maximum", "maxItems", "prefixItems"}).union(
+    ("pattern", "const", "allOf", "oneOf")
+)
 # What OpenAI refuses in a strict schema.
 _NOT_STRICT = frozenset(
     {"oneOf", "not", "if", "dependentRequired", "dependentSchemas", "uniqueItems", "contains", "propertyNames"}
@@ -198,6 +202,23 @@ def is_closed(schema: Json) -> bool:
         if _is_object(node) and (optional or node.get("additionalProperties") is not False):
             return False
     return True
+
+
+def is_enforced_by_gemini(schema: Json) -> bool:
+    """Whether Gemini holds an answer to all of it."""
+    return all(map(_IGNORED_BY_GEMINI.isdisjoint, nodes(schema)))
+
+
+def with_nulls(schema: Any) -> Any:
+    """The schema with OpenAPI's `nullable`, which OpenAI's SDK for Node writes, in the words of JSON Schema."""
+    return _mapped(schema, lambda node: _or_null(node) if node.get("nullable") is True else node)
+
+
+def _or_null(node: Json) -> Json:
+    widened = {"type": [node["type"], "null"]} if type(node.get("type")) is str and node["type"] != "null" else {}
+    if "enum" in node:
+        widened["enum"] = [*as_list(node["enum"]), None]
+    return node | widened
 
 
 def can_be_closed(schema: Json) -> bool:

@@ -10,6 +10,7 @@ from msgspec import Raw, Struct
 from gateway.apis import schema_fitting as schemas
 from gateway.apis.content import CACHE_CONTROL
 from gateway.apis.draft import Draft
+from gateway.apis.loosening import SCHEMA_CONSTRAINTS, SCHEMA_MERGED, STRICT_DROPPED
 from gateway.apis.shapes import as_list, as_object, as_objects, member
 from gateway.apis.tools import CALLERS_OWN, Tools, read_tools, tool_name
 from gateway.core.history_profile import ToolRules
@@ -17,11 +18,7 @@ from gateway.core.jsontext import Json, decode, dumps
 
 TOOL_NAMES = "tool_names"
 TOOL_TYPES = "tool_types"
-SCHEMA_MERGED = "schema_merged"
 SCHEMA_COMPLETED = "schema_completed"
-SCHEMA_CONSTRAINTS = "schema_constraints"
-STRICT_DROPPED = "strict_dropped"
-LOST_KEYWORD = "schema."  # opens the note of each constraint that litellm has left out
 
 _UNSAFE_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")
 _KEPT_OF_A_NAME = 54  # characters, which with a prefix and a hash make 64

@@ -32,7 +32,10 @@ class Expectation(Struct, frozen=True, kw_only=True):
 
     # None if no such tool was offered. It is asked only about a call, so that twenty tools cost no more than one.
     schema_of: Callable[[ToolCall], Any]
+    is_strict: Callable[[ToolCall], bool] = lambda call: False  # whether its provider was to enforce that schema
+    has_strict_tool: Callable[[], bool] = lambda: False
     output: Any = None  # the schema that the text must fit
+    strict_output: bool = False  # its provider was to enforce it
     must_call: bool = False
     allowed: frozenset[tuple[str, str]] | None = None  # (namespace, name), "" standing for any; None allows all
     single_call: bool = False

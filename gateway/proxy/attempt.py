@@ -43,6 +43,7 @@ from gateway.proxy import unsupported
 from gateway.proxy.charging import charge, charge_nothing
 from gateway.proxy.estimating import estimated_usage
 from gateway.proxy.health_report import HealthReport
+from gateway.proxy.held_calls import hold_calls
 from gateway.proxy.relay import LINGER, Relay, Untranslatable
 from gateway.proxy.route import RoutedRequest
 from gateway.proxy.services import Services
@@ -198,6 +199,8 @@ class Attempt(Struct, kw_only=True, eq=False):
             self._classify(await self._error_body(reply))
         elif self.request.api.chooses_scanner:
             self.relay.scanner = self.request.api.scanner_for(self.request.body, reply.headers, self.state)
+        elif request.adjusted and self.features.streamed:  # only now has the upstream added its own notes
+            hold_calls(self.relay, self.request, request.adjusted)
         return reply
 
     async def _error_body(self, reply: Reply) -> bytes:

@@ -27,6 +27,7 @@ class Chat(ConversationApi):
     passed_headers = ("openai-beta",)
     history_fitter = compat.ChatHistory
     call_marker = b"_call"
+    call_start = re.compile(rb'"tool_calls"\s*:\s*\[\s*\{')
     markers = (
         re.compile(rb'_re(?:ason"\s*:\s*"|sp"|sults")'),  # `finish_reason`, `base_resp`, and what Groq's tools found
         re.compile(rb'usage"\s*:\s*\{'),

@@ -52,6 +52,7 @@ class Gemini(ConversationApi):
     format_paths = ((CONFIG,),)
     history_fitter = compat.GeminiHistory
     call_marker = b'"functionCall"'
+    call_start = re.compile(rb'"functionCall"\s*:')
     # Every chunk has the usage so far, and only the last counts.
     markers = (re.compile(rb'data: ?\{\s*"(?:usageMetadata"|candidates": ?\[\])'),)
     marker_words = (ERROR_WORD, b'Reason"', b'"groundingMetadata"')
@@ -167,14 +168,15 @@ class Gemini(ConversationApi):
 
     def expectation(self, body: Body) -> Expectation:
         offered = body.tools
-        tools = offered and offered.remembered(_as_plain_tools, lambda: _as_plain_tools(offered))
         calling = calling_of(body)
+        strict = request.enforces_calls(calling)
+        tools = offered and offered.remembered((_as_plain_tools, strict), lambda: _as_plain_tools(offered, strict))
         mode = request.tool_choice(calling) or "auto"
         choice: Any = mode
         if names := as_list(calling.get("allowedFunctionNames")):
             choice = {"type": "allowed_tools", "mode": mode, "tools": [{"name": name} for name in names]}
         as_usual = Body(self, {"tools": tools and tools.written, "tool_choice": choice}, tools=tools, size=0)
-        return expectations.read_expectation(as_usual, _output_schema(body))
+        return expectations.read_expectation(as_usual, _output_schema(body), strict_output=True)
 
     def turn_called_tool(self, body: Body) -> bool:
         user_spoke = False
@@ -201,13 +203,13 @@ class Gemini(ConversationApi):
         return said if _OVERFLOW in said else f"The input token count {_OVERFLOW}. {said}"
 
 
-def _as_plain_tools(offered: Tools) -> Tools:
+def _as_plain_tools(offered: Tools, strict: bool) -> Tools:
     """The functions in the form that contracts read."""
     functions = [
         {"name": function.get("name"), "parameters": _schema_in(function, "parametersJsonSchema", "parameters")}
         for function in request.functions_of(decode(offered.written))
     ]
-    return read_tools(functions)
+    return read_tools([function | {"strict": strict} for function in functions])
 
 
 def _schema_in(holder: Json, field: str, own_field: str) -> Json | None:

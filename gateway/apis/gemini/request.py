@@ -61,6 +61,11 @@ def calling_of(request: Body | Draft) -> Json:
     return part_of(in_camel_case(as_object(request.get("toolConfig"))), "functionCallingConfig")
 
 
+def enforces_calls(calling: Json) -> bool:
+    """Whether a `functionCallingConfig` holds every call to its function's schema."""
+    return as_text(calling.get("mode")).upper() in ("ANY", "VALIDATED")
+
+
 def tool_choice(calling: Json) -> Any:
     """What a `functionCallingConfig` asks for, in chat's words, or None."""
     return _CHOICES.get(as_text(calling.get("mode")).upper())

@@ -4,7 +4,7 @@ from typing import Any
 
 from gateway.apis.gemini.spelling import in_camel_case
 from gateway.apis.shapes import as_list, as_object
-from gateway.core.jsontext import Json
+from gateway.core.jsontext import Json, loads
 
 # JSON has no 64-bit integers, so Google's SDKs write these as strings.
 _COUNTS = frozenset({"minItems", "maxItems", "minLength", "maxLength", "minProperties", "maxProperties"})
@@ -26,6 +26,8 @@ def _converted(written: Json) -> Json:
     }
     if converted.get("format") == "enum":
         del converted["format"]
+    if converted.get("type") in ("integer", "number") and "enum" in converted:  # whose members can only be strings
+        converted["enum"] = [loads(each.encode()) if type(each) is str else each for each in converted["enum"]]
     if converted.get("type") == "type_unspecified":
         del converted["type"]
     if "example" in schema:

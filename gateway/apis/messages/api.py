@@ -44,6 +44,7 @@ class Messages(ConversationApi):
     history_fitter = compat.MessagesHistory
     resends_history = True
     call_marker = b'tool_use"'
+    call_start = re.compile(rb'"type"\s*:\s*"tool_use"')
     # `message_delta`, `message_stop`, and the `page_age` of a search's results: one search, since they share letters.
     markers = (re.compile(rb'ge_(?:delta|stop|age")'),)
     keepalive = b'event: ping\ndata: {"type": "ping"}\n\n'

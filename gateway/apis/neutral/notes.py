@@ -5,11 +5,12 @@ from collections.abc import Container, Iterable
 from typing import Any
 
 from gateway.apis.body import Body
+from gateway.apis.loosening import STRICT
+from gateway.apis.schema_fitting import is_closed
 from gateway.core.jsontext import Json
 
 REASONING = "reasoning"
 DRAWN_IMAGES = "drawn_images"
-STRICT = "strict"
 IS_ERROR = "is_error"
 
 _SAFE_NAME = re.compile(r"[A-Za-z_][\w.-]{0,39}", re.ASCII)
@@ -23,6 +24,14 @@ def hints_in(body: Body, read: frozenset[str]) -> Json:
         return {}
     others = {name: body.get(name) for name in body.names if name not in read}
     return {name: value for name, value in others.items() if value not in _UNSET}
+
+
+def stays_strict(schema: Any, notes: list[str]) -> bool:
+    """Whether chat and Responses can enforce a schema that another API would have. It is reported if they cannot."""
+    if type(schema) is not dict or is_closed(schema):
+        return True
+    notes.append(STRICT)
+    return False
 
 
 def note_others(fields: Json, known: Container[str], notes: list[str]) -> None:

@@ -1,5 +1,6 @@
 """An output format as a tool, for a model that cannot be asked for the format itself."""
 
+from gateway.apis.loosening import SCHEMA_AS_TOOL
 from gateway.apis.neutral.request import OutputFormat, Request, Tool
 from gateway.apis.neutral.shaping import WRAPPER
 from gateway.apis.neutral.writing import Writing
@@ -27,5 +28,5 @@ def schema_tool(request: Request, output: OutputFormat, writing: Writing) -> Too
     else:
         request.tool_choice = "required"
     writing.schema_tool = SCHEMA_TOOL
-    writing.notes.append("schema_as_tool")
+    writing.notes.append(SCHEMA_AS_TOOL)
     return Tool(SCHEMA_TOOL, output.description or _DESCRIPTION, schema)

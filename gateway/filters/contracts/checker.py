@@ -12,7 +12,7 @@ from gateway.core.jsontext import MALFORMED, check_json, dumps, loads
 from gateway.core.offload import LARGE, offload
 from gateway.core.surrogates import parse_leniently
 from gateway.filters.contracts.refusals import refuses
-from gateway.filters.contracts.schemas import Schemas, Uncheckable
+from gateway.filters.contracts.schemas import InvalidSchema, Schemas, Uncheckable
 from gateway.settings.server import TableSizes
 
 _NOT_JSON = "is not valid JSON"
@@ -24,7 +24,8 @@ class Violation(Struct, frozen=True, gc=False):
 
     check: str  # json_schema, tool_name, tool_arguments, tool_choice or unchecked_schema
     detail: str  # our own words: it is stored, so it quotes neither the reply nor the request
-    is_misfit: bool = False  # the answer's text is valid JSON, which does not fit its schema
+    # It could be taken for data that fits. Words alone could not, and no reply can fit a schema that is invalid.
+    misleads: bool = True
 
 
 class Checker:
@@ -44,7 +45,7 @@ class Checker:
             try:
                 violation = await self._violation(expectation, answer, tenant)
             except Uncheckable as error:
-                return Violation(UNCHECKED, str(error))
+                return Violation(UNCHECKED, str(error), misleads=not isinstance(error, InvalidSchema))
             if violation and (answer.calls or not refuses(answer.text)):
                 cut = "; the reply stopped at its output limit" if answer.truncated else ""
                 return replace(violation, detail=violation.detail + cut)
@@ -72,7 +73,9 @@ class Checker:
         if expected.output is None or _work_goes_on(answer, own_calls):
             return None
         fault = await self._json_fault(expected.output, answer.text.encode(), tenant, must_be_object=False)
-        return Violation("json_schema", f"the reply {fault}", is_misfit=fault != _NOT_JSON) if fault else None
+        if not fault:
+            return None
+        return Violation("json_schema", f"the reply {fault}", misleads=fault != _NOT_JSON or "{" in answer.text)
 
     async def _json_fault(self, schema: Any, text: bytes, tenant: str, *, must_be_object: bool) -> str:
         """Says how `text` fails to be JSON that fits the schema, or "" if it fits."""

@@ -1,15 +1,25 @@
 """The filter that holds a reply to its request's tools and output format."""
 
 from collections.abc import Sequence
+from functools import cache
+from typing import Any
 
-from gateway.apis.tool_fitting import LOST_KEYWORD, SCHEMA_CONSTRAINTS, STRICT_DROPPED
+from msgspec.structs import replace
+
+from gateway.apis.loosening import loosens_output, loosens_tools
+from gateway.apis.schema_fitting import with_nulls
 from gateway.context import RequestContext
+from gateway.core.answer import FREE_TEXT, Answer, Expectation, ToolCall
 from gateway.core.offload import offload
 from gateway.filters.base import Filter, ModelReply, Resources, Verdict
+from gateway.filters.contracts.checker import Violation
 
 
 class Contract(Filter):
-    """Checks a reply against what its request asked for. Under `contract: enforce`, a bad one goes no further."""
+    """Checks a reply against what its request asked for. Under `contract: enforce`, a bad one goes no further.
+
+    Nor does one, under any contract, that is outside a schema which the gateway loosened for its model.
+    """
 
     needs_prompt = False  # what it reads, `Api.needed_for_reply` keeps
 
@@ -34,14 +44,37 @@ class Contract(Filter):
         violation = await self.resources.checker.check(expected, answers, tenant=request.agent.tenant)
         if violation is None:
             return Verdict(passed=True)
-        # JSON that only looks right, where the caller counted on a schema that we kept the model from enforcing.
-        stops = violation.is_misfit and _was_loosened(reply.adjusted) and not request.evaluation
-        return Verdict(passed=False, check=violation.check, detail=violation.detail, stops=stops)
+        stopping = None
+        if not (self.holds_reply or request.evaluation):
+            stopping = await self._outside_loosened_schema(reply, expected, answers)
+        violation = stopping or violation
+        return Verdict(passed=False, check=violation.check, detail=violation.detail, stops=stopping is not None)
 
+    async def _outside_loosened_schema(
+        self, reply: ModelReply, expected: Expectation, answers: Sequence[Answer]
+    ) -> Violation | None:
+        """The first violation that the caller's provider would have ruled out, had the schema reached it whole."""
+        checks_tools = loosens_tools(reply.adjusted)
+        checks_output = loosens_output(reply.adjusted, strict=expected.strict_output)
+        if not (checks_tools or checks_output):
+            return None
 
-def _was_loosened(adjusted: Sequence[str]) -> bool:
-    """Whether the model was left to enforce less of a schema than the caller wrote."""
-    return any(note in (SCHEMA_CONSTRAINTS, STRICT_DROPPED) or note.startswith(LOST_KEYWORD) for note in adjusted)
+        @cache
+        def strict_schema(name: str, namespace: str) -> Any:
+            call = ToolCall(name, namespace=namespace)
+            return with_nulls(expected.schema_of(call)) if checks_tools and expected.is_strict(call) else FREE_TEXT
+
+        of_calls = Expectation(schema_of=lambda call: strict_schema(call.name, call.namespace))
+        of_all = replace(of_calls, output=with_nulls(expected.output) if checks_output else None)
+        for answer in answers:
+            promised = of_all
+            if answer.truncated:  # no provider can keep its promise for the part that was cut, and the reply says so
+                promised = of_calls
+                answer = replace(answer, calls=answer.calls[:-1])
+            violation = await self.resources.checker.check(promised, [answer], tenant=reply.request.agent.tenant)
+            if violation is not None and violation.misleads:
+                return violation
+        return None
 
 
 def is_enforced(request: RequestContext) -> bool:

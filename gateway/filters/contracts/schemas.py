@@ -34,6 +34,10 @@ class Uncheckable(Exception):
     """The schema gave no verdict. The message says why."""
 
 
+class InvalidSchema(Uncheckable):
+    """The schema can never give one."""
+
+
 class _LightSchema(NamedTuple):
     """A compiled schema whose cost has a bound, so that small values can be checked in this process."""
 
@@ -86,7 +90,7 @@ class Schemas:
         except (OSError, EOFError, RecursionError):  # TimeoutError is an OSError
             raise Uncheckable("the schema could not be checked within the time and memory allowed") from None
         if verdict == validator.NO_VERDICT:
-            raise Uncheckable("the schema is not valid JSON Schema, nests too deeply or refers to another document")
+            raise InvalidSchema("the schema is not valid JSON Schema, nests too deeply or refers to another document")
         return verdict
 
     async def _ask(self, question: bytes) -> str:

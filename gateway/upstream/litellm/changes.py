@@ -9,10 +9,10 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
+from gateway.apis.loosening import LOST_KEYWORD, STRICT
 from gateway.apis.neutral.notes import note_names
 from gateway.apis.shapes import as_object
 from gateway.apis.sse import parse_object
-from gateway.apis.tool_fitting import LOST_KEYWORD
 from gateway.core.jsontext import Json, dumps
 from gateway.upstream.litellm.arguments import Unsupported, unlisted
 
@@ -45,6 +45,8 @@ def finish_request(api: str, asked: Json, written: bytes, notes: list[str], *, m
         notes += _changed_settings(asked, sent)
         notes += _changed_history(asked, sent)
         notes += _changed_schemas(asked, sent)
+        if _strict_schemas(sent) < _strict_schemas(asked):
+            notes.append(STRICT)
     if api == "embeddings" and not _scalars(asked.get("dimensions")) <= _scalars(sent):
         raise Unsupported("This model does not support `dimensions`.")
     others = unlisted(api, asked)
@@ -102,6 +104,11 @@ def _changed_history(asked: Json, sent: Json) -> Iterator[str]:
     texts = (value for name, value in written if name == "text" and type(value) is str)
     if any(text not in own_texts and text.strip() for text in texts):
         yield "message_text"
+
+
+def _strict_schemas(request: Json) -> int:
+    outside_turns = {name: value for name, value in request.items() if name not in _TURNS}
+    return sum(name == "strict" and value is True for name, value in _members(outside_turns))
 
 
 def _changed_schemas(asked: Json, sent: Json) -> Iterator[str]:

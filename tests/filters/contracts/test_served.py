@@ -12,6 +12,7 @@ from gateway.sim import Answer, Error, ToolCall
 from tests.harness import STREAMING_APIS
 
 CITY = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
+CLOSED = CITY | {"additionalProperties": False}  # which no translation has to loosen
 TOOLS = {
     "chat": {"tools": [{"type": "function", "function": {"name": "weather", "parameters": CITY}}]},
     "responses": {"tools": [{"type": "function", "name": "weather", "parameters": CITY}]},
@@ -20,7 +21,7 @@ TOOLS = {
 FORMAT = {
     "chat": {"response_format": {"type": "json_schema", "json_schema": {"name": "city", "schema": CITY}}},
     "responses": {"text": {"format": {"type": "json_schema", "name": "city", "schema": CITY}}},
-    "messages": {"output_config": {"format": {"type": "json_schema", "schema": CITY}}},
+    "messages": {"output_config": {"format": {"type": "json_schema", "schema": CLOSED}}},
 }
 MUST_CALL = {api: TOOLS[api] | {"tool_choice": {"type": "any"} if api == "messages" else "required"} for api in TOOLS}
 PLAIN = {api: {} for api in STREAMING_APIS}

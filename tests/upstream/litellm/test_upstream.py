@@ -487,6 +487,8 @@ USUAL |= {
     "messages": [{"role": "system", "content": "Be brief"}, *TOOL_TURNS],
     "tools": tools(n={"enum": ["a"], "type": "string"}),
 }
+STRICT_TOOL = {"type": "function", "function": {"name": "f", "parameters": {"type": "object"}, "strict": True}}
+STRICT_FORMAT = {"name": "answer", "schema": {"type": "object"}, "strict": True}
 
 
 @pytest.mark.parametrize(
@@ -500,6 +502,8 @@ USUAL |= {
         ("bedrock", None, {"thinking": {"type": "enabled", "budget_tokens": 10}, "max_tokens": 5000}, ["thinking"]),
         ("bedrock", "us.anthropic.claude-opus-4-7", {"temperature": 0.2}, ["temperature"]),
         ("gemini", None, {"tools": tools(n={"type": "integer", "multipleOf": 2})}, ["schema.multipleOf"]),
+        ("gemini", None, {"tools": [STRICT_TOOL]}, ["strict"]),
+        ("hosted_vllm", None, {"response_format": {"type": "json_schema", "json_schema": STRICT_FORMAT}}, []),
     ],
 )
 async def test_what_litellm_changes_is_reported_and_nothing_else(send, native, name, id, fields, notes):

@@ -18,13 +18,15 @@ from gateway.apis.gemini.request import (
     JSON_TYPE,
     MODES,
     calling_of,
+    enforces_calls,
     functions_of,
     settings_of,
     tool_choice,
 )
 from gateway.apis.gemini.schemas import json_schema
 from gateway.apis.gemini.spelling import each_of, part_of
-from gateway.apis.neutral.notes import REASONING, STRICT, hints_in, note_others
+from gateway.apis.loosening import STRICT
+from gateway.apis.neutral.notes import REASONING, hints_in, note_others, stays_strict
 from gateway.apis.neutral.request import (
     Call,
     Content,
@@ -45,6 +47,7 @@ from gateway.apis.neutral.request import (
 )
 from gateway.apis.neutral.schema_tool import schema_tool
 from gateway.apis.neutral.writing import Writing
+from gateway.apis.schema_fitting import is_enforced_by_gemini
 from gateway.apis.shapes import as_list, member
 from gateway.core.jsontext import Json, decode, dumps
 
@@ -96,8 +99,11 @@ def read_request(body: Body, notes: list[str]) -> Request:
         request.hints["service_tier"] = features.service_tier
     schema = json_schema(config, "responseJsonSchema", "responseSchema")
     if schema is not None or config.get("responseMimeType") == JSON_TYPE:
-        request.output = OutputFormat(schema)
-    _read_tool_choice(calling_of(body), request)
+        request.output = OutputFormat(schema, strict=stays_strict(schema, notes))
+    calling = calling_of(body)
+    _read_tool_choice(calling, request)
+    if features.tools and enforces_calls(calling):
+        notes.append(STRICT)
     return request
 
 
@@ -229,6 +235,8 @@ def _write_settings(request: Request, output: OutputFormat | None, hints: Json, 
         if output.schema is not None:
             described = {"description": output.description} if output.description else {}
             config["responseJsonSchema"] = described | output.schema
+            if output.strict and not is_enforced_by_gemini(output.schema):
+                writing.notes.append(STRICT)
     return config
 
 

@@ -6,8 +6,9 @@ from typing import Any
 from gateway.apis import prompt_cache
 from gateway.apis.body import Body
 from gateway.apis.content import CACHE_CONTROL, SYSTEM_ROLES, THINKING_BLOCKS
+from gateway.apis.loosening import STRICT
 from gateway.apis.neutral import seals
-from gateway.apis.neutral.notes import REASONING, STRICT, hints_in, note_names, note_others
+from gateway.apis.neutral.notes import REASONING, hints_in, note_names, note_others, stays_strict
 from gateway.apis.neutral.request import (
     Call,
     Content,
@@ -145,7 +146,7 @@ def _read_output_config(body: Body, request: Request, notes: list[str]) -> None:
     note_others(config, ("effort", "format"), notes)
     if asked := config.get("format") or body.get("output_format"):
         schema = asked.get("schema")
-        request.output = OutputFormat(schema, strict=_stays_strict(schema, notes))
+        request.output = OutputFormat(schema, strict=stays_strict(schema, notes))
     thinking = body.get("thinking") or {}
     if thinking.get("type") == "disabled":  # few models have a level for that
         notes.append(REASONING)
@@ -157,30 +158,12 @@ def _read_output_config(body: Body, request: Request, notes: list[str]) -> None:
         request.effort = "high"  # which is what adaptive thinking has by default
 
 
-def _stays_strict(schema: Any, notes: list[str]) -> bool:
-    """Whether the other APIs can enforce a schema. They ask that every object is closed and has no optional member."""
-    pending = [schema]
-    while pending:
-        each = pending.pop()
-        if type(each) is list:
-            pending += each
-        elif type(each) is dict:
-            members = each.get("properties") if each.get("type") == "object" else None
-            if members is not None:
-                closed = each.get("additionalProperties") is False
-                if not closed or members.keys() - set(each.get("required", ())):
-                    notes.append(STRICT)
-                    return False
-            pending += each.values()
-    return True
-
-
 def read_tools(written: list[Json], notes: list[str]) -> list[Tool]:
     tools = []
     for tool in written:
         note_others(tool, ("type", "name", "description", "input_schema", "strict", CACHE_CONTROL), notes)
         schema = tool.get("input_schema")
-        strict = bool(tool.get("strict")) and _stays_strict(schema, notes)
+        strict = bool(tool.get("strict")) and stays_strict(schema, notes)
         tools.append(Tool(tool["name"], tool.get("description"), schema, strict, tool.get(CACHE_CONTROL)))
     return tools
 
