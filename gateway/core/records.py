@@ -169,6 +169,7 @@ class Trace(Struct, gc=False):
     saved: int = 0  # nano-dollars: what that reply had cost
     tenant_id: str = ""  # of a hit or a call with faults, if that is not its tenant's name; see core/tenancy.py
     faults: tuple[Fault, ...] = ()
+    own_keys: bool = False  # it was answered on one of the tenant's keys, and not the platform's
 
     @property
     def person(self) -> str:

@@ -187,6 +187,8 @@ def _describe_result(trace: Trace, routed: RoutedRequest | None, result: Result)
             trace.provider_request_ids += (attempt.provider_request_id,)
         if attempt.reply_id:
             trace.reply_ids += (attempt.reply_id,)
+    if result.rounds and (answer := result.rounds[-1].answer) is not None and answer.key.owner:
+        trace.own_keys = True
     trace.replay_of = result.replay_of
     if result.shortcut is not None:
         headers = result.shortcut.headers
