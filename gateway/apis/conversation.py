@@ -36,7 +36,7 @@ class ConversationApi(Api):
     storing_fields: ClassVar[tuple[str, ...]] = ()  # must not reach a provider that would ignore them
     history_fitter: ClassVar[type[compat.HistoryFitter]]
     call_marker: ClassVar[bytes]  # a reply without these bytes calls no tool
-    call_start: ClassVar[re.Pattern[bytes]]  # is in the event that opens a function's call, and never in a text
+    call_start: ClassVar[re.Pattern[bytes]]  # is in the event that opens a tool call, and never in a text
 
     def __init__(self) -> None:
         super().__init__()

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from gateway.apis import values
 from gateway.apis.body import Body
 from gateway.apis.shapes import as_object, as_objects, as_text
-from gateway.core.answer import FREE_TEXT, Expectation, ToolCall
+from gateway.core.answer import FREE_TEXT, Expectation, TextPattern, ToolCall
 from gateway.core.jsontext import Json, decode
 
 # The fields that are read here, besides `tools`, the input and each API's own output format.
@@ -168,7 +168,7 @@ class _Offered:
 
 
 def _any_strict(tools: Any) -> bool:
-    return any(_definition(tool).get("strict") or _any_strict(tool.get("tools")) for tool in as_objects(tools))
+    return any(_read_tool(tool).strict or _any_strict(tool.get("tools")) for tool in as_objects(tools))
 
 
 def _by_name(tools: Iterable[Json]) -> _ByName:
@@ -194,13 +194,23 @@ def _find_among(tools: _ByName, call: ToolCall) -> _Tool | None:
 
 def _find(tools: list[Json], name: str) -> _Tool | None:
     for tool in tools:
-        definition = _definition(tool)
-        if definition.get("name") == name and tool.get("type") != "namespace":
-            schema = definition.get("parameters", definition.get("input_schema"))
-            if schema is not None:
-                return _Tool(schema, bool(definition.get("strict")))
-            return _Tool(FREE_TEXT if tool.get("type") == "custom" else _ANY_OBJECT)
+        if _definition(tool).get("name") == name and tool.get("type") != "namespace":
+            return _read_tool(tool)
     return None
+
+
+def _read_tool(tool: Json) -> _Tool:
+    definition = _definition(tool)
+    schema = definition.get("parameters", definition.get("input_schema"))
+    if schema is not None:
+        return _Tool(schema, bool(definition.get("strict")))
+    if tool.get("type") != "custom":
+        return _Tool(_ANY_OBJECT)
+    grammar = as_object(definition.get("format"))
+    grammar = as_object(grammar.get("grammar")) or grammar  # on chat, it is one level down
+    if grammar.get("syntax") == "regex" and (regex := as_text(grammar.get("definition"))):
+        return _Tool(TextPattern(regex), strict=True)
+    return _Tool(FREE_TEXT)
 
 
 def _declared_in(turns: Any) -> list[Json]:

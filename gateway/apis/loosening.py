@@ -10,12 +10,13 @@ STRICT_DROPPED = "strict_dropped"
 SCHEMA_MERGED = "schema_merged"
 SCHEMA_CONSTRAINTS = "schema_constraints"
 SCHEMA_AS_TOOL = "schema_as_tool"
+TOOL_GRAMMAR = "tool_grammar"
 LOST_KEYWORD = "schema."  # opens the note of each constraint that litellm has left out
 
 
 def loosens_tools(notes: Iterable[str]) -> bool:
     """Whether a strict tool, if the request has one, may be called outside its schema."""
-    return _has_any(notes, (STRICT, STRICT_DROPPED, SCHEMA_CONSTRAINTS, SCHEMA_MERGED))
+    return _has_any(notes, (STRICT, STRICT_DROPPED, SCHEMA_CONSTRAINTS, SCHEMA_MERGED, TOOL_GRAMMAR))
 
 
 def loosens_output(notes: Iterable[str], *, strict: bool) -> bool:

@@ -9,6 +9,12 @@ FREE_TEXT = object()  # in place of a schema: the tool takes any text
 UNCHECKED = "unchecked_schema"  # the check that fails when the schema, not the reply, is at fault
 
 
+class TextPattern(Struct, frozen=True):
+    """In place of a schema: the tool takes a text that matches this regular expression from start to end."""
+
+    regex: str
+
+
 class ToolCall(Struct, gc=False):
     """A model's call of one tool."""
 

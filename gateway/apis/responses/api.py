@@ -31,7 +31,7 @@ class Responses(ConversationApi):
     history_fitter = compat.ResponsesHistory
     issues_items = True
     call_marker = b'_call"'
-    call_start = re.compile(rb'"type"\s*:\s*"function_call"')
+    call_start = re.compile(rb'"type"\s*:\s*"(?:function|custom_tool)_call"')
     markers = (
         re.compile(rb"response\.(?:completed|incomplete|failed|done|(?:web_|file_|code_|image_)\w+\.completed)"),
     )

@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import Raw, Struct
 from msgspec.structs import replace
 
-from gateway.core.answer import FREE_TEXT, UNCHECKED, Answer, Expectation, ToolCall
+from gateway.core.answer import FREE_TEXT, UNCHECKED, Answer, Expectation, TextPattern, ToolCall
 from gateway.core.jsontext import MALFORMED, check_json, dumps, loads
 from gateway.core.offload import LARGE, offload
 from gateway.core.surrogates import parse_leniently
@@ -61,10 +61,7 @@ class Checker:
             schema = expected.schema_of(call)
             if schema is None:
                 return Violation("tool_name", f"tool call {number} names a tool that the request did not offer")
-            if schema is FREE_TEXT:
-                continue
-            arguments = _arguments_json(call, truncated=answer.truncated)
-            fault = await self._json_fault(schema, arguments, tenant, must_be_object=True)
+            fault = await self._input_fault(schema, call, tenant, truncated=answer.truncated)
             if fault:
                 return Violation("tool_arguments", f"the input of tool call {number} {fault}")
         fault = _choice_fault(expected, answer.calls, own_calls)
@@ -76,6 +73,15 @@ class Checker:
         if not fault:
             return None
         return Violation("json_schema", f"the reply {fault}", misleads=fault != _NOT_JSON or "{" in answer.text)
+
+    async def _input_fault(self, schema: Any, call: ToolCall, tenant: str, *, truncated: bool) -> str:
+        """Says how a call's input fails to be what its tool takes, or "" if it is."""
+        if schema is FREE_TEXT:
+            return ""
+        if isinstance(schema, TextPattern):
+            of_text = {"pattern": f"^(?:{schema.regex})$"}
+            return await self._json_fault(of_text, dumps(call.arguments), tenant, must_be_object=False)
+        return await self._json_fault(schema, _arguments_json(call, truncated=truncated), tenant, must_be_object=True)
 
     async def _json_fault(self, schema: Any, text: bytes, tenant: str, *, must_be_object: bool) -> str:
         """Says how `text` fails to be JSON that fits the schema, or "" if it fits."""

@@ -143,6 +143,21 @@ def test_a_call_outside_a_loosened_strict_tool_is_an_error(ask, api, role, schem
     assert note in notes(kept)
 
 
+@streamed_or_not
+def test_so_is_one_outside_a_custom_tools_regular_expression(ask, stream):
+    offered = [
+        {"type": "custom", "name": "sku", "format": {"type": "grammar", "syntax": "regex", "definition": r"A\d+|B"}}
+    ]
+    broken, kept = (
+        ask("responses", "any-chat", calling({"content": text}, "sku", pace=0.005), stream=stream, tools=offered)
+        for text in ("A12 or so", "A12")
+    )
+
+    assert_stopped(broken, "tool_arguments", "(pattern)")
+    assert b"A12" not in broken.raw
+    assert (kept.error, b'"input":"A12"' in kept.raw) == (None, True)
+
+
 def test_the_trace_says_that_the_call_was_stopped(gateway, ask):
     trace = gateway.trace(ask("chat", "claude", calling(BAD), **tools("chat")))
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from gateway.apis.content import CACHE_CONTROL
+from gateway.apis.loosening import TOOL_GRAMMAR
 from gateway.apis.neutral.notes import note_others
 from gateway.apis.neutral.request import Origin, Tool
 from gateway.apis.neutral.writing import NO_PARAMETERS, Writing
@@ -63,7 +64,7 @@ def _function(tool: Json, namespace: Json, notes: list[str]) -> Tool:
     grammar = tool.get("format") or {}
     if grammar.get("definition"):  # which the model is told of, but is no longer held to
         paragraphs.append(f"```{grammar.get('syntax', '')}\n{grammar['definition']}\n```")
-        notes.append("tool_grammar")
+        notes.append(TOOL_GRAMMAR)
     is_plain = kind == "function" and not namespace
     return Tool(
         name=function_name(name, namespace.get("name")),
