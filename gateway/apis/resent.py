@@ -33,7 +33,7 @@ from gateway.core.errors import GatewayError
 from gateway.core.jsontext import Json, Pieces, dumps
 from gateway.core.shares import FairDict, current_tenant
 
-SHORTEST = 32 * 1024  # bytes of a stretch
+SHORTEST = 16 * 1024  # bytes of a stretch. Longer ones leave more turns to read, and shorter ones more to look up
 KEPT_FOR = 300.0  # seconds
 STAND_IN = token_hex(16)
 

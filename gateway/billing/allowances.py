@@ -68,7 +68,7 @@ class Allowances(Struct, gc=False):
         if demand.features.media_margin >= UNKNOWN_SIZE:
             self.document_peak = max(self.document_peak * _FADE, attempt.input_tokens - demand.input_tokens)
             self.documents_unknown *= 1 - _WEIGHT
-        self.overrun = max(self.overrun * _FADE, attempt.cost - worst.cost(worst.output) - worst.unseen)
+        self.overrun = max(self.overrun * _FADE, attempt.cost - worst.unlimited - worst.unseen)
         if demand.input_tokens < _SHORT_PROMPT and not demand.features.media_margin:
             self.preamble = min(max(attempt.input_tokens - demand.input_tokens, 0), _LONGEST_PREAMBLE)
 

@@ -149,7 +149,7 @@ class Budgets:
         output = limit or worst.output
         if worst.tools:
             beyond_body = allowances.beyond_body(worst, free, left, worst.spare(output))
-        bounded = worst.cost(output)
+        bounded = worst.cost(limit) if limit else worst.unlimited
         amount = bounded + beyond_body
         if amount <= free:
             reservations = [(cap.counter, amount, cap.limit) for cap in caps]

@@ -61,6 +61,7 @@ class WorstCase:
         if demand.features.units is not None:
             self.fee, self.in_units = _unit_costs(demand, demand.features.most_units or demand.features.units)
         self.input_rate, self.output_rate = _dearest_rates(demand, demand.price, ceiling)
+        self.unlimited = self.cost(self.output)  # with no limit of ours on the output
         self.unseen = 0
         if margin := demand.features.media_margin:
             self.unseen = self._cost_of_more(margin * demand.factors.media_scale, self.output)
@@ -86,7 +87,7 @@ class WorstCase:
         """The limit to set on a call that has none, if its model's longest answer would cost more than is `free`."""
         if self.demand.max_output is not None or not self.output_rate or self.output <= ORDINARY_OUTPUT:
             return None
-        if self.cost(self.output) <= free:
+        if self.unlimited <= free:
             return None
         # Half of what is free, so that one call does not shut out the rest.
         affordable = int((free - self.cost(0)) * MILLION / 2 / (self.output_rate * self.choices))
