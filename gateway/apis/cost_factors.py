@@ -13,8 +13,8 @@ from gateway.core.offload import LARGE
 from gateway.core.request import CacheWrite, CostFactors
 
 _SHORT_TEXT = 2048  # bytes, whose cost is too small to be worth a closer look
-_SAMPLES = 64
-_SAMPLE_BYTES = 64
+_LEAST_SAMPLES = 256  # bytes
+_STRIDES = (1657, 419, 103, 23)  # between samples: primes, so that a text that repeats is not sampled in step
 _PHASE = random()  # of the samples, so that a caller cannot lay dense text between them
 # Text made of these alone has at most half a token a byte. Words are poor in j, q and z, and random letters are not.
 _SPARSE = b" abcdefghiklmnoprstuvwxy"
@@ -52,9 +52,8 @@ def density(body: Body, text_bytes: int) -> float:
     if text_bytes < _SHORT_TEXT or body.size > LARGE:
         return 1.0
     written = body.text or b"".join(body.encode())
-    step = max(len(written) // _SAMPLES, _SAMPLE_BYTES)
-    starts = range(int(_PHASE * (step - _SAMPLE_BYTES)), len(written), step)
-    sample = b"".join([written[start : start + _SAMPLE_BYTES] for start in starts])
+    stride = next((each for each in _STRIDES if each * _LEAST_SAMPLES <= len(written)), 1)
+    sample = written[int(_PHASE * stride) :: stride]
     dense_bytes = len(written) * len(sample.translate(None, _SPARSE)) / len(sample)
     return min(_SPARSE_DENSITY + dense_bytes / text_bytes, 1.0)
 

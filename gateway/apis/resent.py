@@ -41,6 +41,7 @@ _WRITTEN_STAND_IN = dumps(STAND_IN) + b","
 _SAMPLES = 128  # bytes, spread over the start of a stretch, by which it is looked up
 _UNSETTLED = 3  # the last turns, on which clients put cache marks that the next call moves
 _ENTRY_BYTES = 600  # of memory
+_PARSED_PER_BYTE = 12  # of memory, for a byte of JSON that is not a long text
 
 _Key = tuple[str, int, bytes]  # the tenant, how many bytes were sampled, and the samples
 
@@ -52,7 +53,7 @@ class Stretch(Struct, frozen=True, gc=False):
     compact: memoryview  # the same as we would write it, so that what is sent does not depend on what is remembered
     split: list[Any]
     turns: Turns
-    is_exact: bool  # its parsed turns, written anew, would be the same bytes, so no repeated key hides in it
+    unparsed_bytes: int  # of its turns, that a later call may parse
 
     def is_in(self, turns: list[Any], start: int) -> bool:
         """Whether some turns have these very ones from an index on, unedited and with more to follow."""
@@ -60,7 +61,14 @@ class Stretch(Struct, frozen=True, gc=False):
         if end >= len(turns):
             return False
         run = turns[start:end]
-        return all(map(is_, run, self.split)) or (self.is_exact and all(map(is_, run, self.turns.as_list())))
+        return all(map(is_, run, self.split)) or (all(map(is_, run, self.turns.so_far)) and self._is_exact())
+
+    def _is_exact(self) -> bool:
+        """Whether its parsed turns, written anew, would be the same bytes, so that no repeated key hides in it."""
+        memo = self.turns.memo
+        if Stretch not in memo:
+            memo[Stretch] = _inside(dumps([*self.turns.as_list(), 0])) == self.compact
+        return bool(memo[Stretch])
 
 
 class _Entry(Struct, frozen=True, gc=False):
@@ -140,10 +148,10 @@ class Resent:
         split = split_list(listed)[:-1]
         turns = Turns(split, split=True)
         try:
-            parsed = turns.as_list()
+            unparsed_bytes = turns.parse_all_but_light()
         except GatewayError:  # which is for whoever reads those turns to raise
             return None
-        return Stretch(written, _inside(compact), split, turns, is_exact=dumps([*parsed, 0]) == compact)
+        return Stretch(written, _inside(compact), split, turns, unparsed_bytes)
 
     def _keep(self, key: _Key, stretch: Stretch | None, size: int) -> None:
         with _changing:
@@ -194,7 +202,8 @@ def _memory_of(stretch: Stretch) -> int:
     size = len(stretch.written)
     if len(stretch.compact) != size:
         size += len(stretch.compact)
-    level = [stretch.split, stretch.turns.as_list()]
+    size += 2 * _PARSED_PER_BYTE * stretch.unparsed_bytes
+    level = [stretch.split, stretch.turns.so_far]
     while level:
         size += 2 * sum(map(getsizeof, level))
         level = gc.get_referents(*level)  # every member of every list and dict

@@ -1,6 +1,7 @@
 """The list of turns in a body, read only as far as it is needed."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from itertools import chain
 from typing import Any, TypeVar
 
 import msgspec
@@ -85,9 +86,27 @@ class Turns:
     def as_list(self) -> list[Any]:
         """All of them, to read and never to change."""
         if self._split is not None and len(self.structured) < self.count:
+            self._turns[: self._first_new] = chain.from_iterable(map(Turns.as_list, self.known))
             self._parse(range(self._first_new, self.count))
         self._split = None
         return self._turns
+
+    @property
+    def so_far(self) -> list[Any]:
+        """All of them, but with a placeholder for each that nobody has read."""
+        return self._turns
+
+    def parse_all_but_light(self) -> int:
+        """Parses the turns that may take any amount of memory. Returns the bytes that are left to parse."""
+        unparsed_bytes = 0
+        for index, turn in enumerate(self._split or ()):
+            if self._turns[index] is not _UNPARSED:
+                continue
+            if "parts" in turn:
+                self._parse((index,))
+            else:  # anything longer is a text, and stays as it is
+                unparsed_bytes += sum([size for size in map(len, turn.values()) if size <= _TOO_SHORT_TO_NEST])
+        return unparsed_bytes
 
     def summaries(self, summarise: Callable[..., T], *arguments: Hashable) -> Iterator[T]:
         """What a function makes of the structured turns, a run of them at a time and in order.
@@ -118,11 +137,11 @@ class Turns:
         return self._added_tools
 
     def _parse(self, indexes: Iterable[int]) -> None:
-        assert self._split is not None
+        split = self._split or []  # another thread may be reading these too, and get to the end first
         try:
             for index in indexes:
                 if self._turns[index] is _UNPARSED:
-                    self._turns[index] = _parse_part(self._split[index], _TURN_DEPTH)
+                    self._turns[index] = _parse_part(split[index], _TURN_DEPTH)
         except msgspec.DecodeError as error:  # a number out of range, which is all that splitting lets through
             raise limits.malformed(error) from None
 

@@ -12,6 +12,7 @@ from gateway.apis import APIS, CONVERSATION_APIS, body, limits, splitting, value
 from gateway.apis import turns as turns_module
 from gateway.apis.body import parse_body
 from gateway.apis.content import is_blank
+from gateway.apis.cost_factors import density
 from gateway.apis.draft import Destination, Draft
 from gateway.core import slices
 from gateway.core.answer import ToolCall
@@ -317,3 +318,13 @@ def test_a_body_of_any_shape_is_read_or_refused(api, document):
         assert read(api, text).features.text_bytes <= len(text)
     except GatewayError as error:
         assert error.status == 400
+
+
+@pytest.mark.parametrize("size", [3000, 10_000, 65_536, 230_000, 1_000_000])
+@pytest.mark.parametrize("period", [2, 3, 4, 10, 64, 128, 512, 1000])
+def test_dense_text_is_found_however_it_repeats(size, period):
+    digits = period // 3 or 1
+    pattern = "7" * digits + "a" * (period - digits)
+    request = {"model": "m", "messages": [{"role": "user", "content": pattern * (size // period)}]}
+    read = APIS["chat"].read({}, json.dumps(request).encode())
+    assert density(read, read.size) == pytest.approx(0.5 + digits / period, abs=0.05)

@@ -179,6 +179,17 @@ def test_a_malformed_body_gets_the_same_error(ending):
     assert errors[0] == errors[1]
 
 
+def test_a_known_turn_that_cannot_be_parsed_fails_only_whoever_reads_it():
+    turns = conversation()
+    turns[8] = {"role": "assistant", "content": None, "tool_calls": "huge"}
+    text = written(turns).replace(b'"huge"', b"[1e999]")
+    learn(text)
+    parsed = read(text)[0]
+    assert b"[1e999]" in b"".join(parsed.encode())
+    with pytest.raises(GatewayError, match="out of range"):
+        parsed.turns.as_list()
+
+
 def test_half_an_emoji_in_a_known_turn_arrives_as_it_was_written():
     text = written([{"role": "user", "content": "\ud83d \ufdd0"}, *conversation()])
     for _ in range(3):
