@@ -13,7 +13,7 @@ _LONGEST_ID = 200
 class Binding(Struct, frozen=True, array_like=True, gc=False):
     """To whom an id was issued, and by which model and key. New fields go last, with a default."""
 
-    kind: str  # reply, item, compaction, file, container, audio or token; or a guard's restriction
+    kind: str  # reply, item, compaction, file, container, audio or token; a guard's restriction; a container's session
     tenant: str  # its id, or a person's within it: `Agent.owner`
     issued: float
     provider: str

@@ -37,7 +37,7 @@ class ProviderState:
         """`snapshot` has the settings that the process starts with."""
         store = snapshot.settings.store
         self.bindings = Bindings(db, data_dir, store.sizes.provider_ids, shared=store.is_shared)
-        self.containers = ContainerSessions(state)
+        self.containers = ContainerSessions(state, self.bindings)
         self.stray_files = StrayFiles(self.bindings)
         self._copies = state.table("items", ttl=ITEM_SECONDS, max_bytes=store.sizes.items)
         self._data_dir = data_dir

@@ -228,6 +228,16 @@ def test_a_later_session_is_paid_for_once_by_all_processes(sim, start_gateway, r
     assert costs == ["0.038", "0.008"]
 
 
+def test_a_later_session_is_not_paid_for_again_after_a_restart(sim, start_gateway):
+    providers = {"openai": {"type": "openai", "base_url": sim.url, "keys": ["simulated-key"]}}
+    gateway = start_gateway({"providers": providers, "roles": {"chat": {"chain": ["openai/gpt-5.5"]}}})
+    sim.script("gpt-5.5", response(False, {"type": "code_interpreter_call", "container_id": "cntr_old"}))
+    before = gateway.call("responses", "chat")
+    gateway.kill()
+    after = gateway.start().call("responses", "chat")
+    assert [reply.headers["X-Gateway-Cost-Usd"] for reply in (before, after)] == ["0.038", "0.008"]
+
+
 @streamed_or_not
 def test_a_drawn_image_is_its_own_models_tokens(bill, stream):
     image = {"type": "image_generation_call", "quality": "high", "size": "1024x1024"}
