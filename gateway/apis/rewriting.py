@@ -10,6 +10,7 @@ from gateway.apis.draft import BrokenRule, ReplyRules
 from gateway.apis.editing import edit_events
 from gateway.apis.gemini.embeddings import GeminiEmbed, VectorsForGemini
 from gateway.apis.gemini.request import AS_LIST
+from gateway.apis.responses.numbering import Numbering
 from gateway.apis.sse import EVERY_EVENT, lf_only, parse_object
 from gateway.apis.translate import Translation, WayBack, way_back_from_own_api
 from gateway.core.jsontext import Json, dumps, loads
@@ -47,9 +48,7 @@ def rewriter_for(
     if back is not None:
         rewriter = _translation(provider, model, state, back, rules)
     else:
-        features = request.features
-        if provider.name == "chat" and ((features.streamed and features.tools) or (rules and rules.stop)):
-            rewriter = ChatEdits(rules.stop if rules else ())
+        rewriter = _edits(request, provider, model, rules)
         if rules is not None and rules.tool_names:
             rewriter = _ToolNames(rewriter, rules.tool_names)
     if rules is not None and rules.echo:
@@ -57,6 +56,16 @@ def rewriter_for(
     if rules is not None and rules.must_call is not None:
         rewriter = _ForcedCall(rewriter, provider, rules, takes_json=bool(back and back.schema_tool))
     return _InList(rewriter) if request.api.name == "gemini" and AS_LIST in request.names else rewriter
+
+
+def _edits(request: Body, provider: Api, model: Model, rules: ReplyRules | None) -> Rewriter | None:
+    """What mends a reply that is in the caller's API already, if anything."""
+    features = request.features
+    if provider.name == "chat" and ((features.streamed and features.tools) or (rules and rules.stop)):
+        return ChatEdits(rules.stop if rules else ())
+    if provider.name == "responses" and features.streamed and model.provider.type == "llamacpp":
+        return Numbering()
+    return None
 
 
 def _translation(provider: Api, model: Model, state: ReplyState, back: WayBack, rules: ReplyRules | None) -> Rewriter:

@@ -37,8 +37,6 @@ def sdks():
 @streamed_or_not
 @pytest.mark.parametrize("sdk", APIS)
 async def test_each_sdk_gets_an_answer(gateway, sdks, sdk, role, streamed):
-    if (sdk, role, streamed) == ("vercel", "native", True):
-        pytest.skip("llama.cpp's Responses events have no output_index, so Vercel's SDK ignores them")
     assert (await sdks.run(sdk, Job(gateway.url, role, streamed, "What is the capital of France? One word."))).strip()
 
 
