@@ -27,7 +27,7 @@ from gateway.records.bulk import Row
 from gateway.records.codec import END_OF_IDS, first_id, storable
 from gateway.records.lists import has
 from gateway.records.locks import Lock
-from gateway.records.marks import CACHED
+from gateway.records.marks import CACHED, OWN_KEYS
 from gateway.records.periods import DAY
 from gateway.records.schema import counts, keys, metadata, names, requests
 
@@ -163,24 +163,26 @@ def _lasting_past(connection: Connection, moment: float) -> defaultdict[_Subject
     return found
 
 
+def _subject(model: str, trace: Trace, own_keys: bool) -> _Subject:
+    return _Subject(storable(model), storable(trace.tenant) if own_keys else "")
+
+
 def _failures(traces: Sequence[Trace]) -> defaultdict[_Subject, list[_Failure]]:
     """The faults that say something of a model, and not of the request or its caller."""
     found = defaultdict(list)
     for trace in filter(attrgetter("faults"), traces):
         for fault in trace.faults:
             if fault.cause not in _ABOUT_THE_REQUEST and trace.outcome != "cancelled":
-                owner = trace.tenant if fault.own_keys else ""
-                found[_Subject(storable(fault.model), storable(owner))].append((trace, fault))
+                found[_subject(fault.model, trace, fault.own_keys)].append((trace, fault))
     return found
 
 
-def _answers(traces: Sequence[Trace]) -> defaultdict[tuple[str, str], list[Trace]]:
-    """The calls that a model itself answered, by subject. A trace does not say on whose key, so each is under both."""
+def _answers(traces: Sequence[Trace]) -> defaultdict[_Subject, list[Trace]]:
+    """The calls that a model itself answered."""
     found = defaultdict(list)
     for trace in traces:
         if trace.outcome == "ok" and trace.coverage:  # which only a routed and billed call has
-            for owner in {"", trace.tenant}:
-                found[trace.model, owner].append(trace)
+            found[_subject(trace.model, trace, trace.own_keys)].append(trace)
     return found
 
 
@@ -323,9 +325,11 @@ class _History:
         return request_time(first) - _MICROSECOND if first else trace.started
 
     def _last_answer(self, start: str, end: str, tenant: str) -> str:
-        """The id of the last call between two ids that the model itself answered, or "" if there is none."""
+        """The id of the last call between two ids that the model itself answered on these keys, or ""."""
         answers = select(requests.c.id).where(*self._between(requests, start, end, tenant))
         answers = answers.where(requests.c.outcome == "ok", ~has(requests.c.marks, CACHED))
+        on_own_keys = has(requests.c.marks, OWN_KEYS)
+        answers = answers.where(on_own_keys if self._owner else ~on_own_keys)
         return self._connection.scalar(answers.order_by(requests.c.id.desc()).limit(1)) or ""
 
     def _between(self, table: Table, start: str, end: str, tenant: str) -> list[ColumnElement[bool]]:

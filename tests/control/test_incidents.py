@@ -168,6 +168,10 @@ def test_an_outage_on_a_tenants_own_keys_is_its_alone(gateway, module_sim):
     assert [(each["tenant"], each["open"]) for each in incidents(gateway, "private")] == [("own", True)]
     assert incidents(gateway, "private", "acme-admin") == []
 
+    module_sim.script("private", GOOD)
+    assert gateway.call(role="private", key=KEYS["own"]).status == 200
+    assert [each["open"] for each in incidents(gateway, "private")] == [False]
+
 
 def test_an_incident_outlasts_a_restart_and_ends_when_its_model_is_removed(gateway, module_sim):
     for model in ("kept", "retired"):

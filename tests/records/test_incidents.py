@@ -131,6 +131,16 @@ async def test_a_tenants_own_keys_have_an_incident_of_their_own(db):
     assert [(each.tenant, each.open) for each in await incidents(db)] == [("acme", True), (None, False)]
 
 
+@pytest.mark.parametrize("own_keys", [False, True])
+async def test_an_answer_on_other_keys_says_nothing_of_an_outage(db, own_keys):
+    on_these, on_others = {"own_keys": own_keys}, {"own_keys": not own_keys}
+    await store(db, [met(1, **on_these), answered(2, **on_others), met(3, down=3, **on_these)])
+    await store(db, [answered(100, **on_others)])
+    assert spans(await incidents(db)) == [(1, None)]
+    await store(db, [answered(101, **on_these)])
+    assert spans(await incidents(db)) == [(1, 101)]
+
+
 async def test_it_outlasts_its_traces_and_ends_when_no_call_tells_of_it(db):
     await store(db, [met(1, down=1), met(2, down=1)])
     await upkeep.run(db, T + 2 * 86400, trace_retention=60)
