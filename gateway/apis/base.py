@@ -17,11 +17,11 @@ from gateway.apis.cost_factors import density
 from gateway.apis.draft import Destination, Draft
 from gateway.apis.fields import check_field_names
 from gateway.apis.litellm_fields import USUAL_FIELDS, drop_litellms
-from gateway.apis.splitting import parse_whole
+from gateway.apis.splitting import UNOBSERVED
 from gateway.apis.sse import KEEPALIVE_COMMENT, data_event
 from gateway.core.answer import Answer, Expectation
 from gateway.core.errors import GatewayError
-from gateway.core.jsontext import Json, Pieces, dumps
+from gateway.core.jsontext import Json, Pieces, dumps, loads
 from gateway.core.model import Model, Provider, ProviderKey
 from gateway.core.money import Usage
 from gateway.core.request import RequestFeatures
@@ -196,7 +196,7 @@ class Api(ABC):
 
     def parse_reply(self, reply: bytes) -> Any:
         """What `observe_reply` is given for these bytes."""
-        return parse_whole(reply)
+        return loads(reply, UNOBSERVED)
 
     @abstractmethod
     def observe_reply(self, reply: Any, state: ReplyState) -> bool:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 
 from gateway.apis.sse import data_of, event_at, lf_only, parse_object
-from gateway.core.jsontext import Json, dumps
+from gateway.core.jsontext import Json, dumps_sized
 from gateway.core.surrogates import unmask_surrogates
 
 Search = Callable[[bytes, int], re.Match[bytes] | None]  # from a position, as a pattern's `search`
@@ -30,4 +30,4 @@ def _edited(event: bytes, edit: Callable[[Json], bool]) -> bytes | None:
     if not document or not edit(document):
         return None
     others = [line for line in lines.split(b"\n") if line.startswith((b"event:", b"id:"))]
-    return b"\n".join([*others, b"data: " + unmask_surrogates(dumps(document))])
+    return b"\n".join([*others, b"data: " + unmask_surrogates(dumps_sized(document, len(event)))])

@@ -10,8 +10,9 @@ from typing import Any
 
 from gateway.apis.body import Body
 from gateway.apis.shapes import as_list, as_text, text_at
-from gateway.apis.sse import data_of, lf_only, parse_object
+from gateway.apis.sse import data_of, event_end, lf_only, parse_object
 from gateway.core.jsontext import Json
+from gateway.core.slices import search
 
 # Each starts with fixed bytes, which are searched for many times faster.
 _FILE = re.compile(rb'file_id"')
@@ -80,10 +81,8 @@ def events_with(markers: tuple[re.Pattern[bytes], ...], events: bytes) -> list[J
     marked: dict[int, bytes] = {}  # by where each starts
     for marker in markers:
         end = 0
-        while found := marker.search(events, end):
+        while found := search(marker, events, end):
             start = events.rfind(b"\n\n", 0, found.start()) + 1
-            end = events.find(b"\n\n", found.start())
-            if end < 0:
-                end = len(events)
+            end = event_end(events, found.start())
             marked[start] = events[start:end]
     return [parse_object(data) for start in sorted(marked) for data in data_of(marked[start])]

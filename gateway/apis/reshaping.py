@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from gateway.apis.base import Api, ReplyState
 from gateway.apis.scanner import Scanner
-from gateway.core.jsontext import Json, dumps
+from gateway.core.jsontext import Json, dumps_sized
 from gateway.core.surrogates import unmask_surrogates
 
 
@@ -29,4 +29,4 @@ class Reshaper(Scanner):
         except ValueError:
             self._answered = False
             return b""
-        return written if reshaped == reply else unmask_surrogates(dumps(reshaped))
+        return written if reshaped == reply else unmask_surrogates(dumps_sized(reshaped, len(written)))

@@ -13,7 +13,7 @@ from gateway.apis.gemini.request import AS_LIST
 from gateway.apis.responses.numbering import Numbering
 from gateway.apis.sse import EVERY_EVENT, lf_only, parse_object
 from gateway.apis.translate import Translation, WayBack, way_back_from_own_api
-from gateway.core.jsontext import Json, dumps, loads
+from gateway.core.jsontext import Json, dumps, dumps_sized, loads
 from gateway.core.model import Model
 from gateway.core.surrogates import unmask_surrogates
 
@@ -108,7 +108,7 @@ class _ToolNames(_Step):
 
     def reply(self, body: bytes) -> bytes:
         if self._marker.search(body) and self._rename(document := loads(body)):
-            body = unmask_surrogates(dumps(document))
+            body = unmask_surrogates(dumps_sized(document, len(body)))
         return super().reply(body)
 
     def feed(self, events: bytes) -> bytes:
@@ -138,7 +138,7 @@ class _WithoutEcho(_Step):
 
     def reply(self, body: bytes) -> bytes:
         if self._echo.edit(document := loads(body)):
-            body = unmask_surrogates(dumps(document))
+            body = unmask_surrogates(dumps_sized(document, len(body)))
         return super().reply(body)
 
     def feed(self, events: bytes) -> bytes:

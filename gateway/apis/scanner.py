@@ -13,6 +13,7 @@ from types import MappingProxyType
 import msgspec
 
 from gateway.apis.base import Api, EventKind, ReplyState
+from gateway.apis.splitting import UNOBSERVED
 from gateway.apis.sse import data_of, event_at, event_end, last_boundary, lf_only
 from gateway.core.jsontext import MALFORMED, loads
 from gateway.core.slices import count_byte
@@ -150,6 +151,7 @@ class StreamScanner(Scanner):
         self._last_bytes = b""  # of what is pending, since a blank line can straddle two reads
         self._lines = 0
         self._sample = b""  # an event with content
+        self._sample_parsed: object = None
         self._last_read = b""
 
     def feed(self, chunk: bytes, inspect: bool = False) -> bytes:
@@ -199,7 +201,7 @@ class StreamScanner(Scanner):
         """A guess from the bytes that are left without each event's wrapping, and at least a token an event."""
         if not self.state.content:
             return 0
-        wrapping = len(self._sample) - len(_longest_text(loads(_event_data(self._sample) or b"null")))
+        wrapping = len(self._sample) - len(_longest_text(self._sample_parsed))
         events = self._lines // max(self._sample.count(b"\n"), 2)
         return max(events, self.api.output_in(self._passed - events * wrapping), 1)
 
@@ -265,11 +267,13 @@ class StreamScanner(Scanner):
                 self.state.ended = True
             return ""
         try:
-            kind = self.api.observe_event(loads(data), self.state)
+            document = loads(data, UNOBSERVED)
+            kind = self.api.observe_event(document, self.state)
         except _WRONG_SHAPE:
             kind = "error" if data else ""
         if kind == "content":
             self._sample = event
+            self._sample_parsed = document
         elif kind == "error" or _NAMED_ERROR.search(event):
             self.state.error = data.removeprefix(b"error:")
             return "error"
@@ -294,7 +298,7 @@ def _next_event(events: bytes, position: int, marks: list[int] | None) -> tuple[
 def _check_events(events: bytes) -> None:
     """Raises NotJson unless these are whole events, each with a JSON object or nothing for its data."""
     events = lf_only(events).removeprefix(BOM_UTF8)
-    if _STRAY_LINE.search(b"\n" + events):
+    if _STRAY_LINE.search(b"".join((b"\n", events))):  # unlike `+`, a long join lets go of the GIL
         raise NotJson
     for data in data_of(events):
         try:
@@ -310,7 +314,7 @@ def _event_data(event: bytes) -> bytes | None:
 
 def _is_json(data: bytes) -> bool:
     try:
-        loads(data)
+        loads(data, UNOBSERVED)
     except MALFORMED:
         return False
     return True

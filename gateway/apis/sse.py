@@ -5,7 +5,9 @@ from codecs import BOM_UTF8
 from functools import cache
 
 from gateway.apis.shapes import as_object
-from gateway.core.jsontext import MALFORMED, Json, dumps, loads
+from gateway.core.jsontext import MALFORMED, Json, dumps, dumps_sized, loads
+from gateway.core.offload import LARGE
+from gateway.core.slices import search
 
 STREAM_HEADERS = {
     "Content-Type": "text/event-stream; charset=utf-8",
@@ -17,6 +19,9 @@ EVERY_EVENT = re.compile(b"")
 
 _DATA_ONWARD = re.compile(rb"\ndata: ?([^\n]*+(?:\n[^\n]+)*+)")  # to the end of its event
 _BLANK_LINE = re.compile(rb"\n(?:\n|\r\n?)|\r\n?+(?:\n|\r\n?)")
+_LF_BLANK_LINE = re.compile(rb"\n\n")
+_FIRST_DATA = re.compile(rb"data: ?")
+_MORE_DATA = re.compile(rb"data:")
 _INSIDE_STRING = re.compile(rb'(?:[^"\\\n]++|\\.)*+')
 _USUAL_LINES = 2  # of an event: its name and its data
 _LF = ord("\n")
@@ -32,18 +37,50 @@ def lf_only(events: bytes) -> bytes:
 
 def data_of(events: bytes) -> list[bytes]:
     """The data of each event that has any. Lines must end in LF."""
+    if len(events) > LARGE:
+        return _data_by_line(events, len(BOM_UTF8) if events.startswith(BOM_UTF8) else 0)
     found = _DATA_ONWARD.findall(b"\n" + events.removeprefix(BOM_UTF8))
     if _LF in b"".join(found):  # some event has further lines
         found = [_NOT_DATA.sub(b"", data) for data in found]
     return list(map(bytes.strip, found))
 
 
+def _data_by_line(events: bytes, start: int) -> list[bytes]:
+    """`data_of` in short steps, from a line that starts here. A pattern would hold the GIL for all of a long line."""
+    by_event: list[list[bytes]] = [[]]
+    while start < len(events):
+        end = events.find(b"\n", start)
+        end = len(events) if end < 0 else end
+        lines = by_event[-1]
+        if data := (_MORE_DATA if lines else _FIRST_DATA).match(events, start, end):
+            lines.append(events[data.end() : end])
+        elif lines and start == end:
+            by_event.append([])
+        elif lines:
+            lines.append(b"")
+        start = end + 1
+    return [b"\n".join(lines).strip() for lines in by_event if lines]
+
+
+def split_events(stream: bytes) -> list[bytes]:
+    """The events without their blank lines, and then what follows the last. Lines must end in LF."""
+    if len(stream) <= LARGE:
+        return stream.split(b"\n\n")
+    events = []
+    start = 0
+    while blank_line := search(_LF_BLANK_LINE, stream, start):
+        events.append(stream[start : blank_line.start()])
+        start = blank_line.end()
+    return [*events, stream[start:]]
+
+
 def data_from(stream: bytes, marker: re.Pattern[bytes]) -> list[bytes]:
     """The data of the first event that has the marker, and of all that follow. Lines must end in LF."""
-    first = marker.search(stream)
+    first = search(marker, stream)
     if first is None:
         return []
-    return data_of(stream[stream.rfind(b"\n\n", 0, first.start()) + 1 :])
+    start = stream.rfind(b"\n\n", 0, first.start()) + 1
+    return _data_by_line(stream, start) if start and len(stream) > LARGE else data_of(stream[start:])
 
 
 def with_pieces_joined(stream: bytes, member: bytes) -> bytes:
@@ -122,8 +159,9 @@ def data_event(event: Json) -> bytes:
     return b"data: %s\n\n" % dumps(event)
 
 
-def named_event(event: Json) -> bytes:
-    return b"event: %s\ndata: %s\n\n" % (event["type"].encode(), dumps(event))
+def named_event(event: Json, size: int = 0) -> bytes:
+    """An event that is named for its type. Give the `size` of one that may be large."""
+    return b"".join((b"event: ", event["type"].encode(), b"\ndata: ", dumps_sized(event, size), b"\n\n"))
 
 
 def comment(label: str, facts: Json) -> bytes:

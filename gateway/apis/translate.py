@@ -29,13 +29,14 @@ from gateway.apis.responses.translation import requests as responses
 from gateway.apis.responses.translation import tools as responses_tools
 from gateway.apis.responses.translation.reader import ResponsesReader
 from gateway.apis.responses.translation.writer import ResponsesWriter
-from gateway.apis.splitting import parse_whole
+from gateway.apis.splitting import LOG_PROBABILITIES
 from gateway.apis.sse import data_of, lf_only
 from gateway.apis.tools import Tools, read_tools
 from gateway.core.errors import invalid_request
 from gateway.core.finish import Finish
-from gateway.core.jsontext import MALFORMED, Json, decode, dumps, loads
+from gateway.core.jsontext import MALFORMED, Json, decode, dumps_sized, loads
 from gateway.core.model import Model
+from gateway.core.offload import LARGE
 from gateway.core.surrogates import unmask_surrogates
 
 _WRONG_SHAPE = (*MALFORMED, AttributeError, LookupError, TypeError, ValueError, StopIteration)
@@ -214,19 +215,22 @@ class Translation:
 
     def reply(self, body: bytes) -> bytes:
         try:
-            self._reader.read_whole(parse_whole(body))
+            self._reply.size = len(body)
+            self._reader.read_whole(loads(body, LOG_PROBABILITIES))
             self._end()
-            return unmask_surrogates(dumps(self._writer.whole()))
+            return unmask_surrogates(dumps_sized(self._writer.whole(), len(body)))
         except _WRONG_SHAPE as error:
             raise _untranslatable(error) from error
 
     def feed(self, events: bytes) -> bytes:
+        self._reply.size += len(events)
         read_event = self._reader.read_event
+        parse = decode if len(events) <= LARGE else loads
         try:
             for data in data_of(lf_only(events)):
                 if data and data != b"[DONE]":
                     try:
-                        event = decode(data)
+                        event = parse(data)
                     except msgspec.DecodeError:
                         event = loads(data)
                     read_event(event)

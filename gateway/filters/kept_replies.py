@@ -75,6 +75,8 @@ class CopyingConnection:
 
     def whole(self, response: Response) -> bytes:
         """A response's body, with all that went out ahead of it. One of over MAX_REPLY_BYTES may lack a part."""
+        if len(response.body) > MAX_REPLY_BYTES:
+            return response.body
         return b"".join((*self._sent, response.body))
 
     @property

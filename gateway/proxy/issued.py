@@ -11,7 +11,7 @@ from gateway.apis.responses import items
 from gateway.apis.shapes import as_object
 from gateway.apis.sse import lf_only, parse_object
 from gateway.core.errors import GatewayError
-from gateway.core.jsontext import Json
+from gateway.core.jsontext import Json, dumps_sized
 from gateway.core.offload import LARGE, offload
 from gateway.core.records import GuardAction
 from gateway.filters.chain import FilterChain
@@ -43,7 +43,8 @@ async def keep_ids(services: Services, routed: RoutedRequest, result: Result) ->
     issued = answer.relay.watcher
     answer.relay.watcher = None  # the two refer to each other, and would wait for the collector
     if not isinstance(issued, _Issued):
-        if not (routed.names_reply or _is_marked(routed, result.body)):
+        # A large reply is searched later, in a thread.
+        if not (routed.names_reply or len(result.body) > LARGE or _is_marked(routed, result.body)):
             return result
         issued = _Issued(services, routed, answer, result.guards)
     waited = 0.0
@@ -109,33 +110,39 @@ class _Issued:
         """Takes a whole reply, or the last bytes of a stream. Returns the seconds that it waited for the stores."""
         routed = self._routed
         features = routed.call.features
-        if len(last) > LARGE:
-            await despite_hang_up(offload(len(last), self._read_last, last))
+        size = max(len(last), self._attempt.relay.received_bytes)
+        if size > LARGE:
+            copies = await despite_hang_up(offload(size, self._read_last, last, size))
         else:
-            self._read_last(last)
+            copies = self._read_last(last, size)
         if routed.names_reply:
             self._read_reply_id()  # again, since only now are its tokens known
         if self._new:
             self._note()
 
         began = perf_counter()
-        if features.stores and self._items and routed.route.plan.options.keep_items:
-            await self._provider_state.keep_copies(routed.request.agent, self._items)
+        if copies:
+            await self._provider_state.keep_copies(routed.request.agent, copies)
         # An unstored response is not worth a wait: its ids only say which model wrote what.
         if self._opens_something or features.stores or not self._api.issues_items:
             await self._provider_state.bindings.outbox.written()
         return perf_counter() - began
 
-    def _read_last(self, last: bytes) -> None:
-        streamed = self._routed.call.features.streamed
+    def _read_last(self, last: bytes, size: int) -> dict[str, bytes]:
+        """Finds the last ids of a reply of this size, and returns the copies to keep of its items."""
+        routed = self._routed
+        streamed = routed.call.features.streamed
         if streamed:
             self._read_events(last)
-        elif _is_marked(self._routed, last):
+        elif _is_marked(routed, last):
             self._read_document(parse_object(last))
         if self._api.issues_items and not self._items:
             reply = lf_only(last) if streamed else last
             for item in self._api.output_items(reply, streamed=streamed):
                 self._read_item(item, done=True)
+        if not (routed.call.features.stores and routed.route.plan.options.keep_items):
+            return {}
+        return {id: dumps_sized(item, size) for id, item in self._items.items()}
 
     def _read_events(self, events: bytes) -> None:
         for event in events_with(self._markers, events):

@@ -55,6 +55,7 @@ class Relay:
             self.scanner = Scanner(sent.api, sent.state)
         self.translation = sent.translation
         self.held: list[bytes] = []  # for the caller, not yet sent
+        self.received_bytes = 0
         self.watcher: Watcher | None = None
         self.first_content_at: float | None = None
         self.on_first_content: Callable[[], None] | None = None
@@ -68,7 +69,6 @@ class Relay:
         self._copy_is_whole = True
         self._copied_bytes = 0
         self._held_bytes = 0
-        self._received_bytes = 0
         self._finishing: asyncio.Task[None] | None = None
         self._large_read: bytes | None = None  # a read in the middle of a large event, which waits for a thread
         self._converting: asyncio.Task[bytes] | None = None
@@ -91,9 +91,16 @@ class Relay:
         self.held.clear()
         return self._write(connection, events)
 
-    def sent(self) -> bytes:
+    def read_ahead(self) -> None:
+        """Does in a thread the slow part of the next `flush`."""
+        events = b"".join(self.held)
+        self.held[:] = [events]
+        if self.watcher is not None:
+            self.watcher.read_ahead(events)
+
+    def sent(self) -> list[bytes]:
         """What has gone out, if a copy was kept. Of a very long stream, only the two ends are."""
-        return b"".join(self._copy or ())
+        return self._copy or []
 
     async def read(self, reply: Reply, deadline: Deadline) -> bool:
         """Reads on, pushing the deadline back as content comes. Returns whether the reply is over, well or badly."""
@@ -118,10 +125,10 @@ class Relay:
 
     async def finish(self) -> None:
         """Takes the last of a reply that is over. A large one is read in a thread, and can be waited for again."""
-        if self._received_bytes <= LARGE or (self._streamed and self.translation is None):
+        if self.received_bytes <= LARGE or (self._streamed and self.translation is None):
             self._finish()
             return
-        self._finishing = self._finishing or asyncio.create_task(offload(self._received_bytes, self._finish))
+        self._finishing = self._finishing or asyncio.create_task(offload(self.received_bytes, self._finish))
         await asyncio.shield(self._finishing)
 
     def end(self, last: bytes) -> None:
@@ -149,7 +156,7 @@ class Relay:
 
     def _take(self, chunk: bytes) -> bool:
         """Takes one read from the provider, and returns whether to go on. Every byte comes through here."""
-        self._received_bytes += len(chunk)
+        self.received_bytes += len(chunk)
         if self.scanner.pending_size > LARGE and self._streamed:
             self._large_read = chunk
             return False
@@ -247,7 +254,7 @@ class Relay:
             if not self._streamed:
                 return self.translation.reply(events)
             if last:
-                return self.translation.feed(events) + self.translation.finish()
+                return b"".join(filter(None, (self.translation.feed(events), self.translation.finish())))
             return self.translation.feed(events)
         except BrokenRule:
             raise

@@ -12,7 +12,7 @@ from gateway.core.answer import UNCHECKED
 from gateway.core.errors import GatewayError
 from gateway.core.failure import LOCAL_ERROR, FailureClass
 from gateway.core.money import usd_text
-from gateway.core.offload import offload
+from gateway.core.offload import LARGE, offload
 from gateway.core.records import ContractResult, Skip, Switch
 from gateway.failures.table import falls_back
 from gateway.filters.base import ModelReply
@@ -116,7 +116,10 @@ class Call(Struct):
             verdict = await self._judge(attempt)
             if verdict and stops_reply(verdict):
                 raise errors.contract_failed(attempt, verdict)
-        return b"".join(attempt.relay.held)
+        relay = attempt.relay
+        if relay.received_bytes > LARGE:
+            return await despite_hang_up(offload(relay.received_bytes, b"".join, relay.held))
+        return b"".join(relay.held)
 
     async def answer_for_free(self) -> bytes:
         """Answers in an API that is not billed: by the first model's provider if it can, and else by ourselves."""
@@ -171,7 +174,7 @@ class Call(Struct):
             error=error,
             body=body,
             stream_begun=self.stream is not None,
-            sent=self.stream.sent() if self.stream and isinstance(error, GatewayError) else b"",
+            sent=b"".join(self.stream.sent()) if self.stream and isinstance(error, GatewayError) else b"",
             served=self.served,
             attempts=records,
             rounds=self.rounds,
@@ -279,7 +282,7 @@ class Call(Struct):
 
     async def _judge(self, attempt: Attempt) -> ContractResult | None:
         """Shows a whole reply to the filters, and notes their verdict."""
-        content = attempt.relay.transcript()
+        content = await offload(attempt.relay.received_bytes, attempt.relay.transcript)
         if content is None:
             return None
         request = self.routed.request
@@ -316,6 +319,8 @@ class Call(Struct):
             if attempt.failure is None:
                 if not self.routed.call.features.binary:
                     watch_ids(self.services, self.routed, attempt, self.filters)
+                if attempt.relay.received_bytes > LARGE:
+                    await despite_hang_up(offload(attempt.relay.received_bytes, attempt.relay.read_ahead))
                 await attempt.pass_on(keep_copy=self.filters.reads_reply or request.api.issues_items)
         finally:
             self._note_failure(attempt)

@@ -7,8 +7,9 @@ from msgspec import Struct
 from gateway.apis.assembling import assembled
 from gateway.apis.body import Body
 from gateway.apis.forms import Form, Upload
-from gateway.apis.splitting import parse_whole
-from gateway.core.jsontext import MALFORMED, Pieces, dumps
+from gateway.apis.splitting import UNOBSERVED
+from gateway.core.json_steps import free_in_steps
+from gateway.core.jsontext import MALFORMED, Pieces, dumps, dumps_sized, loads
 from gateway.core.offload import LARGE
 from gateway.core.records import AttemptRecord
 from gateway.failures.redaction import redacted_text
@@ -55,10 +56,10 @@ class Recording:
         self.tenant = tenant
         self.size = _ENTRY_BYTES + sum(map(len, request))
         self.capture: Capture | None = None  # once the call has ended
-        self.streamed_so_far: Callable[[], bytes] = bytes  # by a live stream, to the caller
+        self.streamed_so_far: Callable[[], list[bytes]] = list  # by a live stream, to the caller
         self._request = request
         self._attempts: dict[str, _Sent] = {}
-        self._reply = b""
+        self._reply: list[bytes] = []
         self._content_type = ""
         self._is_file = False
         self._on_change = on_change
@@ -94,16 +95,16 @@ class Recording:
             self._content_type = headers.get("Content-Type", "text/event-stream")
             self._is_file = is_file or not self._content_type.startswith(_TEXTS)
             if not self._is_file:
-                self._reply = self.streamed_so_far() + last
-            self.streamed_so_far = bytes
-            self._grow(len(self._reply))
+                self._reply = [*self.streamed_so_far(), last]
+            self.streamed_so_far = list
+            self._grow(sum(map(len, self._reply)))
 
     def drop(self) -> None:
         """Lets go of all that it holds, and takes no more."""
         self._dropped = True
         self._request = []
         self._attempts = {}
-        self._reply = b""
+        self._reply = []
 
     def content(self) -> Content | None:
         """What is to be stored of a call that has ended, unless it has been dropped. Meant for a thread."""
@@ -119,15 +120,15 @@ class Recording:
         self._on_change(self)
 
     def _whole_reply(self, api: str) -> bytes:
-        reply = self._reply
+        reply = b"".join(self._reply)
         if self._is_file:
             return dumps({"content_type": self._content_type})
         if not reply:
             return b""
         if self._content_type.startswith("text/event-stream"):
-            return dumps(assembled(api, reply))
+            return dumps_sized(assembled(api, reply), len(reply))
         try:
-            parse_whole(reply)
+            free_in_steps(loads(reply, UNOBSERVED))
         except MALFORMED:
             return dumps(reply.decode(errors="replace"))
         return reply

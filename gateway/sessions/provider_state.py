@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, cast
 from gateway.apis.body import Body
 from gateway.apis.named_ids import named_ids
 from gateway.core.errors import StoreUnavailable
-from gateway.core.jsontext import Json, dumps
 from gateway.core.offload import offload
 from gateway.policy.snapshot import Agent, Snapshot
 from gateway.records.background import repeat, stop
@@ -73,9 +72,9 @@ class ProviderState:
             return None
         return await Lookup(self.bindings, self._copies, sharing, agent, body).references(named)
 
-    async def keep_copies(self, agent: Agent, items: Mapping[str, Json]) -> None:
-        """Keeps output items, by their ids, for every process. While Redis is away they are lost."""
-        copies = [(copy_name(agent.owner, id), dumps(item)) for id, item in items.items()]
+    async def keep_copies(self, agent: Agent, items: Mapping[str, bytes]) -> None:
+        """Keeps output items as JSON, by their ids, for every process. While Redis is away they are lost."""
+        copies = [(copy_name(agent.owner, id), item) for id, item in items.items()]
         if self._redis is None:
             for name, copy in copies:
                 self._copies.put_soon(name, copy, tenant=agent.tenant)

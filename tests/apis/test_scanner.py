@@ -2,14 +2,16 @@
 
 import json
 import re
+from codecs import BOM_UTF8
 from unittest.mock import patch
 
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from gateway.apis import APIS, scanner, splitting, sse
+from gateway.apis import APIS, scanner, sse
 from gateway.apis.scanner import Scanner, StreamScanner, TooLarge
+from gateway.core import json_steps, jsontext, slices
 from gateway.core.money import Usage
 
 LOOKALIKES = ["[DONE]", '"error": {"a": 1}', '"usage": {', '"finish_reason": "stop"', "\n\n", "message_stop", "error"]
@@ -186,12 +188,22 @@ def test_an_event_ends_at_its_first_blank_line(events, start):
     assert sse.event_end(events, start) == (blank_line.end() if blank_line else len(events))
 
 
+@given(st.lists(st.sampled_from([b"\n", b"\n\n", b"data:", b"data: ", b"id: 1", b" a ", BOM_UTF8])).map(b"".join))
+def test_a_large_stream_is_split_as_a_small_one_is(stream):
+    def split():
+        return sse.data_of(stream), sse.split_events(stream), sse.data_from(stream, re.compile(b"a "))
+
+    expected = split()
+    with patch.object(sse, "LARGE", 0), patch.object(slices, "SLICE_BYTES", 4):
+        assert split() == expected
+
+
 def test_a_dense_reply_is_read_in_steps_and_goes_on_whole():
     choice = {"message": {"content": "Hi \ud83d"}, "logprobs": {"content": [{"token": "Hi"}]}, "finish_reason": "stop"}
     reply = b" " + json.dumps({"choices": [choice], "usage": {"prompt_tokens": 5, "completion_tokens": 3}}).encode()
     reader = Scanner(APIS["chat"])
     reader.feed(reply)
-    with patch.object(splitting, "LARGE", 0), patch.object(splitting, "_MANY_OBJECTS", 0):
+    with patch.object(jsontext, "LARGE", 0), patch.object(json_steps, "STEP_BYTES", 32):
         assert reader.finish() == reply
     assert (reader.state.usage.input, reader.state.usage.output) == (5, 3)
     assert json.loads(bytes(reader.state.usage_report["choices"][0]["logprobs"])) == choice["logprobs"]

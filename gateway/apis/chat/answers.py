@@ -12,11 +12,12 @@ import msgspec
 from msgspec import Struct
 
 from gateway.apis.shapes import as_objects, as_text
-from gateway.apis.splitting import Scalar
+from gateway.apis.splitting import LOG_PROBABILITIES, Scalar
 from gateway.apis.sse import EVERY_EVENT, data_from, with_pieces_joined
 from gateway.core.answer import Answer, ToolCall
 from gateway.core.finish import Finish, finish_of
-from gateway.core.jsontext import MALFORMED, Json
+from gateway.core.jsontext import MALFORMED, Json, loads
+from gateway.core.offload import LARGE
 from gateway.core.surrogates import parse_leniently
 
 _CALL_OR_FINISH = re.compile(rb'_(?:calls?"\s*:\s*(?:\[\s*)?\{|reason"\s*:\s*")|refusal"\s*:\s*"[^"]')
@@ -91,12 +92,16 @@ def _choices(documents: list[bytes]) -> list[_Choice]:
     choices: list[Any] = []
     for document in documents:
         try:
-            listed = _decode_chunk(document).choices
+            listed = (_decode_chunk if len(document) <= LARGE else _decode_large)(document).choices
         except MALFORMED:
             listed = _lenient_choices(document)
         if type(listed) is list:
             choices += listed
     return [choice for choice in choices if type(choice) is _Choice]
+
+
+def _decode_large(document: bytes) -> _Chunk:
+    return msgspec.convert(loads(document, LOG_PROBABILITIES), _Chunk)
 
 
 def _lenient_choices(document: bytes) -> Any:

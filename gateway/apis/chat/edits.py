@@ -10,7 +10,7 @@ from gateway.apis.shapes import as_object, as_objects, as_text
 from gateway.apis.sse import EVERY_EVENT, data_event, parse_object
 from gateway.apis.stops import Stops
 from gateway.core.finish import Finish, finish_of
-from gateway.core.jsontext import Json, dumps
+from gateway.core.jsontext import Json, dumps_sized
 from gateway.core.surrogates import unmask_surrogates
 
 _OPENS_A_CALL = re.compile(rb'"name"\s*:\s*"[^"]')
@@ -95,7 +95,7 @@ class ChatEdits:
             self._apply_stops(choice, as_object(choice.get("message")), is_last=True)
         if all(stops.met is None for stops in self._stops.values()):
             return body
-        return unmask_surrogates(dumps(document))
+        return unmask_surrogates(dumps_sized(document, len(body)))
 
     def feed(self, events: bytes) -> bytes:
         events = edit_events(events, self._next_to_edit, self._edit_chunk)

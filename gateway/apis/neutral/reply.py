@@ -10,9 +10,10 @@ whether the reply was cut short.
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from secrets import token_hex
 from time import time
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 from msgspec import Struct
 
@@ -20,8 +21,10 @@ from gateway.apis.base import ReplyState
 from gateway.apis.neutral.request import Origin, Reasoning
 from gateway.apis.splitting import split_members
 from gateway.core.finish import Finish
-from gateway.core.jsontext import MALFORMED, Json, dumps
+from gateway.core.jsontext import MALFORMED, Json, dumps, dumps_sized
 from gateway.core.money import Usage
+from gateway.core.offload import LARGE
+from gateway.core.slices import utf8
 from gateway.core.surrogates import parse_leniently
 
 Kind = Literal["text", "refusal", "reasoning", "call", "image"]
@@ -73,7 +76,7 @@ Event = Opened | Added | Closed
 def is_object(arguments: str) -> bool:
     """Whether a tool call's arguments are one whole JSON object."""
     try:
-        parse_leniently(split_members, arguments.encode())
+        parse_leniently(split_members, utf8(arguments))
     except MALFORMED:
         return False
     return True
@@ -94,6 +97,7 @@ class Reply:
         self.token = f"gw{token_hex(12)}"  # makes its ids unique, and marks them as ours if they come back
         self.created_at = int(time())
         self._state = state  # the scanner's, which has its usage
+        self.size = 0  # bytes of the provider's that have been read into it
         self.blocks: list[Block] = []
         self.finish = Finish.COMPLETE
         self.stop_sequence: str | None = None
@@ -157,6 +161,10 @@ class Reply:
             call.pieces.append(text)
         elif text.strip():
             raise ValueError("a tool call went on after its end")
+
+    def add_input(self, call: Block, value: Any) -> None:
+        """Adds arguments that the provider has given parsed."""
+        self.add_arguments(call, dumps_sized(value, self.size).decode())
 
     def draw(self, url: str) -> None:
         """Adds an image that the model has made."""
@@ -290,6 +298,13 @@ class Writer(ABC):
         """The events that end a stream."""
 
 
+def quoted(pieces: list[str]) -> Iterator[bytes]:
+    """Each piece as JSON."""
+    if max(map(len, pieces)) <= LARGE:
+        return map(dumps, pieces)
+    return (dumps_sized(piece, len(piece)) for piece in pieces)
+
+
 def each_between(before: bytes, pieces: list[str], after: bytes) -> bytes:
     """One event for each piece, which is all that differs between them."""
-    return before + (after + before).join(map(dumps, pieces)) + after
+    return b"".join((before, (after + before).join(quoted(pieces)), after))

@@ -13,6 +13,7 @@ from gateway.apis.usage import openai_usage
 from gateway.core.answer import Answer, ToolCall
 from gateway.core.finish import Finish, finish_of
 from gateway.core.jsontext import MALFORMED, Json
+from gateway.core.offload import LARGE
 
 ENDINGS = ("response.completed", "response.incomplete", "response.done")
 
@@ -139,11 +140,13 @@ def _tool_call(kind: str, item: Json) -> ToolCall:
 
 
 def _read_output(reply: bytes) -> _Output:
-    try:
-        return _decode_output(reply)
-    except MALFORMED:  # which `parse_object` may still take
-        response = parse_object(reply)
-        return _Output(response.get("output"), response.get("incomplete_details"))
+    if len(reply) <= LARGE:
+        try:
+            return _decode_output(reply)
+        except MALFORMED:  # which `parse_object` may still take
+            pass
+    response = parse_object(reply)
+    return _Output(response.get("output"), response.get("incomplete_details"))
 
 
 def _final_response(stream: bytes, marker: re.Pattern[bytes]) -> Json:

@@ -8,8 +8,9 @@ from msgspec import Raw, Struct
 from msgspec.structs import replace
 
 from gateway.core.answer import FREE_TEXT, UNCHECKED, Answer, Expectation, TextPattern, ToolCall
-from gateway.core.jsontext import MALFORMED, check_json, dumps, loads
+from gateway.core.jsontext import MALFORMED, check_json, dumps_sized, loads
 from gateway.core.offload import LARGE, offload
+from gateway.core.slices import utf8
 from gateway.core.surrogates import parse_leniently
 from gateway.filters.contracts.refusals import refuses
 from gateway.filters.contracts.schemas import InvalidSchema, Schemas, Uncheckable
@@ -34,16 +35,18 @@ class Checker:
     def __init__(self, sizes: TableSizes | None = None) -> None:
         self._schemas = Schemas((sizes or TableSizes()).schemas)
 
-    async def check(self, expectation: Expectation, answers: Sequence[Answer], *, tenant: str = "") -> Violation | None:
+    async def check(
+        self, expectation: Expectation, answers: Sequence[Answer], *, tenant: str = "", size: int = 0
+    ) -> Violation | None:
         """Returns the first violation in a reply's answers, or None. A refusal is no violation.
 
-        `tenant` keeps one tenant's slow schemas from taking every subprocess.
+        `tenant` keeps one tenant's slow schemas from taking every subprocess. `size` is the reply's, in bytes.
         """
         for answer in answers:
             if answer.refused:
                 continue
             try:
-                violation = await self._violation(expectation, answer, tenant)
+                violation = await self._violation(expectation, answer, tenant, size)
             except Uncheckable as error:
                 return Violation(UNCHECKED, str(error), misleads=not isinstance(error, InvalidSchema))
             if violation and (answer.calls or not refuses(answer.text)):
@@ -54,14 +57,14 @@ class Checker:
     async def close(self) -> None:
         await self._schemas.close()
 
-    async def _violation(self, expected: Expectation, answer: Answer, tenant: str) -> Violation | None:
+    async def _violation(self, expected: Expectation, answer: Answer, tenant: str, size: int) -> Violation | None:
         """Checks each tool call, then the tool choice, then the text."""
         own_calls = [call for call in answer.calls if not call.hosted]
         for number, call in enumerate(own_calls, 1):
             schema = expected.schema_of(call)
             if schema is None:
                 return Violation("tool_name", f"tool call {number} names a tool that the request did not offer")
-            fault = await self._input_fault(schema, call, tenant, truncated=answer.truncated)
+            fault = await self._input_fault(schema, call, tenant, size, truncated=answer.truncated)
             if fault:
                 return Violation("tool_arguments", f"the input of tool call {number} {fault}")
         fault = _choice_fault(expected, answer.calls, own_calls)
@@ -69,19 +72,24 @@ class Checker:
             return Violation("tool_choice", fault)
         if expected.output is None or _work_goes_on(answer, own_calls):
             return None
-        fault = await self._json_fault(expected.output, answer.text.encode(), tenant, must_be_object=False)
+        text = await offload(size, utf8, answer.text)
+        fault = await self._json_fault(expected.output, text, tenant, must_be_object=False)
         if not fault:
             return None
         return Violation("json_schema", f"the reply {fault}", misleads=fault != _NOT_JSON or "{" in answer.text)
 
-    async def _input_fault(self, schema: Any, call: ToolCall, tenant: str, *, truncated: bool) -> str:
+    async def _input_fault(self, schema: Any, call: ToolCall, tenant: str, size: int, *, truncated: bool) -> str:
         """Says how a call's input fails to be what its tool takes, or "" if it is."""
         if schema is FREE_TEXT:
             return ""
         if isinstance(schema, TextPattern):
             of_text = {"pattern": f"^(?:{schema.regex})$"}
-            return await self._json_fault(of_text, dumps(call.arguments), tenant, must_be_object=False)
-        return await self._json_fault(schema, _arguments_json(call, truncated=truncated), tenant, must_be_object=True)
+            text = await offload(size, dumps_sized, call.arguments, size)
+            return await self._json_fault(of_text, text, tenant, must_be_object=False)
+        text = await offload(size, _arguments_json, call, size)
+        if not truncated and (not text or text.isspace()):  # which stands for an empty object
+            text = b"{}"
+        return await self._json_fault(schema, text, tenant, must_be_object=True)
 
     async def _json_fault(self, schema: Any, text: bytes, tenant: str, *, must_be_object: bool) -> str:
         """Says how `text` fails to be JSON that fits the schema, or "" if it fits."""
@@ -101,13 +109,10 @@ def _unparsed(text: bytes) -> Raw:
     return Raw(bytes(checked).replace(b"\n", b" "))
 
 
-def _arguments_json(call: ToolCall, *, truncated: bool) -> bytes:
-    """A call's arguments as JSON text. Blank ones stand for an empty object, unless the reply was cut short."""
+def _arguments_json(call: ToolCall, size: int) -> bytes:
+    """A call's arguments as JSON text, given the size of its reply."""
     arguments = "" if call.arguments is None else call.arguments
-    text = arguments.encode() if type(arguments) is str else dumps(arguments)
-    if not text.strip() and not truncated:
-        return b"{}"
-    return text
+    return utf8(arguments) if type(arguments) is str else dumps_sized(arguments, size)
 
 
 def _work_goes_on(answer: Answer, own_calls: list[ToolCall]) -> bool:

@@ -40,8 +40,9 @@ class Contract(Filter):
         request = reply.request
         expected = request.api.expectation(reply.offered)
         with_text = expected.concerns_text or request.options.claim_check
-        answers = await offload(len(reply.content), lambda: reply.answers(with_text=with_text))
-        violation = await self.resources.checker.check(expected, answers, tenant=request.agent.tenant)
+        size = len(reply.content)
+        answers = await offload(size, lambda: reply.answers(with_text=with_text))
+        violation = await self.resources.checker.check(expected, answers, tenant=request.agent.tenant, size=size)
         if violation is None:
             return Verdict(passed=True)
         stopping = None
@@ -66,12 +67,13 @@ class Contract(Filter):
 
         of_calls = Expectation(schema_of=lambda call: strict_schema(call.name, call.namespace))
         of_all = replace(of_calls, output=with_nulls(expected.output) if checks_output else None)
+        tenant = reply.request.agent.tenant
         for answer in answers:
             promised = of_all
             if answer.truncated:  # no provider can keep its promise for the part that was cut, and the reply says so
                 promised = of_calls
                 answer = replace(answer, calls=answer.calls[:-1])
-            violation = await self.resources.checker.check(promised, [answer], tenant=reply.request.agent.tenant)
+            violation = await self.resources.checker.check(promised, [answer], tenant=tenant, size=len(reply.content))
             if violation is not None and violation.misleads:
                 return violation
         return None

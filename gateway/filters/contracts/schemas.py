@@ -9,7 +9,9 @@ from asyncio.subprocess import DEVNULL, PIPE, Process
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
-from gateway.core.jsontext import dumps
+from msgspec import Raw
+
+from gateway.core.jsontext import Pieces, dumps
 from gateway.core.shares import FairDict
 from gateway.filters.contracts import validator
 
@@ -86,20 +88,21 @@ class Schemas:
         of_tenant = self._shares.setdefault(tenant, asyncio.Semaphore(SUBPROCESSES_PER_TENANT))
         try:
             async with asyncio.timeout(MAX_WAIT), of_schema, of_tenant, self._slots:
-                verdict = await self._ask(b"%s\n%s\n" % (schema_text, dumps(value)))
+                written = memoryview(value) if type(value) is Raw else dumps(value)
+                verdict = await self._ask([schema_text, b"\n", written, b"\n"])
         except (OSError, EOFError, RecursionError):  # TimeoutError is an OSError
             raise Uncheckable("the schema could not be checked within the time and memory allowed") from None
         if verdict == validator.NO_VERDICT:
             raise InvalidSchema("the schema is not valid JSON Schema, nests too deeply or refers to another document")
         return verdict
 
-    async def _ask(self, question: bytes) -> str:
+    async def _ask(self, question: Pieces) -> str:
         """Sends a schema and a value to an idle subprocess, or a new one, and returns its verdict."""
         self._idle = [process for process in self._idle if process.returncode is None]
         process = self._idle.pop() if self._idle else await _start()
         assert process.stdin and process.stdout
         try:
-            process.stdin.write(question)
+            process.stdin.writelines(question)
             verdict = await process.stdout.readuntil()
         except BaseException:
             await _end(process)

@@ -14,7 +14,7 @@ from gateway.context import RequestContext
 from gateway.core.errors import NO_RETRY, GatewayError
 from gateway.core.jsontext import dumps, loads
 from gateway.core.labels import as_label
-from gateway.core.offload import offload
+from gateway.core.offload import LARGE, offload
 from gateway.core.records import GuardAction, Spender, Trace
 from gateway.filters.base import Filter, ModelReply, Resources
 from gateway.filters.guards.inspector import Document, Inspection
@@ -103,6 +103,8 @@ class Guards(Filter):
                 is_masked = True
         if is_masked:
             reply.replace(await offload(size, whole.written))
+        if size > LARGE:
+            await offload(size, whole.free)
 
     def on_trace(self, trace: Trace) -> None:
         trace.role = trace.role or self._role  # a call that was blocked has no route to say

@@ -16,7 +16,7 @@ from msgspec import Struct
 
 from gateway.apis import limits
 from gateway.apis.body import Part
-from gateway.core.jsontext import Json
+from gateway.core.jsontext import Json, loads
 from gateway.core.offload import LARGE, SMALL, offload
 from gateway.core.shares import FairDict
 from gateway.core.surrogates import beneath_masks
@@ -177,11 +177,11 @@ class _Run:
             if action == "mask":
                 edited[index] = self._masked_part(index, verdict.found)
             elif verdict.repeats_key:
-                edited[index], _ = _parse(self._document.parts[index].written)
+                edited[index], _ = self._parse(index)
         return tuple(sorted(kinds)[:_MOST_KINDS]), edited
 
     def _read_part(self, index: int, key: bytes, texts: dict[str, int]) -> _Unseen:
-        value, repeats_key = _parse(self._document.parts[index].written)
+        value, repeats_key = self._parse(index)
         unseen = _Unseen(index, key, {}, repeats_key)
         numbers = count()
         takes_labels = not self._guard.settings.presidio  # to which a tool's name looks like a person's
@@ -196,7 +196,7 @@ class _Run:
         return unseen
 
     def _masked_part(self, index: int, found: dict[int, list[Span]]) -> Any:
-        value, _ = _parse(self._document.parts[index].written)
+        value, _ = self._parse(index)
         numbers = count()
 
         def mask(text: str, is_label: bool) -> str:
@@ -205,6 +205,17 @@ class _Run:
             return masked(text, spans, "_{}_" if is_label else "[{}]") if spans else text
 
         return self._edit(index, value, mask)
+
+    def _parse(self, index: int) -> tuple[Any, bool]:
+        """A part's value, and whether one of its objects has a key twice."""
+        written = self._document.parts[index].written
+        try:
+            # A reply's parts are of our own writing, with no key twice.
+            value, repeats_key = (loads(written), False) if self._document.on == "reply" else _parse_strictly(written)
+            limits.check_value([value])
+        except (ValueError, RecursionError) as error:
+            raise limits.malformed(error) from None
+        return value, repeats_key
 
     def _edit(self, index: int, value: Any, edit: Edit) -> Any:
         document = self._document
@@ -217,7 +228,7 @@ class _Run:
         return edit_field(field, value, edit_beneath_masks if document.masked else edit, has_texts=has_texts)
 
 
-def _parse(written: bytes) -> tuple[Any, bool]:
+def _parse_strictly(written: bytes) -> tuple[Any, bool]:
     """A part's value, and whether one of its objects has a key twice. Only the standard parser can tell."""
     repeats_key = False
 
@@ -227,9 +238,5 @@ def _parse(written: bytes) -> tuple[Any, bool]:
         repeats_key = repeats_key or len(members) < len(pairs)
         return members
 
-    try:
-        value = json.loads(written, object_pairs_hook=as_object)
-        limits.check_value([value])
-    except (ValueError, RecursionError) as error:
-        raise limits.malformed(error) from None
+    value = json.loads(written, object_pairs_hook=as_object)
     return value, repeats_key

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import re2
 
+from gateway.core.slices import utf8
 from gateway.filters.guards.masking import Span
 from gateway.policy.guards import Guard, expression
 
@@ -172,7 +173,7 @@ def find(guard: Guard, texts: list[str]) -> list[list[Span]]:
     deadline = thread_time() + guard.settings.timeout * (1 + sum(map(len, texts)) / _BYTES_PER_TIMEOUT)
     found = []
     for text in texts:
-        data = text.encode()
+        data = utf8(text)
         rules = all_rules if kinds and _any_built_in(*kinds).search(data) else own_rules
         spans = _find_in(data, rules, most, deadline)
         found.append(spans if len(data) == len(text) or not spans else _in_characters(spans, data))

@@ -12,6 +12,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from gateway.core.jsontext import MALFORMED, check_json
+from gateway.core.slices import utf8
 from gateway.core.surrogates import parse_leniently
 
 _DEEPEST = 4  # levels of JSON within JSON
@@ -47,7 +48,7 @@ def masked(text: str, spans: Iterable[Span], form: str) -> str:
 
 def _without_surrogates(text: str) -> str:
     try:
-        text.encode()  # several times quicker than the search
+        utf8(text)  # several times quicker than the search
     except UnicodeEncodeError:
         return _LONE_SURROGATE.sub("\ufffd", text)
     return text
@@ -57,7 +58,7 @@ def _is_json(text: str, depth: int) -> bool:
     if not depth or not _OPENS_JSON.match(text):
         return False
     try:
-        parse_leniently(check_json, _without_surrogates(text).encode())
+        parse_leniently(check_json, utf8(_without_surrogates(text)))
     except MALFORMED:
         return False
     return True

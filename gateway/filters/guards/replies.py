@@ -5,6 +5,7 @@ that has the first of them. The stream means the same, and each text can be read
 """
 
 import re
+from codecs import iterdecode
 from collections.abc import Hashable
 from typing import Any
 
@@ -12,8 +13,11 @@ from msgspec import Raw
 
 from gateway.apis import sse
 from gateway.apis.body import Part
-from gateway.apis.splitting import LIST, is_dense, parse_whole
-from gateway.core.jsontext import MALFORMED, Json, check_json, decode, dumps
+from gateway.apis.splitting import LIST, LOG_PROBABILITIES
+from gateway.core.json_steps import free_in_steps, parse_in_steps
+from gateway.core.jsontext import MALFORMED, Json, decode, dumps_sized
+from gateway.core.offload import LARGE
+from gateway.core.slices import slices
 from gateway.core.surrogates import parse_leniently, unmask_surrogates
 from gateway.filters.guards.inspector import Document
 
@@ -32,7 +36,7 @@ _PIECES = frozenset(
     | {"delta", "arguments", "input", "partial_json"}
 )
 _POSITIONS = ("index", "output_index", "content_index", "summary_index", "thought")
-_TOKEN_BY_TOKEN = frozenset({"logprobs", "logprobsResult", "words", "tokens"})  # would spell out what is masked
+_TOKEN_BY_TOKEN = LOG_PROBABILITIES | {"words", "tokens"}  # would spell out what is masked
 _CALLERS_OWN = frozenset({"input", "args"})  # a tool's input, whose names mean what the caller likes
 _CONTAINERS = frozenset({dict, list})
 _DATA = re.compile(rb"(?:^data:.*\n?)+", re.MULTILINE)
@@ -43,7 +47,8 @@ class Reply:
     """One reply: JSON, a stream of it whose lines end in LF, or plain text such as subtitles."""
 
     def __init__(self, content: bytes, *, streamed: bool) -> None:
-        self._events = content.split(b"\n\n") if streamed else None
+        self._events = sse.split_events(content) if streamed else None
+        self._size = len(content)
         self._masked = False
         self._places: list[list[tuple[Json, str]]] = []  # for each part of the last document, the members that have it
         written = [content]
@@ -64,7 +69,7 @@ class Reply:
         places: dict[bytes, list[tuple[Json, str]]] = {}
         for holder in self._holders:
             for name in _names_said(holder):
-                places.setdefault(dumps({name: holder[name]}), []).append((holder, name))
+                places.setdefault(dumps_sized({name: holder[name]}, self._size), []).append((holder, name))
         self._places = list(places.values())
         parts = [Part(_FIELD, None, written) for written in places]
         return Document(parts, sum(map(len, places)), (_FIELD,), self._masked, on="reply")
@@ -84,10 +89,15 @@ class Reply:
         if self._plain:
             return str(self._values[0]["text"]).encode()
         if self._events is None:
-            written = dumps(self._values[0])
+            written = dumps_sized(self._values[0], self._size)
         else:
             written = b"\n\n".join(map(_with_data, self._events, self._values))
         return unmask_surrogates(written) if self._masked else written
+
+    def free(self) -> None:
+        """Lets go of all that it has parsed, a little at a time."""
+        for held in (self._places, self._holders, self._values):
+            free_in_steps(held)
 
     def _parsed(self, written: bytes) -> Any:
         try:
@@ -99,15 +109,14 @@ class Reply:
 
 
 def _parse(written: bytes) -> Any:
-    """Like `decode`, but a dense reply is taken in steps, and its log probabilities stay `Raw`."""
-    if not is_dense(written):
-        return decode(written)
-    check_json(written)  # which raises for half an emoji, as `decode` does
-    return parse_whole(written)
+    """Like `decode`, but a large reply is taken in steps, and its long log probabilities stay `Raw`."""
+    return decode(written) if len(written) <= LARGE else parse_in_steps(written, LOG_PROBABILITIES)
 
 
 def _as_utf8(written: bytes) -> bytes:
-    return written if written.isascii() else written.decode(errors="replace").encode()
+    if written.isascii():
+        return written
+    return b"".join([text.encode() for text in iterdecode(slices(written), "utf-8", "replace")])
 
 
 def _holders(value: Any) -> list[Json]:
@@ -131,8 +140,7 @@ def _with_data(event: bytes, value: Any) -> bytes:
     if value is None:
         return event
     other_lines = _DATA.sub(b"", event).strip(b"\n")
-    data = b"data: " + dumps(value)
-    return other_lines + b"\n" + data if other_lines else data
+    return b"".join((other_lines, b"\ndata: " if other_lines else b"data: ", dumps_sized(value, len(event))))
 
 
 def _objects(value: Any) -> list[Json]:

@@ -43,7 +43,7 @@ class GeminiReader(Reader):
             if signature := part.get("thoughtSignature"):
                 self.reply.seal(GEMINI_SIGNATURE + signature, redacted=True)
             block = self.reply.call(call.get("id"), call["name"])
-            self.reply.add_arguments(block, dumps(call.get("args") or {}).decode())
+            self.reply.add_input(block, call.get("args") or {})
             block.ended = True
         elif (file := part.get("inlineData")) and not part.get("thought"):
             if not file["mimeType"].startswith("image/"):

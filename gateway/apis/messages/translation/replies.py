@@ -11,7 +11,8 @@ from gateway.apis.neutral.reply import Block, Reader, Reply, Writer, each_betwee
 from gateway.apis.shapes import text_at
 from gateway.apis.sse import named_event
 from gateway.core.finish import Finish, finish_of
-from gateway.core.jsontext import Json, dumps
+from gateway.core.jsontext import Json
+from gateway.core.slices import utf8
 
 _STOP_REASONS = {Finish.COMPLETE: "end_turn", Finish.TRUNCATED: "max_tokens", Finish.REFUSED: "refusal"}
 _DELTAS = {
@@ -68,7 +69,7 @@ class MessagesReader(Reader):
             call = self.reply.call(block.get("id"), block["name"])
             self._calls[index] = call
             if block.get("input"):
-                self.reply.add_arguments(call, dumps(block["input"]).decode())
+                self.reply.add_input(call, block["input"])
         elif kind == "thinking":
             if block.get("thinking"):
                 self.reply.say("reasoning", block["thinking"])
@@ -123,7 +124,7 @@ class MessagesWriter(Writer):
             elif block.kind != "call":
                 content.append({"type": "text", "text": block.text})
             elif has_whole_input(block, cut_short=self.reply.is_cut_short(block)):
-                content.append(_tool_use(block, Raw(block.text.encode())))
+                content.append(_tool_use(block, Raw(utf8(block.text))))
         return self._message(content) | self._ending()
 
     def begin(self) -> bytes:

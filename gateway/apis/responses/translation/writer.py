@@ -5,7 +5,7 @@ from typing import Any
 
 from gateway.apis.draft import BrokenRule
 from gateway.apis.neutral import seals
-from gateway.apis.neutral.reply import Block, Reply, Writer
+from gateway.apis.neutral.reply import Block, Reply, Writer, quoted
 from gateway.apis.neutral.request import Origin, inline_data
 from gateway.apis.responses.resource import DRAWN, response_object
 from gateway.apis.responses.translation.tools import CUSTOM_INPUT
@@ -56,7 +56,7 @@ class ResponsesWriter(Writer):
         self._has_part = False
         kind = f"response.{_TEXT_EVENTS[block.kind][0]}.delta"
         members = {"type": kind, **self._place, **_no_logprobs(block)}
-        self._delta_start = b"event: %b\ndata: %b" % (kind.encode(), dumps(members)[:-1])
+        self._delta_start = b'event: %b\ndata: %b,"delta":' % (kind.encode(), dumps(members)[:-1])
         return self._event("output_item.added", output_index=index, item=item)
 
     def added(self, block: Block, pieces: list[str]) -> bytes:
@@ -67,29 +67,28 @@ class ResponsesWriter(Writer):
             self._has_part = True
             events.append(self._event(f"{_PART_EVENTS[block.kind]}.added", **self._place, part=_part(block, "")))
         start = self._delta_start
-        for number, piece in enumerate(pieces, self._sequence):
-            events.append(b'%b,"delta":%b,"sequence_number":%d}\n\n' % (start, dumps(piece), number))
+        for number, piece in enumerate(quoted(pieces), self._sequence):
+            events += (start, piece, b',"sequence_number":%d}\n\n' % number)
         self._sequence += len(pieces)
         return b"".join(events)
 
     def closed(self, block: Block, *, cut_short: bool) -> bytes:
         item = self._item(block, "incomplete" if cut_short else "completed")
-        events = b""
+        events = []
         name, member = _TEXT_EVENTS.get(block.kind, ("", ""))
         text = block.text
         if self._has_part:
             for index, annotation in enumerate(item["content"][0]["annotations"] if block.citations else ()):
                 placed = {"annotation_index": index, "annotation": annotation}
-                events += self._event("output_text.annotation.added", **self._place, **placed)
-            events += self._event(f"{name}.done", **self._place, **{member: text}, **_no_logprobs(block))
-            events += self._event(
-                f"{_PART_EVENTS[block.kind]}.done", **self._place, part=(item.get("content") or item["summary"])[0]
-            )
+                events.append(self._event("output_text.annotation.added", **self._place, **placed))
+            events.append(self._event(f"{name}.done", **self._place, **{member: text}, **_no_logprobs(block)))
+            part = (item.get("content") or item["summary"])[0]
+            events.append(self._event(f"{_PART_EVENTS[block.kind]}.done", **self._place, part=part))
         elif item["type"] == "function_call":
-            events += self._event(f"{name}.done", **self._place, name=item["name"], arguments=text)
-        events += self._event("output_item.done", output_index=len(self._items), item=item)
+            events.append(self._event(f"{name}.done", **self._place, name=item["name"], arguments=text))
+        events.append(self._event("output_item.done", output_index=len(self._items), item=item))
         self._items.append(item)
-        return events
+        return b"".join(events)
 
     def end(self) -> bytes:
         response = self._ended_response()
@@ -97,7 +96,8 @@ class ResponsesWriter(Writer):
 
     def _event(self, kind: str, **members: Any) -> bytes:
         self._sequence += 1
-        return named_event({"type": f"response.{kind}", **members, "sequence_number": self._sequence - 1})
+        event = {"type": f"response.{kind}", **members, "sequence_number": self._sequence - 1}
+        return named_event(event, self.reply.size)
 
     def _response(self) -> Json:
         reply = self.reply
