@@ -34,7 +34,7 @@ from gateway.settings.source import Source
 from gateway.telemetry import log
 from gateway.telemetry.logs import capture_library_logs
 from gateway.upstream.dispatch import Upstreams
-from gateway.web.connections import listen
+from gateway.web.listener import Listener
 from gateway.web.server import open_runner
 
 NEEDS_RESTART = ("host", "port", "data_dir", "workers", "idle_connection")
@@ -136,14 +136,14 @@ class Process:
     async def _serve(self, listener: socket.socket) -> None:
         services = self.services
         runner = await open_runner(services, self.policies, self.server.idle_connection)
-        sites = await listen(runner, listener)
+        accepting = Listener(listener, runner)
+        accepting.start()
         gc.freeze()  # what start-up made lives for good
-        log.info("listening", url=sites[0].name, open=services.is_open, data_dir=str(self.data.path))
+        log.info("listening", url=accepting.url, open=services.is_open, data_dir=str(self.data.path))
         await self.stopping.wait()
 
         log.info("draining", in_flight=len(services.in_flight))
-        for site in sites:
-            await site.stop()
+        accepting.close()
         grace_ends = services.loop.time() + services.snapshot.settings.server.grace
         await drain(services)
         while _still_sending(runner) and services.loop.time() < grace_ends:

@@ -2,8 +2,6 @@
 
 import asyncio
 import resource
-import socket
-import sys
 from collections.abc import Awaitable, Iterable, Mapping
 from contextlib import suppress
 from typing import Any
@@ -19,36 +17,10 @@ from gateway.settings.names import DEFAULT_TENANT
 from gateway.web.floods import Floods
 from gateway.web.paths import headers_with_url
 
-BACKLOG = 4096  # connections that wait to be accepted
-ACCEPTED_AT_ONCE = 16
 NEW_FOR = 2.0  # seconds. A burst of callers connects before any of them sends its key
-SILENT_FOR = 30  # seconds for which the kernel keeps a connection that has sent nothing
 
 _Protocol = web.RequestHandler
 _Transports = FairDict[_Protocol, asyncio.Transport]
-
-
-async def listen(runner: web.AppRunner, listener: socket.socket) -> list[web.SockSite]:
-    """Starts to accept connections, several in each turn of the event loop.
-
-    libuv accepts one a turn from each descriptor. With a single descriptor, a caller behind a thousand connections of
-    someone else's would wait for a thousand turns.
-    """
-    _accept_once_spoken(listener)
-    descriptors = [listener, *(listener.dup() for _ in range(ACCEPTED_AT_ONCE - 1))]
-    sites = [web.SockSite(runner, each, backlog=BACKLOG) for each in descriptors]
-    for site in sites:
-        await site.start()
-    return sites
-
-
-def _accept_once_spoken(listener: socket.socket) -> None:
-    """Leaves a connection with the kernel until its first bytes come.
-
-    Until then a flood looks just like a caller that is slow to send its key, and room would be made at that one's cost.
-    """
-    if sys.platform == "linux":
-        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_DEFER_ACCEPT, SILENT_FOR)
 
 
 class Connections:

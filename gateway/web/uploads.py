@@ -17,6 +17,7 @@ from gateway.web.weights import weight_of
 MIN_RATE = 32 * 1024  # bytes a second. A body is refused once it has fallen `caller_timeout` behind
 READ_AHEAD = 768 * 1024  # the most that aiohttp takes from a socket before it is asked to
 PIECES_AT_ONCE = 16
+INFLATING_EFFORT = 4  # times that of parsing the same bytes, so it leaves the event loop sooner
 TURN = 0.001  # seconds of reading after which other calls get the event loop
 
 
@@ -102,7 +103,8 @@ class _Upload:
         pieces = decoder.decode(received)
         while True:
             at_once = PIECES_AT_ONCE if self._size > LARGE else 1
-            if not await offload(self._size + decoder.unseen_bytes, self._write, islice(pieces, at_once)):
+            effort = self._size * INFLATING_EFFORT + decoder.unseen_bytes
+            if not await offload(effort, self._write, islice(pieces, at_once)):
                 return
             await self._keep_to_limits()
 

@@ -1,13 +1,7 @@
 """One tenant's burst of requests does not go ahead of another's single one."""
 
 import asyncio
-import socket
-from contextlib import ExitStack
 
-import uvloop
-from aiohttp import web
-
-from gateway.web.connections import ACCEPTED_AT_ONCE, listen
 from gateway.web.floods import AT_ONCE, MOST_PUT_OFF, Floods
 
 
@@ -52,24 +46,3 @@ async def test_new_connections_put_off_only_their_own_tenants_requests_and_only_
     assert scene.begun.count("noisy") >= MOST_PUT_OFF - AT_ONCE
     await scene.settle()
     assert len(scene.begun) == 4 * MOST_PUT_OFF
-
-
-def test_a_queue_of_connections_is_accepted_many_at_a_time():
-    waiting = 10 * ACCEPTED_AT_ONCE
-
-    async def turns_to_accept(stack):
-        runner = web.AppRunner(web.Application())
-        await runner.setup()
-        listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
-        await listen(runner, listener)
-        for _ in range(waiting):
-            stack.enter_context(socket.create_connection(listener.getsockname())).sendall(b"P")
-        turns = 0
-        while len(runner.server.connections) < waiting and turns < waiting:
-            await asyncio.sleep(0)
-            turns += 1
-        await runner.cleanup()
-        return turns
-
-    with ExitStack() as stack:
-        assert uvloop.run(turns_to_accept(stack)) < waiting // 4
