@@ -4,6 +4,7 @@ import asyncio
 import signal
 from dataclasses import replace
 from pathlib import Path
+from uuid import uuid4
 
 import click
 import uvloop
@@ -26,6 +27,7 @@ FEATURES = {
     "capture": {"capture": "1h"},
     "guard": {"guards": ["all"]},
     "cache": {"reply_cache": "1h"},
+    "replay": {},  # its calls have an Idempotency-Key
 }
 
 
@@ -58,6 +60,8 @@ async def _stall(endpoint, load, feature):
     """The longest stall of one call and its CPU time in all, with what was put off until after the reply."""
     ours = endpoint.gateway
     request = next(requests_for(load, replace(endpoint, model=f"{load.api}-{feature}"), load.api))
+    if feature == "replay":
+        request = request.replace(b"\r\n", f"\r\nIdempotency-Key: {uuid4()}\r\n".encode(), 1)
     earlier = len(ours.logs("stall"))
     ours.process.send_signal(signal.SIGUSR1)
     await drive(endpoint.port, iter([request]), 1, 0)

@@ -1,10 +1,10 @@
 """Puts a stream together as its API's unstreamed reply. One that broke off gives as much as came."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from gateway.apis.shapes import as_object, as_objects, as_text
-from gateway.apis.sse import EVERY_EVENT, lf_only, marked_events, parse_object
+from gateway.apis.sse import data_of, lf_only, parse_object
 from gateway.core.jsontext import Json
 
 # In chat's chunks, the texts that come in pieces. Any other text comes whole, and may be repeated.
@@ -21,9 +21,16 @@ class _Pieces(list[str]):
 
 def assembled(api: str, stream: bytes) -> Json:
     """The reply that a stream of this API adds up to, with the `error` that ended it if one did."""
-    events = [event for event in marked_events(lf_only(stream), EVERY_EVENT) if event]
-    errors = [event for event in events if event.get("error") or event.get("type") == "error"]
-    reply = _BY_API.get(api, _last_word)([event for event in events if event not in errors])
+    errors = []
+
+    def events() -> Iterator[Json]:  # one at a time, since all at once are slow to free
+        for event in map(parse_object, data_of(lf_only(stream))):
+            if event.get("error") or event.get("type") == "error":
+                errors.append(event)
+            elif event:
+                yield event
+
+    reply = _BY_API.get(api, _last_word)(events())
     _join_pieces(reply)
     if errors:
         reply["error"] = errors[-1].get("error") or errors[-1]
@@ -50,7 +57,7 @@ def _join_pieces(value: Any) -> None:
                 _join_pieces(member)
 
 
-def _chunks(events: list[Json]) -> Json:
+def _chunks(events: Iterable[Json]) -> Json:
     """Chat and completions, whose chunks each have the reply's shape."""
     reply: Json = {}
     for event in events:
@@ -87,7 +94,7 @@ def _add_element(elements: list[Any], piece: Any) -> None:
     elements.append(piece)
 
 
-def _message(events: list[Json]) -> Json:
+def _message(events: Iterable[Json]) -> Json:
     message: Json = {}
     blocks: dict[str, Json] = {}
     for event in events:
@@ -116,7 +123,7 @@ def _add_delta(block: Json, delta: Json) -> None:
             block[name] = _extended(block.get(name), as_text(value))
 
 
-def _response(events: list[Json]) -> Json:
+def _response(events: Iterable[Json]) -> Json:
     """The last event that has the response has all of it, unless the stream broke off."""
     response: Json = {}
     items = []
@@ -134,7 +141,7 @@ def _response(events: list[Json]) -> Json:
     return response | {"output": response.get("output") or items}
 
 
-def _candidates(events: list[Json]) -> Json:
+def _candidates(events: Iterable[Json]) -> Json:
     """Gemini, whose chunks each have some more parts."""
     reply: Json = {}
     candidates: dict[str, Json] = {}
@@ -155,15 +162,18 @@ def _add_part(parts: list[Json], part: Json) -> None:
         parts.append(part)
 
 
-def _last_word(events: list[Json]) -> Json:
+def _last_word(events: Iterable[Json]) -> Json:
     """Transcriptions, images and speech, whose last event sums the stream up."""
-    last = events[-1] if events else {}
+    last: Json = {}
+    deltas = []
+    for last in events:
+        deltas.append(as_text(last.get("delta")))
     if last.get("type") in _TEXT_DELTAS:
-        return {"text": "".join(as_text(event.get("delta")) for event in events)}
+        return {"text": "".join(deltas)}
     return {name: value for name, value in last.items() if name != "audio"}
 
 
-_BY_API: dict[str, Callable[[list[Json]], Json]] = {
+_BY_API: dict[str, Callable[[Iterable[Json]], Json]] = {
     "chat": _chunks,
     "completions": _chunks,
     "messages": _message,

@@ -21,17 +21,17 @@ from itertools import chain
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
-from msgspec import UNSET, Raw
+from msgspec import UNSET
 
 from gateway.apis import limits, values
 from gateway.apis.resent import SHORTEST, STAND_IN, Stretch, find_resent, written_around
 from gateway.apis.side_models import side_models
-from gateway.apis.splitting import Scalar, SplitList, is_dense, split_in_steps, split_members
+from gateway.apis.splitting import STRING, SplitField, split_in_steps, split_members
 from gateway.apis.texts import Edit, edit_texts
 from gateway.apis.tools import WORTH_FINDING, Tools, find_tools, read_tools
 from gateway.apis.turns import LONG_TEXT, Turns
 from gateway.core import surrogates
-from gateway.core.jsontext import MALFORMED, Json, Pieces, dumps
+from gateway.core.jsontext import MALFORMED, Json, Pieces, dumps, dumps_sized, loads
 from gateway.core.offload import LARGE
 from gateway.core.request import RequestFeatures
 from gateway.core.slices import slices
@@ -43,7 +43,7 @@ _Writer = Callable[[Any], Iterator[bytes | memoryview]]
 _FINGERPRINTED_AT_ONCE = 16  # elements of a list
 _NO_FIELDS: Mapping[str, Any] = {}
 
-_split_fields = msgspec.json.Decoder(dict[str, SplitList | dict[str, Raw] | Scalar]).decode
+_split_fields = msgspec.json.Decoder(dict[str, SplitField]).decode
 _canonical = msgspec.json.Encoder(order="sorted").encode
 
 
@@ -171,7 +171,7 @@ class Body:
             elif name == "tools" and self._tools is not None:
                 parts.append(Part(name, None, bytes(self._tools.written)))
             elif type(value) in (str, int) or type(value) in values.COPIED:
-                parts.append(Part(name, None, dumps(value)))
+                parts.append(Part(name, None, dumps_sized(value, self.size)))
         return parts
 
     def with_parts(self, edited: Mapping[Part, Any]) -> "Body":
@@ -292,13 +292,18 @@ def parse_body(api: "Api", text: bytes) -> Body:
     return body
 
 
-def _split_fields_in_steps(text: bytes) -> Json:
-    return {name: split_in_steps(written) for name, written in split_members(text).items()}
+def _split_fields_in_steps(text: bytes, input_field: str) -> Json:
+    """A large body's fields. An input that is one large text stays `Raw`."""
+    fields = split_members(text)
+    for name, written in fields.items():
+        if name != input_field or len(written) <= LARGE or memoryview(written)[0] != STRING:
+            fields[name] = split_in_steps(written)
+    return fields
 
 
-def _fields_of(text: bytes) -> Json:
+def _fields_of(text: bytes, input_field: str = "") -> Json:
     limits.check_text(text)
-    fields: Json = _split_fields_in_steps(text) if is_dense(text) else _split_fields(text)
+    fields: Json = _split_fields_in_steps(text, input_field) if len(text) > LARGE else _split_fields(text)
     if len(fields) > limits.MAX_KEYS:
         raise limits.too_many_keys()
     return fields
@@ -342,7 +347,7 @@ def _split(api: "Api", text: bytes) -> Body:
     if api.has_history and WORTH_FINDING < len(text) <= LARGE:
         fields, tools, known = _fields_with_history(text, input_field)
     else:
-        fields = _fields_of(text)
+        fields = _fields_of(text, input_field)
     turns = None
     parsed = {}
     for name, value in fields.items():
@@ -350,8 +355,8 @@ def _split(api: "Api", text: bytes) -> Body:
             turns = Turns(value, split=True, known=[stretch.turns for stretch in known] if known else ())
         elif type(value) is list and name == "tools":
             tools = tools or read_tools(value)
-        elif type(value) in values.COPIED:
-            parsed[name] = values.parsed(value)
+        elif type(value) in (list, dict):
+            parsed[name] = values.parsed(value) if len(text) <= LARGE else loads(dumps_sized(value, len(text)))
             limits.check_value(parsed[name])
         elif name == input_field and type(value) is str and len(value) > LONG_TEXT:
             # As it will stand among the turns of the next call, so that the two are known for one conversation.

@@ -7,10 +7,10 @@ from typing import Any
 from msgspec import DecodeError, Raw
 
 from gateway.apis import limits
+from gateway.core.json_steps import RUN, written_in_steps
 from gateway.core.jsontext import decode, dumps
 from gateway.core.slices import SLICE_BYTES
 
-RUN = 500  # elements
 COPIED = frozenset({list, dict, Raw})  # the types that `parsed` does not return as they are
 
 
@@ -42,8 +42,11 @@ def written(value: Any) -> Iterator[bytes | memoryview]:
 
 def written_sparingly(value: Any) -> Iterator[bytes | memoryview]:
     """Like `written`, but a list's long texts are not copied. One of many megabytes would hold the GIL meanwhile."""
-    if type(value) is not list or len(value) > RUN or not any(map(_has_long_text, value)):
+    if type(value) is Raw or (type(value) is list and len(value) > RUN):
         yield from written(value)
+        return
+    if type(value) is not list or not any(map(_has_long_text, value)):
+        yield b"".join(written_in_steps(value))
         return
     for index, element in enumerate(value):
         yield b"," if index else b"["

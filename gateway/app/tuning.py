@@ -10,10 +10,12 @@ from time import thread_time
 
 from gateway.apis.resent import stretches
 from gateway.apis.tools import tool_lists
+from gateway.core.offload import lull
 from gateway.settings.server import TableSizes
 
 COLLECT_EVERY = 1.0  # seconds at least
 COLLECTING_SHARE = 0.002  # of the time at most, since a pass over thousands of open streams holds them all up
+LONGEST_DELAY = 3.0  # seconds that a pass waits for large work to end, whose many objects would make it long
 MOST_GARBAGE = 10_000  # objects for one pass to free, whatever share of the time that takes
 _M_TRIM_THRESHOLD = -1
 _M_MMAP_THRESHOLD = -3
@@ -38,6 +40,7 @@ async def collect_garbage() -> None:
     pause = COLLECT_EVERY
     while True:
         await asyncio.sleep(pause)
+        await lull(LONGEST_DELAY)
         began = thread_time()
         freed = gc.collect() if gc.isenabled() else 0  # it is not while litellm loads
         pause = next_pause(pause, thread_time() - began, freed)

@@ -12,7 +12,7 @@ import re2
 from msgspec import Raw
 from msgspec.json import decode, encode
 
-from gateway.core.slices import SLICE_BYTES, slices
+from gateway.core.slices import SLICE_BYTES, slices, string_slices
 
 STEP_BYTES = 64 * 1024  # of a list or an object, parsed in one step
 RUN = 500  # elements or members, written in one step
@@ -132,8 +132,8 @@ def written_in_steps(value: Any, depth: int = 0) -> Iterator[bytes]:
     """A value's JSON, in pieces."""
     if type(value) is str and len(value) > SLICE_BYTES:
         yield b'"'
-        for start in range(0, len(value), SLICE_BYTES):
-            yield encode(value[start : start + SLICE_BYTES])[1:-1]
+        for part in string_slices(value):
+            yield encode(part)[1:-1]
         yield b'"'
     elif type(value) not in (list, dict) or not value or depth > _DEEPEST:
         yield encode(value)

@@ -29,6 +29,7 @@ SMALL = 16 * 1024  # bytes
 LARGE = 1024 * 1024
 SLOW = 0.005  # seconds of CPU. An agent's call takes a twentieth of this, and a megabyte of tiny turns six times it
 SLOW_FOR = 10.0  # seconds
+_LOOK_EVERY = 0.05
 
 _threads = ThreadPoolExecutor(2, "large")  # more would get no more done, and the loop waits for each in turn
 _turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()  # so that no tenant has both threads
@@ -71,6 +72,13 @@ async def offload(size: int, work: Callable[[*Arguments], T], *arguments: *Argum
         job = partial(_timed, thread_time, _slow_until, tenant, work, arguments)
     async with _turns.setdefault(tenant, asyncio.Lock()):
         return await asyncio.get_running_loop().run_in_executor(_threads, copy_context().run, job)
+
+
+async def lull(longest: float) -> None:
+    """Waits until no work is in a thread or in line for one, but for no more than `longest` seconds."""
+    until = monotonic() + longest
+    while _turns and monotonic() < until:
+        await asyncio.sleep(_LOOK_EVERY)
 
 
 def _timed(

@@ -44,7 +44,12 @@ def utf8(text: str) -> bytes:
     """Like `text.encode()`."""
     if len(text) <= SLICE_BYTES:
         return text.encode()
-    return b"".join([text[start : start + SLICE_BYTES].encode() for start in range(0, len(text), SLICE_BYTES)])
+    return b"".join(map(str.encode, string_slices(text)))
+
+
+def string_slices(text: str) -> Iterator[str]:
+    """A string in order, cut anywhere."""
+    return (text[start : start + SLICE_BYTES] for start in range(0, len(text), SLICE_BYTES))
 
 
 def count_byte(text: bytes, byte: bytes) -> int:

@@ -12,7 +12,7 @@ from typing import TypeVar
 
 import msgspec
 
-from gateway.core.slices import SLICE_BYTES, slices
+from gateway.core.slices import SLICE_BYTES, slices, string_slices
 
 T = TypeVar("T")
 
@@ -75,9 +75,13 @@ def beneath_masks(edit: Callable[[str], str]) -> Callable[[str], str]:
         edited = edit(plain)
         if edited == plain:
             return text
-        return _MASKABLE_CHARACTERS.sub(lambda half: f"{MASK}{ord(half[0]):04x}", edited)
+        return "".join(_MASKABLE_CHARACTERS.sub(_mask_of, part) for part in string_slices(edited))
 
     return edit_masked
+
+
+def _mask_of(half: re.Match[str]) -> str:
+    return f"{MASK}{ord(half[0]):04x}"
 
 
 def _rewritten(text: bytes, escapes: re.Pattern[bytes], rewrite: Callable[[re.Match[bytes]], bytes]) -> bytes:

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from msgspec import UNSET, Raw
 
 from gateway.apis import APIS, CONVERSATION_APIS, body, limits, splitting, values
+from gateway.apis import body as body_module
 from gateway.apis import turns as turns_module
 from gateway.apis.body import parse_body
 from gateway.apis.content import is_blank
@@ -67,9 +68,20 @@ def test_every_way_of_reading_a_body_has_all_of_it(api, document, indent):
 def test_a_body_that_is_split_in_steps_is_the_same(document, indent):
     text = json.dumps(document, indent=indent).encode()
     at_once = parse_body(CHAT, text)
-    with patch.object(turns_module, "LARGE", 0), patch.multiple(splitting, LARGE=0, _MANY_OBJECTS=0):
+    with (
+        patch.object(body_module, "LARGE", 0),
+        patch.object(turns_module, "LARGE", 0),
+        patch.multiple(splitting, LARGE=0, _MANY_OBJECTS=1),
+    ):
         in_steps = parse_body(CHAT, text)
-    assert (in_steps.encode(), in_steps.input) == (at_once.encode(), at_once.input)
+        written_in_steps = b"".join(in_steps.encode())
+    assert (written_in_steps, in_steps.input) == (b"".join(at_once.encode()), at_once.input)
+
+
+def test_an_input_of_one_large_text_is_not_parsed():
+    text = json.dumps({"model": "m", "input": "é\n" * 200_000 + "\ud83d"}, separators=",:").encode()
+    parsed = parse_body(APIS["responses"], text)
+    assert (type(parsed.input), b"".join(parsed.encode())) == (Raw, text)
 
 
 def test_a_long_text_goes_on_without_being_copied():

@@ -5,7 +5,7 @@ import gc
 import threading
 import time
 
-from gateway.core.offload import LARGE, SLOW, offload
+from gateway.core.offload import LARGE, SLOW, lull, offload
 from gateway.core.shares import current_tenant
 
 
@@ -40,3 +40,15 @@ async def test_a_pause_to_collect_garbage_is_not_held_against_a_tenant():
         await offload(LARGE, gc.collect)
     del held
     assert await offload(LARGE, threading.current_thread) is threading.current_thread()
+
+
+async def test_a_lull_comes_once_large_work_has_ended_or_the_wait_is_up():
+    go_on = threading.Event()
+    working = asyncio.create_task(as_tenant("busy", 2 * LARGE, lambda: go_on.wait(20)))
+    waiting = asyncio.create_task(lull(20))
+    await asyncio.sleep(0)
+    await lull(0.01)
+    assert not (working.done() or waiting.done())
+    go_on.set()
+    await asyncio.wait_for(waiting, 10)
+    assert working.done()

@@ -13,6 +13,7 @@ from gateway.core.deadline import Deadline
 from gateway.core.offload import LARGE
 from gateway.core.request import RequestFeatures
 from gateway.proxy.relay import Relay
+from gateway.sim import Answer
 from gateway.upstream.replies import WholeReply
 
 
@@ -80,3 +81,20 @@ async def test_a_large_event_is_read_once_in_a_thread_even_if_its_caller_leaves_
 
     assert relay.held == [large, small]
     assert [thread is threading.current_thread() for thread in threads.values()] == [False, True]
+
+
+def test_it_is_translated_and_masked_whole_from_and_to_each_api(sim, start_gateway):
+    apis = ["chat", "responses", "messages", "gemini"]
+    gateway = start_gateway(
+        {
+            "providers": {api: {"base_url": sim.url, "apis": [api]} for api in apis},
+            "guards": {"cards": {"detect": ["card"], "action": "mask", "on": ["reply"]}},
+            "roles": {f"by-{api}": {"chain": [f"{api}/m"], "guards": ["cards"]} for api in apis},
+        }
+    )
+    long = 'A "café" 🙂, and \\ more.\n' * (LARGE // 25)
+    sim.script("m", Answer(f"{long}4111111111111111", events=1))
+    for caller, provider in zip(apis, apis[1:] + apis[:1], strict=True):
+        for stream in False, True:
+            is_whole = gateway.call(caller, f"by-{provider}", stream=stream).text == f"{long}[card]"
+            assert is_whole, (caller, stream)  # a diff of these texts would take minutes

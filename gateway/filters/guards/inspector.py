@@ -6,19 +6,21 @@ has been seen is neither parsed nor searched. A verdict says where things were f
 
 import json
 from collections.abc import Callable
+from contextlib import suppress
 from hashlib import sha256
 from itertools import count
 from threading import Lock
 from time import monotonic, perf_counter
 from typing import Any, Self, TypeVar
 
-from msgspec import Struct
+from msgspec import DecodeError, Struct
 
 from gateway.apis import limits
 from gateway.apis.body import Part
-from gateway.core.jsontext import Json, loads
+from gateway.core.jsontext import Json, dumps_sized, loads
 from gateway.core.offload import LARGE, SMALL, offload
 from gateway.core.shares import FairDict
+from gateway.core.slices import count_byte
 from gateway.core.surrogates import beneath_masks
 from gateway.filters.guards import local
 from gateway.filters.guards.masking import Span, masked, reading
@@ -229,7 +231,11 @@ class _Run:
 
 
 def _parse_strictly(written: bytes) -> tuple[Any, bool]:
-    """A part's value, and whether one of its objects has a key twice. Only the standard parser can tell."""
+    """A part's value, and whether one of its objects has a key twice."""
+    if len(written) > LARGE:
+        with suppress(DecodeError):  # a number out of range, which only the standard parser takes
+            value = loads(written)
+            return value, _count_members(dumps_sized(value, len(written))) < _count_members(written)
     repeats_key = False
 
     def as_object(pairs: list[tuple[str, Any]]) -> Json:
@@ -240,3 +246,7 @@ def _parse_strictly(written: bytes) -> tuple[Any, bool]:
 
     value = json.loads(written, object_pairs_hook=as_object)
     return value, repeats_key
+
+
+def _count_members(written: bytes) -> int:
+    return sum(count_byte(part, b":") for part in limits.outside_strings(written))

@@ -12,7 +12,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from gateway.core.jsontext import MALFORMED, check_json
-from gateway.core.slices import utf8
+from gateway.core.slices import string_slices, utf8
 from gateway.core.surrogates import parse_leniently
 
 _DEEPEST = 4  # levels of JSON within JSON
@@ -50,7 +50,7 @@ def _without_surrogates(text: str) -> str:
     try:
         utf8(text)  # several times quicker than the search
     except UnicodeEncodeError:
-        return _LONE_SURROGATE.sub("\ufffd", text)
+        return "".join(_LONE_SURROGATE.sub("\ufffd", part) for part in string_slices(text))
     return text
 
 
