@@ -9,6 +9,7 @@ from pathlib import Path
 from gateway.quality import Quality
 from gateway.records import outcomes
 from gateway.records.database import Database
+from gateway.records.ledger import Ledger
 from gateway.records.outcomes import Work
 from gateway.routing.auto import order
 from gateway.state import open_state
@@ -35,7 +36,7 @@ async def measure(size, directory):
         works = [work(number) for number in range(start, min(start + AT_ONCE, size - FRESH))]
         await db.write(partial(outcomes.save_works, works=works, counted=True))
     await db.write(partial(outcomes.save_works, works=list(map(work, range(size - FRESH, size))), counted=False))
-    quality = Quality(db, await open_state(None))
+    quality = Quality(db, await open_state(None), Ledger(db, directory, trace_retention=0), directory)
 
     started = time.process_time()
     await quality.sync()

@@ -53,7 +53,7 @@ async def open_services(
         limiter=Limiter(state),
         conversations=Conversations(state),
         provider_state=provider_state,
-        quality=Quality(db, state),
+        quality=Quality(db, state, ledger, data_dir),
         filter_resources=Resources(
             state=state,
             bindings=provider_state.bindings,

@@ -13,6 +13,9 @@ from gateway.core.money import Item
 SIGNED_IN = "oidc"  # stands for the key of a call that bore a person's token. No key has this id
 NO_ERROR = ("ok", "cancelled")  # the outcomes of a request that has not failed: a caller's hang-up is no failure
 
+# For each attempt that tells of its model: the tenant's id, the category, the model, and what the attempt came to.
+CallResults = tuple[tuple[str, str, str, int], ...]
+
 
 def new_request_id(now: float) -> str:
     """A unique id that sorts by time, so that records are listed newest first from their primary key alone.
@@ -170,6 +173,7 @@ class Trace(Struct, gc=False):
     tenant_id: str = ""  # of a hit or a call with faults, if that is not its tenant's name; see core/tenancy.py
     faults: tuple[Fault, ...] = ()
     own_keys: bool = False  # it was answered on one of the tenant's keys, and not the platform's
+    results: CallResults = ()  # what it adds to measured quality; see records/results.py
 
     @property
     def person(self) -> str:

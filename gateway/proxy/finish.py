@@ -66,6 +66,8 @@ def finish(
         filters.on_trace(trace, services.telemetry.crashed)
     seconds = perf_counter() - arrival.began
     trace.duration_ms = seconds * 1000
+    if routed is not None and result.attempts:
+        _remember(services, routed, result, trace)
     if agent is not None:  # strangers do not get to fill the disk
         services.ledger.trace(trace)
     if request is not None and request.recording is not None:
@@ -73,9 +75,6 @@ def finish(
         end_recording(request, constraints, trace, result.attempts, response)
     waited = result.waited + (request.upload_seconds if request else 0.0)
     services.telemetry.request(trace, result.attempts, seconds - waited, arrival.headers)
-
-    if routed is not None and result.attempts:
-        _remember(services, routed, result, trace)
     return response
 
 
@@ -210,7 +209,7 @@ def _remember(services: Services, routed: RoutedRequest, result: Result, trace: 
         if result.rounds and request.api.generates and not request.evaluation:
             services.conversations.save(call.tenant, call.conversation, _conversation_after(routed, result))
         if is_measured(request, routed.route):
-            services.quality.observe(_quality_run(routed, result, trace))
+            trace.results = services.quality.observe(_quality_run(routed, result, trace))
     except Exception as error:  # the call has been answered and paid for
         services.telemetry.crashed(error, request.id)
 

@@ -5,7 +5,7 @@ runs       what one request says about the models that it tried
 models     each model's figures, in memory
 canaries   each canary's figures, in memory
 run_index  what an outcome needs to find the calls that it is about
-outbox     what this process has yet to write
+outbox     the counts that this process has yet to write
 figures    the running sums, and the transactions that change them
 views      what callers and admins send and get
 """

@@ -36,11 +36,13 @@ class Canaries:
         if trial.withdrawn_for(tenant) or conversation in self._failed_conversations:
             return
         for on_canary, failed, attempt in canary_trials(side, run.attempts, results):
-            for whole in trial, self._outbox.batch.trials[key]:
+            added = Trial()
+            for whole in trial, added:
                 for each in whole.counting(side.scope, tenant):
                     each.calls.count(on_canary, failed)
                     if attempt.outcome == "ok":
                         (each.canary_answers if on_canary else each.control_answers).count(attempt)
+            self._outbox.add_trial(key, added)
             # Unnamed conversations that open alike share a key, and a client that is stuck repeats its bad request.
             if failed and (run.named or run.attempts[0].outcome in REJECTIONS):
                 self._failed_conversations.put(run.trace.tenant, conversation, None)

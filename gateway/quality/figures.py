@@ -11,8 +11,7 @@ from sqlalchemy import Connection, Table
 
 from gateway.core.errors import GatewayError
 from gateway.core.records import AttemptRecord
-from gateway.quality.runs import Step, Terms, digest
-from gateway.records import bulk, outcomes
+from gateway.records import outcomes
 from gateway.records.locks import Lock
 from gateway.records.outcomes import RowKey, Work
 from gateway.records.periods import DAY
@@ -27,7 +26,7 @@ STRETCHES_FALSE_ALARM = FALSE_ALARM / 50  # for all of one canary's together
 class Tally(Struct):
     """The running figures of one model, for one tenant, role and category."""
 
-    results: list[int] = field(default_factory=lambda: [0, 0, 0, 0])  # attempts, by what they came to
+    results: tuple[int, ...] = (0, 0, 0, 0)  # the attempts that earlier releases counted. Now `records/results.py` does
     explorations: int = 0
     settled: int = 0  # in all; `record` has the recent ones
     passes: int = 0
@@ -35,7 +34,6 @@ class Tally(Struct):
 
     def add(self, other: "Tally") -> None:
         """Adds another's counts. The sums over recent outcomes are left alone, as `settle` makes them afresh."""
-        self.results = [mine + theirs for mine, theirs in zip(self.results, other.results, strict=True)]
         self.explorations += other.explorations
         self.settled += other.settled
         self.passes += other.passes
@@ -177,16 +175,14 @@ class Trial(Struct):
 
 
 class Batch(Struct):
-    """What one process has seen since it last wrote."""
+    """What one process has counted since it last wrote."""
 
     number: int
     tallies: defaultdict[RowKey, Tally] = field(default_factory=lambda: defaultdict(Tally))
     trials: defaultdict[RowKey, Trial] = field(default_factory=lambda: defaultdict(Trial))
-    terms: dict[RowKey, Terms] = {}
-    steps: dict[str, tuple[RowKey, Step]] = {}  # by request id: tenant, agent and conversation, and the step
 
     def __bool__(self) -> bool:
-        return bool(self.tallies or self.trials or self.terms or self.steps)
+        return bool(self.tallies or self.trials)
 
 
 Figures = TypeVar("Figures", Tally, Trial)
@@ -198,14 +194,9 @@ def store(batch: Batch, writer: str, now: float, connection: Connection) -> None
     Does nothing the second time, as a write that seemed to fail may have been committed.
     """
     Lock.QUALITY.take(connection)
-    number = b"%d" % batch.number
-    day = int(now // DAY)
-    if outcomes.note(connection, writer) == number:
+    if int(outcomes.note(connection, writer) or 0) >= batch.number:
         return
-    notes = {digest(name): json.encode(terms) for name, terms in batch.terms.items()}
-    outcomes.save_notes(connection, notes | {writer: number}, day)
-    rows = [(day, digest(name), request_id, json.encode(step)) for request_id, (name, step) in batch.steps.items()]
-    bulk.insert(connection, outcomes.steps, rows)
+    outcomes.save_note(connection, writer, b"%d" % batch.number, int(now // DAY))
     tallies = _load(connection, outcomes.performance, Tally, batch.tallies)
     for key, tally in tallies.items():
         tally.add(batch.tallies[key])

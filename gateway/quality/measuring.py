@@ -1,7 +1,7 @@
 """Measures models and canaries from calls and reported outcomes.
 
-Calls read and add to memory only. Twice a second the additions are written, outcomes that are due are counted, and
-rows that any node has changed are read back.
+A call leaves what its attempts came to in its trace, and what `auto` and canaries go by in memory and in the outbox.
+Twice a second the outbox is written, outcomes that are due are counted, and rows that have changed are read back.
 """
 
 import asyncio
@@ -10,17 +10,19 @@ from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
+from pathlib import Path
 
 from msgspec import json
 from sqlalchemy import Connection
 
 from gateway.core.errors import StoreUnavailable
+from gateway.core.records import CallResults
 from gateway.core.tenancy import tenant_name
 from gateway.quality import figures, runs
 from gateway.quality.canaries import Canaries
 from gateway.quality.figures import Evidence, Tally, Trial
 from gateway.quality.models import Models
-from gateway.quality.outbox import Outbox
+from gateway.quality.outbox import Outbox, adopt
 from gateway.quality.run_index import RunIndex
 from gateway.quality.runs import Run
 from gateway.quality.views import (
@@ -33,17 +35,17 @@ from gateway.quality.views import (
     tenants_status,
 )
 from gateway.records import outcomes
+from gateway.records import results as stored_results
 from gateway.records.background import repeat, stop
 from gateway.records.codec import storable
 from gateway.records.database import Database
+from gateway.records.ledger import Ledger
 from gateway.records.outcomes import RowKey
 from gateway.records.periods import DAY
 from gateway.state import State
 
 SYNC_EVERY = 0.5
 CLOSE_WITHIN = 5.0
-LONE_RESULTS_EVERY = 2.0  # seconds, where no other process reports them. This one's reports write them first
-RESULTS_A_ROUND = 100  # only reports read them, so with many tenants they take turns to be written
 
 _Changes = list[tuple[RowKey, int, bytes]]  # key, version, body
 
@@ -51,12 +53,14 @@ _Changes = list[tuple[RowKey, int, bytes]]  # key, version, body
 class Quality:
     """Takes in calls and outcomes, and gives routing and reports their figures."""
 
-    def __init__(self, db: Database, state: State) -> None:
+    def __init__(self, db: Database, state: State, ledger: Ledger, data_dir: Path) -> None:
         self._db = db
-        self._outbox = Outbox(db)
+        self._ledger = ledger
+        self._directory = data_dir / "quality"
+        self._outbox = Outbox(db, self._directory)
         self._models = Models(self._outbox)
         self._canaries = Canaries(self._outbox)
-        self._run_index = RunIndex(db, state, self._outbox, self._models)
+        self._run_index = RunIndex(db, state, ledger, self._models)
         self.scores = self._models.scores
         self.decided = self._models.decided
         self.withdrawn = self._canaries.withdrawn
@@ -64,12 +68,11 @@ class Quality:
         self._tallies_read = 0  # the latest version of each table that has been read
         self._trials_read = 0
         self._expired_on = 0
-        self._results_pause = 0.0 if state.counters.shared else LONE_RESULTS_EVERY
-        self._results_due = 0.0
         self._syncing = asyncio.Lock()
         self._task: asyncio.Task[None] | None = None
 
     async def start(self) -> None:
+        self._directory.mkdir(mode=0o700, exist_ok=True)
         await self.sync()
         self._task = asyncio.create_task(repeat(self._round, SYNC_EVERY))
 
@@ -79,17 +82,21 @@ class Quality:
             self._task = None
             with suppress(StoreUnavailable, TimeoutError):
                 await asyncio.wait_for(self.sync(), CLOSE_WITHIN)
+        self._outbox.close()
 
-    def observe(self, run: Run) -> None:
-        """Counts a request that has ended, in memory."""
+    def observe(self, run: Run) -> CallResults:
+        """Counts a request that has ended. Returns the `results` that its trace must be stored with."""
         trace = run.trace
         category = self._models.category(trace.tenant, trace.role, trace.category)
         results = runs.results(trace, run.attempts)
+        counted: CallResults = ()
         for attempt, result in results:
-            self._models.results[trace.tenant, trace.role, category, attempt.model][result] += 1
+            self._models.open(trace.tenant, trace.role, category, attempt.model)
+            counted += ((trace.tenant, category, attempt.model, result),)
         if run.canary is not None:
             self._canaries.count(run, run.canary, results)
         self._run_index.add(run, results, category)
+        return counted
 
     async def report(self, tenant: str, agent: str, outcome: Outcome, now: float) -> Accepted:
         """Records how a piece of work went, against the models that did it."""
@@ -110,11 +117,17 @@ class Quality:
         self, tenant: str | None = None, role: str | None = None, category: str | None = None
     ) -> list[ModelPerformance]:
         """Each model's figures, up to date. None matches any tenant, role or category."""
+        await self._ledger.try_flush()
         await self.sync()
         if role is not None:
             role = role.lower()
         tallies = self._models.stored(tenant, role, category)
-        return await asyncio.to_thread(lambda: [model_performance(key, tallies[key]) for key in sorted(tallies)])
+
+        def report(connection: Connection) -> list[ModelPerformance]:
+            results = stored_results.read({"tenant": tenant, "role": role, "category": category}, connection)
+            return [model_performance(key, tallies[key], results.get(key, {})) for key in sorted(tallies)]
+
+        return await self._db.report(report)
 
     async def canaries(self, tenant: str | None = None) -> list[CanaryStatus]:
         """Each canary's figures. A tenant gets its own, and its own part of the platform's."""
@@ -133,14 +146,14 @@ class Quality:
         await self._db.write(partial(figures.reinstate, key, time.time()))
         await self.sync()
 
-    async def sync(self, now: float | None = None, most_results: int | None = None) -> None:
+    async def sync(self, now: float | None = None) -> None:
         """Writes what has been counted, settles the outcomes that are due, and reads back what has changed.
 
         If the database is away this raises StoreUnavailable, and what has been counted waits.
         """
         async with self._syncing:
             now = now or time.time()
-            self._models.post_results(most_results)
+            await adopt(self._db, self._directory, now)
             while True:
                 await self._outbox.write(now)
                 tallies, trials, due = await self._db.read(partial(self._read_changes, now))
@@ -161,11 +174,7 @@ class Quality:
 
     async def _round(self) -> None:
         """The periodic job: syncs, and once a day expires old steps and notes."""
-        most_results = 0
-        if time.monotonic() >= self._results_due or len(self._models.results) > RESULTS_A_ROUND:
-            most_results = RESULTS_A_ROUND
-            self._results_due = time.monotonic() + self._results_pause
-        await self.sync(most_results=most_results)
+        await self.sync()
         today = int(time.time() // DAY)
         if today == self._expired_on:
             return

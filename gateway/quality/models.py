@@ -2,7 +2,6 @@
 
 import time
 from collections import defaultdict
-from itertools import islice
 
 from msgspec.structs import replace
 
@@ -21,7 +20,6 @@ class Models:
 
     def __init__(self, outbox: Outbox) -> None:
         self._outbox = outbox
-        self.results: defaultdict[RowKey, list[int]] = defaultdict(lambda: [0, 0, 0, 0])  # not yet in the outbox
         # By tenant and role, then category. The first is as stored, and the second also holds what is in the outbox.
         self._tallies: defaultdict[RowKey, dict[str, dict[str, Tally]]] = defaultdict(dict)
         self._scores: defaultdict[RowKey, dict[str, ModelScores]] = defaultdict(dict)
@@ -53,7 +51,7 @@ class Models:
         """Counts that `auto` has placed a conversation on this model."""
         category = self.category(tenant, role, category)
         scores = self.scores(tenant, role, category)
-        tally = self._outbox.batch.tallies[tenant, role, category, model]
+        tally = Tally()
         scores.decisions += 1
         if explores(reason):
             scores.explorations += 1
@@ -61,11 +59,14 @@ class Models:
         for record in tally.record, scores.records.setdefault(model, ModelScore()):
             record.runs += 1
             record.last_used = time.time()
+        self._outbox.add_tally((tenant, role, category, model), tally)
 
-    def post_results(self, most: int | None) -> None:
-        """Moves the results of attempts to the outbox: at most `most` models', longest waiting first."""
-        for key in list(islice(self.results, most)):
-            self._outbox.batch.tallies[key].add(Tally(self.results.pop(key)))
+    def open(self, tenant: str, role: str, category: str, model: str) -> None:
+        """Gives a model a tally in a category if it has none, so that reports list it and every node counts both."""
+        tallies = self._tallies[tenant, role][category]
+        if model not in tallies:
+            tallies[model] = Tally()
+            self._outbox.add_tally((tenant, role, category, model), Tally())
 
     def take_in(self, key: RowKey, stored: Tally) -> None:
         """Replaces a model's tally with the stored one."""

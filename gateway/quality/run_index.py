@@ -6,6 +6,7 @@ A call of a named conversation leaves a Step. Any other is found in the ledger, 
 import asyncio
 from contextlib import suppress
 from functools import partial
+from time import time
 from typing import NamedTuple
 
 from msgspec import json
@@ -18,12 +19,13 @@ from gateway.core.shares import thin
 from gateway.core.tenancy import persons_own, tenant_name, tenant_since
 from gateway.quality import runs
 from gateway.quality.models import Models
-from gateway.quality.outbox import Outbox
 from gateway.quality.runs import CanarySide, Results, Run, Step, Terms
 from gateway.quality.views import Outcome
 from gateway.records import outcomes
 from gateway.records.codec import storable
 from gateway.records.database import Database
+from gateway.records.erasures import disguised
+from gateway.records.ledger import Ledger
 from gateway.records.outcomes import RowKey
 from gateway.records.periods import DAY
 from gateway.records.queries import find_request
@@ -31,7 +33,6 @@ from gateway.state import State
 
 REPORT_WAITS = (0.05, 0.1, 0.1, 0.15, 0.2, 0.3, 0.6)  # for another process to write what it knows
 MOST_NOTED = 50_000
-RECENT_RUNS = 1_000  # kept, twice over at most, so that a prompt report need not wait for the ledger
 
 
 class Found(NamedTuple):
@@ -45,41 +46,27 @@ class Found(NamedTuple):
 class RunIndex:
     """Remembers runs, and finds those that an outcome names."""
 
-    def __init__(self, db: Database, state: State, outbox: Outbox, models: Models) -> None:
-        self.noted: dict[RowKey, tuple[float, float, CanarySide | None]] = {}  # the terms known to be written
+    def __init__(self, db: Database, state: State, ledger: Ledger, models: Models) -> None:
+        self.noted: dict[RowKey, tuple[float, float, CanarySide | None]] = {}  # the terms that the ledger has
         self._db = db
-        self._outbox = outbox
+        self._ledger = ledger
         self._models = models
         self._last_request = state.table("last_request", ttl=10, max_bytes=state.sizes.last_requests)
-        self._most_waiting = state.sizes.runs  # steps, and notes, while the database is away
-        self._thinned_to = self._most_waiting * 9 // 10  # so that thinning is rare
-        self._recent: dict[str, Run] = {}
 
     def add(self, run: Run, results: Results, category: str) -> None:
         """Leaves a step for a run of a named conversation, and for any other a note of its terms if they are new."""
         trace = run.trace
-        batch = self._outbox.batch
         terms = (run.settle_after, run.min_score, run.canary)
         if run.named:
-            name = (trace.tenant, _caller(trace), trace.conversation)
-            batch.steps[trace.id] = (name, runs.step(trace, results, category, Terms(*terms)))
-            self._last_request.put_soon(runs.digest(name), trace.id.encode(), tenant=trace.tenant)
-            if len(batch.steps) > self._most_waiting:
-                thin(batch.steps, self._thinned_to, lambda _, step: step[0][0])
+            work = runs.digest((trace.tenant, _caller(trace), trace.conversation))
+            step = json.encode(runs.step(trace, results, category, Terms(*terms)))
+            self._ledger.rows.put(outcomes.steps, int(time() // DAY), work, trace.id, step.decode())
+            self._last_request.put_soon(work, trace.id.encode(), tenant=trace.tenant)
         elif self.noted.get(note := runs.terms_name(trace)) != terms:
             self.noted[note] = terms
-            batch.terms[note] = Terms(*terms)
-            self._bound_notes(batch.terms)
-        self._recent[trace.id] = run
-        if len(self._recent) > 2 * RECENT_RUNS:
-            thin(self._recent, RECENT_RUNS, lambda _, each: each.trace.tenant)
-
-    def _bound_notes(self, unwritten: dict[RowKey, Terms]) -> None:
-        if len(unwritten) > self._most_waiting:
-            for note in thin(unwritten, self._thinned_to, lambda name, _: name[0]):
-                self.noted.pop(note, None)
-        if len(self.noted) > MOST_NOTED:
-            thin(self.noted, MOST_NOTED // 2, lambda name, _: name[0])
+            self._ledger.rows.put(outcomes.notes, runs.digest(note), int(time() // DAY), json.encode(terms).decode())
+            if len(self.noted) > MOST_NOTED:
+                thin(self.noted, MOST_NOTED // 2, lambda name, _: name[0])
 
     async def find(self, tenant: str, agent: str, outcome: Outcome, now: float) -> Found:
         """The steps that an outcome names, or a 404. Waits a little for those that another process has."""
@@ -99,9 +86,10 @@ class RunIndex:
         request_id = storable(outcome.request_id or "")
         if not request_id:
             conversation = (outcome.conversation or "").strip()
-            return await self._conversation((tenant, agent, conversation), now)
-        run = self._recent.get(request_id)
+            return await self._conversation(tenant, agent, conversation, now)
+        run = await self._db.read(partial(_stored_run, request_id, tenant))
         if run is None:
+            await self._ledger.flush()
             run = await self._db.read(partial(_stored_run, request_id, tenant))
         if run is None or (run.trace.tenant, _caller(run.trace)) != (tenant, agent):
             return None
@@ -109,30 +97,30 @@ class RunIndex:
         if trace.replay_of:  # a caller that lost the first reply knows no other id
             return await self._look(tenant, agent, replace(outcome, request_id=trace.replay_of), now)
         if run.named:
-            return await self._conversation((tenant, agent, trace.conversation), now)
+            return await self._conversation(tenant, agent, trace.conversation, now)
         category = self._models.category(tenant, trace.role, trace.category)
         terms = Terms(run.settle_after, run.min_score, run.canary)
         step = runs.step(trace, runs.results(trace, run.attempts), category, terms)
         return Found(request_id, [step], whole=True)
 
-    async def _conversation(self, name: RowKey, now: float) -> Found | None:
-        """A conversation's steps, both those stored and those still in the outbox."""
-        work = runs.digest(name)
+    async def _conversation(self, tenant: str, agent: str, name: str, now: float) -> Found | None:
+        """A conversation's steps, whichever form of its name they are filed under."""
+        forms = (name, disguised(name))
+        digests = [runs.digest((tenant, agent, each)) for each in forms]
         last_request = None
         with suppress(StoreUnavailable):  # without Redis, go by what the database has
-            last_request = await self._last_request.get(work)
-        waiting = {
-            step_id: step
-            for batch in self._outbox.waiting()
-            for step_id, (owner, step) in batch.steps.items()
-            if owner == name
-        }
-        stored = await self._db.read(partial(outcomes.steps_of, conversation=work, today=int(now // DAY)))
-        steps = {step_id: json.decode(body, type=Step) for step_id, body in stored.items()} | waiting
-        if not steps:
-            return None
-        whole = last_request is None or last_request.decode() in steps
-        return Found(work, [steps[step_id] for step_id in sorted(steps)], whole)
+            last_request = await self._last_request.get(digests[0])
+        await self._ledger.rows.flush()
+
+        def read(connection: Connection) -> Found | None:
+            stored = outcomes.steps_of(connection, digests, today=int(now // DAY))
+            if not stored:
+                return None
+            steps = [json.decode(stored[request_id], type=Step) for request_id in sorted(stored)]
+            whole = last_request is None or last_request.decode() in stored
+            return Found(outcomes.reported_as(connection, digests) or digests[0], steps, whole)
+
+        return await self._db.read(read)
 
 
 def _caller(trace: Trace) -> str:

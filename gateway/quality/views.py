@@ -1,5 +1,6 @@
 """What callers and admins send to Quality, and get from it."""
 
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Literal
 
@@ -87,9 +88,9 @@ class CanaryStatus(Struct):
     percent: float = 0
 
 
-def model_performance(key: RowKey, tally: Tally) -> ModelPerformance:
+def model_performance(key: RowKey, tally: Tally, results: Mapping[int, int]) -> ModelPerformance:
     tenant, role, category, model = key
-    answered, kept, broke, failed = tally.results
+    answered, kept, broke, failed = (count + results.get(result, 0) for result, count in enumerate(tally.results))
     attempts = answered + kept + broke + failed
     recent = tally.record
     return ModelPerformance(

@@ -1,7 +1,7 @@
 """Outcomes, what is needed to place them, and the figures that they add up to.
 
-Every write here is made under Lock.QUALITY. That makes reading, changing and writing a row safe on any node, and makes
-rows appear in the order of their `version`, which is how nodes find what has changed.
+Figures and outcomes are written under Lock.QUALITY. That makes it safe to read, change and write a row on any node, and
+makes rows appear in the order of their `version`, which is how nodes find what has changed.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -122,19 +122,24 @@ def changed_since(connection: Connection, table: Table, version: int) -> list[tu
     return [(tuple(row[:-2]), row.version, row.body) for row in rows]
 
 
-def save_notes(connection: Connection, bodies: Mapping[str, bytes], day: int) -> None:
-    bulk.replace(connection, notes, [(name, day, body) for name, body in bodies.items()])
+def save_note(connection: Connection, name: str, body: bytes, day: int) -> None:
+    bulk.replace(connection, notes, [(name, day, body)])
 
 
 def note(connection: Connection, name: str) -> bytes | None:
     return connection.scalars(_NOTE, {"note": name}).first()
 
 
-def steps_of(connection: Connection, conversation: str, today: int) -> dict[str, bytes]:
-    """The bodies of a conversation's steps, by request id."""
+def steps_of(connection: Connection, digests: Sequence[str], today: int) -> dict[str, bytes]:
+    """The bodies of the steps that are under any of a conversation's digests, by request id."""
     days = range(today - KEEP_DAYS, today + 2)
-    query = select(steps.c.request_id, steps.c.body).where(steps.c.day.in_(days), steps.c.conversation == conversation)
+    query = select(steps.c.request_id, steps.c.body).where(steps.c.day.in_(days), steps.c.conversation.in_(digests))
     return {row.request_id: row.body for row in connection.execute(query)}
+
+
+def reported_as(connection: Connection, digests: Sequence[str]) -> str | None:
+    """Which of a conversation's digests has an outcome, if any has."""
+    return connection.scalars(select(outcomes.c.conversation).where(outcomes.c.conversation.in_(digests))).first()
 
 
 def expire(connection: Connection, today: int) -> bool:

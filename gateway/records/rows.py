@@ -2,16 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 
 from msgspec import json
-from sqlalchemy import Connection, LargeBinary, Table
+from sqlalchemy import Connection, Table
 
 from gateway.core.jsontext import dumps
 from gateway.records import bulk
 from gateway.records.backlog import Backlog
 from gateway.records.database import Database
-from gateway.records.schema import metadata
+from gateway.records.schema import all_tables
 
 _Line = tuple[str, tuple[str | int | float, ...]]  # a table's name, and a value for each of its columns
 
@@ -23,8 +24,8 @@ class Rows(Backlog[_Line]):
         super().__init__(db, directory / "rows", json.Decoder(_Line).decode, _store, most_in_memory)
 
     def put(self, table: Table, *values: str | float) -> None:
-        """Queues a row. A column of bytes is given as text."""
-        line = (table.name, values)
+        """Queues a row. Its `body`, if it has one, is last, and is given as text."""
+        line = (str(table.name), values)
         self.add(line, dumps(line))
 
 
@@ -33,10 +34,15 @@ def _store(lines: Sequence[tuple[_Line, bytes]], again: bool, connection: Connec
     for (name, values), _ in lines:
         by_table[name].append(values)
     for name in sorted(by_table):  # tables and rows in order, so that two nodes cannot deadlock
-        table = metadata.tables[name]
+        table = _table_called(name)
         key_width = len(table.primary_key)
         rows = sorted({row[:key_width]: row for row in by_table[name]}.values())
-        if isinstance(table.columns[-1].type, LargeBinary):
+        if "body" in table.columns:
             bulk.replace(connection, table, [(*row[:-1], str(row[-1]).encode()) for row in rows])
         else:
             bulk.replace(connection, table, rows)
+
+
+@cache
+def _table_called(name: str) -> Table:
+    return next(table for table in all_tables() if table.name == name)

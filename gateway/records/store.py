@@ -11,7 +11,7 @@ from msgspec.structs import astuple
 from sqlalchemy import Connection, Table
 
 from gateway.core.records import NO_ERROR, AttemptRecord, Trace
-from gateway.records import bulk, erasing, erasures, incidents, schema, search_index
+from gateway.records import bulk, erasing, erasures, incidents, results, schema, search_index
 from gateway.records.bulk import Row
 from gateway.records.codec import LONGEST_TEXT, encode, storable, whole_attempts
 from gateway.records.key_uses import note_uses
@@ -126,8 +126,9 @@ def store_traces(
     note_uses(connection, new)
     hits = [trace for trace in new if trace.cached_from and not (moved and trace.user == erasures.FORGOTTEN)]
     _roll_up_hits(connection, hits)
-    if not moved:  # the move copies incidents as they are
+    if not moved:  # the move copies these as they are
         incidents.record(connection, new)
+        results.roll_up(connection, new)
     return len(new)
 
 

@@ -8,7 +8,7 @@ from msgspec import UNSET, Struct, UnsetType, field
 from msgspec.structs import asdict
 
 from gateway.core.money import NANO, Item
-from gateway.core.records import AttemptRecord, Trace
+from gateway.core.records import AttemptRecord, CallResults, Trace
 
 
 class ItemView(Struct, kw_only=True):
@@ -40,6 +40,7 @@ class RequestView(Trace, kw_only=True):
     cost_usd: float
     saved: int = field(name="saved_nano_usd")
     saved_usd: float
+    results: CallResults | UnsetType = UNSET  # type: ignore[assignment]
 
 
 class RequestDetail(RequestView, kw_only=True):
@@ -79,7 +80,7 @@ def _item_view(item: Item) -> ItemView:
 
 
 def _trace_fields(trace: Trace) -> dict[str, Any]:
-    return _fields(trace) | {"saved_usd": trace.saved / NANO}
+    return _fields(trace) | {"saved_usd": trace.saved / NANO, "results": UNSET}
 
 
 def _fields(record: AttemptRecord | Trace) -> dict[str, Any]:

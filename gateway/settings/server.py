@@ -36,7 +36,7 @@ class TableSizes(Section):
     last_requests: Annotated[Size, doc("Each conversation's latest request, for outcomes.")] = 16 * MIB
     provider_ids: Annotated[Count, doc("Ids whose owner one process knows without asking the database.")] = 50_000
     traces: Annotated[Count, doc("Traces that wait for the database, in one process.")] = 20_000
-    runs: Annotated[Count, doc("Calls that wait for the database to be found by outcomes, in one process.")] = 20_000
+    runs: Annotated[Count, doc("Rows that wait for the database, such as for outcomes, in one process.")] = 20_000
     tool_lists: Annotated[Count, doc("Lists of tools that one process keeps parsed.")] = 256
     histories: Annotated[
         Size,

@@ -9,15 +9,15 @@ from sqlalchemy import func, select
 
 from gateway.core.errors import GatewayError
 from gateway.core.records import AttemptRecord, ContractResult, Trace, new_request_id
-from gateway.quality import CanarySide, Outcome, Quality, Run, measuring, models, run_index
+from gateway.quality import CanarySide, Outcome, Quality, Run, models, run_index
 from gateway.records import outcomes, schema
 from gateway.records.database import Database, unavailable
 from gateway.records.ledger import Ledger
 from gateway.routing.auto import WINDOW, order, wilson
 from gateway.routing.canary import Arm
-from gateway.settings.server import TableSizes
 from gateway.state import open_state
 
+MOST_ROWS = 10  # in memory
 KEPT = ContractResult("observe", True)
 BROKEN = ContractResult("observe", False, "tool_name")
 
@@ -27,8 +27,8 @@ class Node:
 
     def __init__(self, directory, postgres, state):
         self.db = Database(directory, postgres)
-        self.ledger = Ledger(self.db, directory, 3600)
-        self.quality = Quality(self.db, state)
+        self.ledger = Ledger(self.db, directory, 3600, most_rows=MOST_ROWS)
+        self.quality = Quality(self.db, state, self.ledger, directory)
         self.withdrawals = []
         self.quality.on_withdrawal = lambda *event: self.withdrawals.append(event)
 
@@ -46,6 +46,7 @@ class Node:
         """Each try is "model", "model:outcome" or "model:outcome:reason"."""
         now = time.time()
         trace = Trace(new_request_id(now), now, "chat", tenant, "bot", role, conversation=name, **fields)
+        trace.policy_digest = repr((settle_after, canary))
         attempts = []
         for number, text in enumerate(tries):
             model, outcome, reason = [*text.split(":"), "", ""][:3]
@@ -60,7 +61,9 @@ class Node:
             self.ledger.begin(attempt)
             self.ledger.end(attempt)
             attempts.append(attempt)
-        self.quality.observe(Run(trace, attempts, name or trace.id, bool(name), settle_after, 0.5, canary))
+        trace.results = self.quality.observe(
+            Run(trace, attempts, name or trace.id, bool(name), settle_after, 0.5, canary)
+        )
         self.ledger.trace(trace)
         return trace.id
 
@@ -167,7 +170,7 @@ async def test_another_node_takes_a_report_as_soon_as_the_reply_has_ended(start,
     assert (await two.report(request_id=one.call("a", settle_after=60))).settled is False
     assert (await two.report(request_id=one.call("a", name="short"))).models == ["a"]
     one.call("a", name="long")
-    await one.quality.sync()
+    await one.ledger.flush()
     one.call("a:timeout", "b", name="long")
     await asyncio.sleep(0.03)  # the reply's way to the caller and the report's way back
     assert (await two.report(conversation="long")).models == ["b"]
@@ -367,34 +370,45 @@ async def test_a_write_that_only_seemed_to_fail_is_not_counted_twice(node, monke
         patch.setattr(node.db, "write", commits_then_fails)
         assert await refused(node.quality.sync()) == 503
     node.call("a", name="job")
+    await node.ledger.flush()
     assert (await node.table())["a"].attempts == await node.rows(outcomes.steps) == 2
 
 
 async def test_old_steps_expire(node):
     node.call("a", name="job")
-    await node.quality.sync()
+    await node.ledger.flush()
     today = int(time.time() // 86400)
     for day, left in (today + outcomes.KEEP_DAYS - 1, 1), (today + outcomes.KEEP_DAYS + 1, 0):
         await node.db.write(lambda connection, day=day: outcomes.expire(connection, day))
         assert await node.rows(outcomes.steps) == left
 
 
-async def test_the_results_of_many_tenants_take_turns_and_all_arrive(node, monkeypatch):
-    monkeypatch.setattr(measuring, "RESULTS_A_ROUND", 3)
-    async with asyncio.timeout(10):
-        while await node.rows(outcomes.performance) < 5:
-            for tenant in "abcde":
-                node.call("a", tenant=tenant)
-            await asyncio.sleep(0.05)
-    await node.ledger.flush()
-    assert sum(row.attempts for row in await node.quality.performance()) == await node.rows(schema.attempts)
+async def test_results_add_to_those_that_an_earlier_release_counted(node):
+    earlier = {("acme", "chat", "", "a"): b'{"results": [3, 0, 0, 1]}'}
+    await node.db.write(lambda connection: outcomes.save(connection, outcomes.performance, earlier))
+    node.call("a")
+    row = (await node.table())["a"]
+    assert (row.attempts, row.provider_success) == (5, 0.8)
 
 
-async def test_a_neighbours_runs_push_only_its_own_out_of_those_that_wait(start):
-    node = await start(await open_state(None, TableSizes(runs=10)))
-    node.call("a", name="kept")
-    for number in range(50):
-        node.call("a", name=str(number), tenant="noisy")
-    assert (await node.report(conversation="kept")).models == ["a"]
-    await node.quality.sync()
-    assert await node.rows(outcomes.steps) <= 10
+async def test_no_run_is_lost_when_more_wait_than_memory_holds(node):
+    for number in range(3 * MOST_ROWS):
+        node.call("a", name=str(number))
+    for number in 0, 3 * MOST_ROWS - 1:
+        assert (await node.report(conversation=str(number))).models == ["a"]
+    assert await node.rows(outcomes.steps) == 3 * MOST_ROWS
+
+
+async def test_a_batch_that_was_stored_just_before_its_process_died_counts_once(node, start, monkeypatch):
+    write = node.db.write
+
+    async def commits_then_fails(work):
+        await write(work)
+        raise unavailable()
+
+    node.quality.decided("acme", "chat", "", "a", "")
+    monkeypatch.setattr(node.db, "write", commits_then_fails)
+    assert await refused(node.quality.sync()) == 503
+    node.quality.decided("acme", "chat", "", "a", "")
+    await node.quality.close()
+    assert (await (await start()).table())["a"].runs == 2

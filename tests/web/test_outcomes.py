@@ -8,6 +8,7 @@ from click.testing import CliRunner
 
 from gateway.cli import main
 from gateway.sim import Answer, Error, flaky
+from tests.cluster import fleet as fleets
 from tests.harness import ADMIN_KEY, eventually
 
 ACME, GLOBEX, ACME_ADMIN = (f"{name}-key-0123456789abcdef" for name in ("acme", "globex", "acme-admin"))
@@ -135,3 +136,27 @@ def test_a_replays_id_stands_for_the_request_that_it_repeats(gateway):
     assert replay.request_id != first.request_id
     assert report(gateway, request_id=replay.request_id, passed=True).json["models"] == ["fair"]
     assert report(gateway, request_id=first.request_id, passed=False).code == "outcome_settled"
+
+
+@pytest.mark.parametrize("shape", ["one process", "nodes"])
+def test_a_crash_loses_no_figure_and_every_call_can_be_reported_on(sim, start_gateway, shape):
+    roles = {
+        "chat": {"fixed": "m"},
+        "measured": {"auto": {"models": ["m"]}},
+        "trial": {"chain": ["m"], "canary": {"model": "n", "percent": 100}},
+    }
+    with fleets.stores(shape) as store:
+        gateway = start_gateway(fleets.settings(sim, {"m": {}, "n": {}}, roles, {"acme": {}}, store=store))
+        gateway.key = fleets.key("acme")
+        unnamed = [gateway.call(role=role) for role in roles]
+        named = [converse(gateway, role, role) for role in roles]
+        gateway.kill()
+        gateway.start()
+
+        works = [{"request_id": each.request_id} for each in unnamed] + [{"conversation": role} for role in roles]
+        reports = [report(gateway, gateway.key, passed=True, **work).json for work in works]
+        assert [each.get("models") for each in reports] == [[each.model] for each in unnamed + named]
+        figures = [row for role in roles for row in table(gateway, role).values()]
+        assert [(row["attempts"], row["runs"]) for row in figures] == [(2, 0), (2, 2), (2, 0)]
+        assert gateway.admin("/canaries").json["data"][0]["calls"]["canary"]["trials"] == 2
+        gateway.kill()

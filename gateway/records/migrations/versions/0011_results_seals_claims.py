@@ -1,0 +1,22 @@
+"""Attempts' results.
+
+It only adds tables, so nodes of the release before go on storing their calls.
+"""
+
+from alembic import op
+from sqlalchemy import BigInteger, Column, Text
+
+revision = "0011"
+down_revision = "0010"
+
+Name = Text().with_variant(Text(collation="C"), "postgresql")
+
+
+def upgrade() -> None:
+    op.create_table(
+        "results",
+        *(Column(name, Name, primary_key=True) for name in ("tenant", "role", "category", "model")),
+        Column("result", BigInteger, primary_key=True),
+        Column("attempts", BigInteger, nullable=False),
+        sqlite_with_rowid=False,
+    )
