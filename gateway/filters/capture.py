@@ -68,7 +68,7 @@ def end_recording(
         api=trace.api,
         named_role=request.role,
         role=trace.role,
-        stage=request.stage,
+        stage=trace.stage,
         headers={name: value for name, value in headers.items() if value and value.isascii()},
         constraints=constraints,
         streamed=trace.streamed,

@@ -11,6 +11,7 @@ from gateway.filters import FILTERS
 from gateway.filters.base import Filter, ModelReply, Resources, Shortcut
 from gateway.filters.capture import as_captured
 from gateway.filters.guards.filter import Guards
+from gateway.filters.guards.names import hide_unchecked
 from gateway.sessions.references import References
 
 ENFORCE = "enforce"
@@ -38,6 +39,7 @@ class FilterChain:
             self.active.append(instance)
             outcome = await instance.on_request(request)
             if isinstance(outcome, Shortcut):
+                await self._guard_repeat(outcome, request, resources)
                 return outcome
             if outcome.body is not request.body:
                 await offload(request.body.size, outcome.api.check, outcome.body)
@@ -50,6 +52,18 @@ class FilterChain:
             if kind.needs_prompt and (has_on_result or kind.on_finish is not Filter.on_finish):
                 self.needs_prompt = True
         return request
+
+    async def _guard_repeat(self, answer: Shortcut, request: RequestContext, resources: Resources) -> None:
+        """A repeat is answered ahead of the guards, but its names are recorded like any call's."""
+        if answer.replay_of and Guards.applies(request):
+            guards = Guards(request, resources)
+            self.active.append(guards)
+            await guards.on_repeat(request)
+
+    def hide_unchecked_names(self, request: RequestContext, trace: Trace) -> None:
+        """Disguises the names of a call that has failed, unless its guards have looked at them."""
+        if not any(isinstance(each, Guards) and each.has_checked_names for each in self.active):
+            hide_unchecked(request, trace)
 
     async def on_references(
         self, request: RequestContext, references: References | None

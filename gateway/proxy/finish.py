@@ -58,7 +58,7 @@ def finish(
         tell_budget_left(response.headers, services, request)
 
     trace = Trace(arrival.id, arrival.started, arrival.api.name, streamed=streamed, status=status, outcome=outcome)
-    _describe_request(trace, agent, request)
+    _describe_request(trace, agent, request, filters)
     if routed is not None:
         _describe_route(trace, routed, result)
     _describe_result(trace, routed, result)
@@ -129,7 +129,7 @@ def _failure(arrival: Arrival, route: Route | None, result: Result, error: Gatew
 # The trace.
 
 
-def _describe_request(trace: Trace, agent: Agent | None, request: RequestContext | None) -> None:
+def _describe_request(trace: Trace, agent: Agent | None, request: RequestContext | None, filters: FilterChain) -> None:
     if agent is not None:
         trace.tenant = agent.tenant
         trace.agent = agent.name
@@ -141,6 +141,8 @@ def _describe_request(trace: Trace, agent: Agent | None, request: RequestContext
         trace.category = request.category
         trace.user = request.spender.user
         trace.tags = request.spender.tags
+        if trace.outcome != "ok":
+            filters.hide_unchecked_names(request, trace)
 
 
 def _describe_route(trace: Trace, routed: RoutedRequest, result: Result) -> None:

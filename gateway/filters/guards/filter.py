@@ -8,22 +8,19 @@ from msgspec.structs import replace
 
 from gateway.apis.body import Body, Part
 from gateway.apis.litellm_fields import GUARD_HOLDERS, asked_guards, is_never_sent, no_such_guard
-from gateway.apis.shapes import as_text
-from gateway.apis.spender import named_tags, named_user
 from gateway.context import RequestContext
 from gateway.core.errors import NO_RETRY, GatewayError
 from gateway.core.jsontext import dumps, loads
-from gateway.core.labels import as_label
 from gateway.core.offload import LARGE, offload
-from gateway.core.records import GuardAction, Spender, Trace
+from gateway.core.records import GuardAction, Trace
 from gateway.filters.base import Filter, ModelReply, Resources
 from gateway.filters.guards.inspector import Document, Inspection
+from gateway.filters.guards.names import Disguises, hides_names, recorded_names
 from gateway.filters.guards.remote import NoVerdict
 from gateway.filters.guards.replies import Reply
 from gateway.filters.guards.restrictions import Restrictions, guards_in_reach, may_be_restricted
 from gateway.filters.guards.strings import is_plain_key
 from gateway.policy.guards import Guard
-from gateway.records.erasures import disguised
 from gateway.sessions.references import References
 from gateway.telemetry import log
 
@@ -46,7 +43,8 @@ class Guards(Filter):
         self._role = request.selection.plan.role if request.selection else ""
         self._restrictions = Restrictions(resources.bindings, request)
         self._guards: list[Guard] = []
-        self._disguises: dict[str, str] = {}  # what is recorded in place of a user, a tag or a conversation's name
+        self._disguises = Disguises()
+        self.has_checked_names = False
 
     @classmethod
     def applies(cls, request: RequestContext) -> bool:
@@ -73,6 +71,14 @@ class Guards(Filter):
                 request = replace(request, body=body)  # and the same plan, whose guards these are
                 document = None
         return self._as_guarded(request)
+
+    async def on_repeat(self, request: RequestContext) -> None:
+        """Checks only the names of a call that has been given an earlier one's answer."""
+        try:
+            self._choose(self._with_asked(request))
+            await self._with_disguises(request)
+        except GatewayError:
+            self._disguises.add(recorded_names(request))
 
     async def on_references(self, request: RequestContext, references: References) -> tuple[RequestContext, References]:
         for name in references.restricted_by:
@@ -108,9 +114,7 @@ class Guards(Filter):
 
     def on_trace(self, trace: Trace) -> None:
         trace.role = trace.role or self._role  # a call that was blocked has no route to say
-        trace.user = self._recorded(trace.user)
-        trace.tags = tuple(map(self._recorded, trace.tags))
-        trace.conversation = self._recorded(trace.conversation)
+        self._disguises.on_trace(trace)
 
     def _with_asked(self, request: RequestContext) -> RequestContext:
         """The request with the guards that its body asks for among its options."""
@@ -142,10 +146,10 @@ class Guards(Filter):
 
         They are checked apart and first, since a blocked call is recorded too.
         """
-        guards = [guard for guard in self._on("request") if guard.settings.action in ("mask", "block")]
-        names = _recorded_names(request) if guards else []
+        guards = list(filter(hides_names, self._guards))
+        names = recorded_names(request) if guards else []
         for guard in guards:
-            names = [name for name in names if name not in self._disguises]
+            names = [name for name in names if name not in self._disguises.by_name]
             if not names:
                 break
             parts = [Part("user", None, dumps(name)) for name in names]
@@ -153,16 +157,11 @@ class Guards(Filter):
             try:
                 found = (await self._inspect(guard, document)).found_in
             except GatewayError:
-                self._disguises |= {name: disguised(name) for name in names}
+                self._disguises.add(names)
                 raise
-            self._disguises |= {names[index]: disguised(names[index]) for index in found}
-        if not self._disguises:
-            return request
-        spender = Spender(self._recorded(request.spender.user), tuple(map(self._recorded, request.spender.tags)))
-        return replace(request, recorded_spender=spender, conversation_name=self._recorded(request.conversation_name))
-
-    def _recorded(self, name: str) -> str:
-        return self._disguises.get(name, name)
+            self._disguises.add(names[index] for index in found)
+        self.has_checked_names = request.selection is not None  # with no plan, its guards are not known
+        return self._disguises.on_request(request)
 
     async def _recall_restrictions(self, request: RequestContext) -> None:
         """Applies the restrictions that earlier calls of this conversation were given."""
@@ -255,14 +254,6 @@ def _running_order(guard: Guard) -> tuple[int, bool, str]:
     if guard.is_local:
         return 0, masks, guard.name
     return 1, not masks, guard.name
-
-
-def _recorded_names(request: RequestContext) -> list[str]:
-    """The user, tags and conversation name that a call is recorded under, if they come from its body."""
-    body = request.body
-    in_body = {named_user(body), *named_tags(body), as_label(as_text(body.get("litellm_session_id")))}
-    recorded = (request.spender.user, *request.spender.tags, request.conversation_name)
-    return [name for name in recorded if name and name in in_body and name != request.agent.person]
 
 
 def _is_token_numbers(body: Body) -> bool:
