@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
+from gateway.app.digest_key import DigestKey
 from gateway.billing.budget import Budgets
 from gateway.billing.limits import Limiter
 from gateway.filters.base import Resources
@@ -37,6 +38,7 @@ async def open_services(
     db = Database(data_dir, store.postgres)
     await db.open()
     state = await open_state(store.redis, store.sizes)
+    await DigestKey(db, state, data_dir).follow(snapshot.settings)
     ledger = Ledger(db, data_dir, store.trace_retention, store.sizes.traces, store.sizes.runs)
     await ledger.start(is_alone=not store.is_shared)
     content = ContentWriter(db, store.sizes.captures, store.sizes.waiting_captures)

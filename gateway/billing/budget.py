@@ -160,8 +160,11 @@ class Budgets:
             reservations = [(cap.counter, _share_of(cap.left(), bounded, amount), cap.limit) for cap in caps]
         return Hold(reservations, limit, output * worst.choices, waited, worst, allowances), amount, None
 
-    def settle(self, hold: Hold, attempt: AttemptRecord) -> None:
-        """Releases an attempt's hold and counts what it cost, on the day that it started, as the ledger does."""
+    def settle(self, hold: Hold, attempt: AttemptRecord, user: str = "") -> None:
+        """Releases an attempt's hold and counts what it cost, on the day that it started, as the ledger does.
+
+        `user` is the name that was given to `reserve`, of which the attempt may have only a disguise.
+        """
         if hold.worst is not None and hold.allowances is not None:
             self._counters.release(hold.reservations)
             self._lines.released(hold.reservations)
@@ -169,7 +172,7 @@ class Budgets:
                 hold.allowances.learn(hold.worst, attempt)
         if attempt.cost:
             tenant = attempt.tenant_id or attempt.tenant
-            self._spend.count(tenant, attempt.agent, attempt.user, attempt.cost, attempt.started)
+            self._spend.count(tenant, attempt.agent, user or attempt.user, attempt.cost, attempt.started)
 
     async def status(self, accounts: Iterable[Account], now: float) -> list[BudgetStatus]:
         """What each account has spent, holds and has left.

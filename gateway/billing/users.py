@@ -13,7 +13,7 @@ from weakref import WeakValueDictionary
 from gateway.billing.spend_totals import UNREAD, SpendTotals
 from gateway.records.balances import Owner, read_user_balances
 from gateway.records.database import Database
-from gateway.records.erasures import digest_of
+from gateway.records.erasures import bare_digest
 from gateway.records.ledger import Ledger
 from gateway.records.periods import DAY, periods
 from gateway.state.counters import Counter, Counters
@@ -93,7 +93,7 @@ class UserTracker:
             for _ in range(MOST_USERS // 10):  # many at once, since each gap costs a flush
                 self._totals.popitem(last=False)
         day, month, _ = periods(day_number)
-        name = f"{owner!r}:{digest_of(user)}"  # so that Redis has no name to forget
+        name = f"{owner!r}:{bare_digest(user)}"  # no name for Redis to forget, and the same whatever secret a node has
         totals = SpendTotals(
             owner,
             day_number,

@@ -31,3 +31,8 @@ def _print_counts(counts: dict[str, Any]) -> None:
         f"and the names in {counted(counts['traces'], 'trace')}, "
         f"{counted(counts['attempts'], 'attempt')} and {counted(counts['spend_rows'], 'row')} of spend."
     )
+    if counts.get("unmatched"):
+        click.echo(
+            f"{counts['unmatched']} of those had a masked name that may have been anyone's, "
+            "since the gateway lacks the digest.key that masked it."
+        )

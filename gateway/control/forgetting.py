@@ -7,14 +7,15 @@ from datetime import UTC, datetime
 from functools import partial
 
 from msgspec import Struct
-from sqlalchemy import ColumnElement, Connection, Table
+from sqlalchemy import ColumnElement, Connection, Table, or_, true
 
 from gateway.core.records import new_request_id
 from gateway.proxy.services import Services
 from gateway.records import content, erasing, erasures, policies, schema
 from gateway.records.conditions import conditions
-from gateway.records.erasures import Erasure, Kind
+from gateway.records.erasures import Erasure, Kind, is_under_lost_secret
 
+_COLUMNS = {"user": "end_user", "conversation": "conversation"}
 _ERASED_AT_ONCE = 200
 _BETWEEN_WRITES = 0.01  # other processes want SQLite's write lock too
 
@@ -26,6 +27,10 @@ class Forgotten(Struct):
     traces: int = 0
     attempts: int = 0
     spend_rows: int = 0
+    unmatched: int = 0  # of all those: the ones with a masked name that may have been anyone's, as its secret is lost
+
+    def total(self) -> int:
+        return self.captures + self.traces + self.attempts + self.spend_rows
 
 
 async def forget(services: Services, tenant: str | None, kind: Kind, name: str, author: str, reason: str) -> Forgotten:
@@ -49,28 +54,40 @@ async def forget(services: Services, tenant: str | None, kind: Kind, name: str, 
 
     found = Forgotten()
     whose: dict[str, str] = {} if kind == "tenant" else {kind: name}
-    await _erase_stored(services, erasure, {"tenant": tenant, **whose}, found)
-    if whose:  # a guard may have had the name recorded as a digest
-        await _erase_stored(services, erasure, {"tenant": tenant, kind: erasures.disguised(name)}, found)
+    if kind == "tenant":
+        await _erase_stored(services, erasure, lambda _: true(), found)
+    else:
+        await _erase_stored(services, erasure, partial(_has_name, kind, name), found)
+        matched = found.total()
+        await _erase_stored(services, erasure, lambda table: is_under_lost_secret(table.c[_COLUMNS[kind]]), found)
+        found.unmatched = found.total() - matched
     await services.ledger.flush(retire=True)
     await services.filter_resources.content.scrub()
     await services.filter_resources.forget_replies(tenant, **whose)
     return found
 
 
-async def _erase_stored(services: Services, erasure: Erasure, whose: dict[str, str | None], found: Forgotten) -> None:
-    """Erases the records that match `whose`, and counts them in `found`."""
-    captures = [*conditions(content.captures, whose), content.captures.c.id < erasure.id]
+def _has_name(kind: Kind, name: str, table: Table) -> ColumnElement[bool]:
+    """Whether a row has a name, as it came or in the disguise that a guard gave it."""
+    return or_(*conditions(table, {kind: name}), table.c[_COLUMNS[kind]].in_(erasures.disguises_of(name)))
+
+
+async def _erase_stored(
+    services: Services, erasure: Erasure, matches: Callable[[Table], ColumnElement[bool]], found: Forgotten
+) -> None:
+    """Erases the records of the erasure's tenant that match, and counts them in `found`."""
+
+    def where(table: Table) -> list[ColumnElement[bool]]:
+        return [*conditions(table, {"tenant": erasure.tenant or None}), matches(table)]
+
+    captures = [*where(content.captures), content.captures.c.id < erasure.id]
     found.captures += await services.filter_resources.content.remove(partial(content.remove_some, where=captures))
     if erasure.kind != "conversation":  # which attempts and daily sums know nothing of
-        named = [*conditions(schema.attempts, whose), erasing.is_name(schema.attempts.c.end_user)]
+        named = [*where(schema.attempts), erasing.is_name(schema.attempts.c.end_user)]
         found.attempts += await _sweep(services, schema.attempts, named, erasure, erasing.erase_attempts)
-        found.spend_rows += await _erase_sums(services, conditions(schema.user_spend, whose))
+        found.spend_rows += await _erase_sums(services, where(schema.user_spend))
     columns = schema.requests.c
-    named = [
-        *conditions(schema.requests, whose),
-        erasing.is_name(columns.end_user) | erasing.is_name(columns.conversation),
-    ]
+    named = [*where(schema.requests), erasing.is_name(columns.end_user) | erasing.is_name(columns.conversation)]
     found.traces += await _sweep(services, schema.requests, named, erasure, erasing.erase_traces)
 
 

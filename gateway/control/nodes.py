@@ -14,6 +14,7 @@ from gateway.control.health import ModelStatus, model_statuses
 from gateway.core.errors import StoreUnavailable
 from gateway.proxy.services import Services
 from gateway.records import node_health
+from gateway.records.database import Database
 
 DATABASE_WAIT = 1.0  # seconds, so that health can still be read while the database hangs
 _HEARTBEAT = node_health.GONE_AFTER / 3
@@ -26,6 +27,7 @@ class _Findings(Struct):
     everyone: dict[str, str] = {}  # by model
     own_keys: dict[str, dict[str, str]] = {}  # by model and tenant, where that differs
     affected: dict[str, dict[str, str]] = {}  # by model and tenant: why that tenant alone has taken it out
+    knows_keyed_digests: bool = False  # which an earlier release does not say
 
     def state(self, model: str, tenant: str | None) -> str:
         if tenant in self.affected.get(model, ()):
@@ -67,8 +69,14 @@ async def statuses_on_all_nodes(services: Services, tenant: str | None, *, named
     return statuses
 
 
+async def all_know_keyed_digests(db: Database) -> bool:
+    """Whether every running process is of a release that has `records/keyring.py`."""
+    stored = await db.read(partial(node_health.read, now=time()))
+    return all(msgspec.json.decode(findings, type=_Findings).knows_keyed_digests for findings in stored.values())
+
+
 def _findings(services: Services) -> _Findings:
-    found = _Findings()
+    found = _Findings(knows_keyed_digests=True)
     if services.health.is_clear():
         return found
     for status in model_statuses(services, None):  # those on the platform's keys come before a tenant's own

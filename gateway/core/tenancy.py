@@ -37,6 +37,11 @@ def persons_own(shared: str, person: str) -> str:
     return f"{shared}{_PERSON}{blake2b(person.encode(), digest_size=16).hexdigest()}"
 
 
+def persons_digest(owner: str) -> str:
+    """The digest that a person's id ends with, or nothing for a tenant's."""
+    return owner.partition(_PERSON)[2]
+
+
 def tenant_of(owner: str) -> str:
     """The id of the tenant that an owner is, or is a person of."""
     return owner.partition(_PERSON)[0]

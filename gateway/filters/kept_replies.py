@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from gateway.context import Connection, RequestContext, Response
-from gateway.records.erasures import digest_of
+from gateway.records.erasures import digest_of, digests_of
 from gateway.room import Seat
 from gateway.state import Table
 
@@ -41,20 +41,20 @@ decode_reply = msgspec.msgpack.Decoder(KeptReply).decode
 
 def mark_of(request: RequestContext) -> bytes:
     """What a call's stored reply is found by when it must be erased: digests of its end user and its conversation."""
-    return _digest(request.spender.user) + _digest(request.conversation_name)
+    return _short(digest_of(request.spender.user)) + _short(digest_of(request.conversation_name))
 
 
 async def erase(table: Table, tenant: str | None, user: str, conversation: str) -> None:
     """Erases the replies of a tenant, or of every one, that went to this user and this conversation, if named."""
-    of_user = _digest(user) if user else b""
-    of_conversation = _digest(conversation) if conversation else b""
+    of_user = tuple(map(_short, digests_of(user))) if user else b""
+    of_conversation = tuple(map(_short, digests_of(conversation))) if conversation else b""
     await table.erase(
         tenant, lambda mark: mark.startswith(of_user) and mark.endswith(of_conversation), 2 * _DIGEST_BYTES
     )
 
 
-def _digest(name: str) -> bytes:
-    return bytes.fromhex(digest_of(name))[:_DIGEST_BYTES]
+def _short(digest: str) -> bytes:
+    return bytes.fromhex(digest)[:_DIGEST_BYTES]
 
 
 def polling_pauses() -> Iterator[float]:

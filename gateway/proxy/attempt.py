@@ -303,7 +303,7 @@ class Attempt(Struct, kw_only=True, eq=False):
         self._meter()
         self.services.ledger.end(record)
         if self.request.api.billed:
-            self.services.budgets.settle(self.hold, record)
+            self.services.budgets.settle(self.hold, record, self.request.spender.user)
         self.health.settled(None if record.detail == _COOLING else self.failure, self.state, finished=self.finished)
 
     def _give_up_on(self, pending: PendingReply) -> None:

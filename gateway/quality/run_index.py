@@ -21,10 +21,10 @@ from gateway.quality import runs
 from gateway.quality.models import Models
 from gateway.quality.runs import CanarySide, Results, Run, Step, Terms
 from gateway.quality.views import Outcome
-from gateway.records import outcomes
+from gateway.records import keyring, outcomes
 from gateway.records.codec import storable
 from gateway.records.database import Database
-from gateway.records.erasures import disguised
+from gateway.records.erasures import digest_of, digests_of, disguises_of
 from gateway.records.ledger import Ledger
 from gateway.records.outcomes import RowKey
 from gateway.records.periods import DAY
@@ -58,7 +58,7 @@ class RunIndex:
         trace = run.trace
         terms = (run.settle_after, run.min_score, run.canary)
         if run.named:
-            work = runs.digest((trace.tenant, _caller(trace), trace.conversation))
+            work = runs.digest((trace.tenant, _caller(trace), _filed_as(trace.conversation)))
             step = json.encode(runs.step(trace, results, category, Terms(*terms)))
             self._ledger.rows.put(outcomes.steps, int(time() // DAY), work, trace.id, step.decode())
             self._last_request.put_soon(work, trace.id.encode(), tenant=trace.tenant)
@@ -105,7 +105,7 @@ class RunIndex:
 
     async def _conversation(self, tenant: str, agent: str, name: str, now: float) -> Found | None:
         """A conversation's steps, whichever form of its name they are filed under."""
-        forms = (name, disguised(name))
+        forms = dict.fromkeys((_filed_as(name), *digests_of(name), name, *disguises_of(name)))
         digests = [runs.digest((tenant, agent, each)) for each in forms]
         last_request = None
         with suppress(StoreUnavailable):  # without Redis, go by what the database has
@@ -121,6 +121,11 @@ class RunIndex:
             return Found(outcomes.reported_as(connection, digests) or digests[0], steps, whole)
 
         return await self._db.read(read)
+
+
+def _filed_as(conversation: str) -> str:
+    """What stands for a conversation's name in the digest that its steps are under."""
+    return digest_of(conversation) if keyring.is_in_use() else conversation
 
 
 def _caller(trace: Trace) -> str:

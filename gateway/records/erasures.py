@@ -1,7 +1,7 @@
 """Whom the gateway has been told to forget, so that what reaches the database later is forgotten too.
 
 A call may still be running, or be in the journal of a node that is down. So whatever stores a call first asks which
-erasures cover it. An erasure holds a digest and no name, and is itself removed after KEPT_SECONDS.
+erasures cover it. An erasure holds a keyed digest and no name, and is itself removed after KEPT_SECONDS.
 """
 
 import re
@@ -10,9 +10,9 @@ from hashlib import blake2b
 from typing import Literal, Protocol, TypeVar
 
 from msgspec import Struct
-from sqlalchemy import Connection, Table, bindparam, select
+from sqlalchemy import ColumnElement, Connection, Table, and_, bindparam, select
 
-from gateway.records import bulk
+from gateway.records import bulk, keyring
 from gateway.records.locks import Lock
 from gateway.records.periods import DAY
 from gateway.records.schema import keys, metadata, names
@@ -20,7 +20,8 @@ from gateway.records.schema import keys, metadata, names
 Kind = Literal["user", "conversation", "tenant"]
 
 FORGOTTEN = "(forgotten)"  # in place of a name
-_DISGUISED = re.compile(r"\(masked\) ([0-9a-f]{32})")
+_MASKED = "(masked)"
+_DISGUISED = re.compile(re.escape(_MASKED) + " ([0-9a-f]{32}|[0-9a-f]{40})")
 KEPT_SECONDS = 35 * DAY  # longer than any budget's period
 
 erasures = Table("erasures", metadata, *keys("id"), *names("tenant", "kind", "digest"))
@@ -49,24 +50,53 @@ class Erasure(Struct, frozen=True):
     def covers(self, call: Call) -> bool:
         if call.id >= self.id or self.tenant not in ("", call.tenant):
             return False
-        return self.kind == "tenant" or digest_of(getattr(call, self.kind, "")) == self.digest
+        if self.kind == "tenant":
+            return True
+        name = getattr(call, self.kind, "")
+        return bool(name) and keyring.may_match(self.digest, bare_digest(name))
+
+
+def bare_digest(name: str) -> str:
+    """A name's plain digest, or the one that a disguise has."""
+    if disguise := _DISGUISED.fullmatch(name):
+        return disguise[1]
+    return blake2b(name.encode(errors="replace"), digest_size=keyring.PLAIN_DIGITS // 2).hexdigest()
 
 
 def digest_of(name: str) -> str:
-    """A name's digest, which its disguise has too."""
-    if disguise := _DISGUISED.fullmatch(name):
-        return disguise[1]
-    return blake2b(name.encode(errors="replace"), digest_size=16).hexdigest()
+    """The digest that a name is stored as, and that its disguise has too."""
+    return keyring.keyed(bare_digest(name))
+
+
+def digests_of(name: str) -> list[str]:
+    """Every digest that a name may have been stored as."""
+    return keyring.every_form(bare_digest(name))
 
 
 def disguised(name: str) -> str:
     """What is recorded in place of a name that a guard masks or blocks."""
-    return f"(masked) {digest_of(name)}"
+    return f"{_MASKED} {digest_of(name)}"
+
+
+def disguises_of(name: str) -> list[str]:
+    """Every disguise that a name may have been recorded under."""
+    return [f"{_MASKED} {digest}" for digest in digests_of(name)]
+
+
+def is_under_lost_secret(column: ColumnElement[str]) -> ColumnElement[bool]:
+    """Whether a column has a disguise that may be anyone's, since this process lacks the secret of its digest."""
+    is_keyed = column.like(f"{_MASKED} {'_' * keyring.KEYED_DIGITS}")
+    return and_(is_keyed, *(~column.endswith(id) for id in keyring.known_ids()))
 
 
 def alias_of(user: str) -> str:
     """What a forgotten user's daily sums are kept under for a while, so that to be forgotten lifts no budget."""
     return f"{FORGOTTEN} {digest_of(user)}"
+
+
+def aliases_of(user: str) -> list[str]:
+    """Every alias that a user may have been given."""
+    return [f"{FORGOTTEN} {digest}" for digest in digests_of(user)]
 
 
 def add(connection: Connection, erasure: Erasure) -> None:

@@ -15,6 +15,7 @@ class Lock(IntEnum):
     ERASURE = 0x6761746577617935
     INCIDENTS = 0x6761746577617936
     SEARCH_INDEX = 0x6761746577617937
+    KEYRING = 0x6761746577617938
 
     def take(self, connection: Connection) -> None:
         """Takes the lock until the transaction ends. In SQLite every write is alone already."""

@@ -14,7 +14,7 @@ from sqlalchemy import Connection, Row, Table, func, select, tuple_
 from sqlalchemy.dialects.postgresql import insert
 
 from gateway.core.errors import GatewayError
-from gateway.records import bulk, content, schema, search_index
+from gateway.records import bulk, content, keyring, schema, search_index, secret_store
 from gateway.records.codec import decode_trace
 from gateway.records.database import SQLITE_FILE, Database
 from gateway.records.erasing import is_alias
@@ -49,6 +49,7 @@ async def move(data_dir: Path, postgres: str) -> list[Moved]:
         for db in (source, target):
             stack.push_async_callback(db.close)
             await db.open()
+        keyring.hold(secret_store.read_file(data_dir / secret_store.FILE), use=True)
         ledger = Ledger(source, data_dir, trace_retention=float("inf"))
         await ledger.start()  # takes in what a crash left in a journal
         await ledger.close()

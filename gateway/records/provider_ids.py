@@ -30,7 +30,7 @@ _OF_IDS = (
     .where(_columns.id.in_(bindparam("ids", expanding=True)), _columns.expires > bindparam("now"))
     .order_by(_columns.issued, _columns.tenant)
 )
-_FILES_SHOWN = select(_columns.id).where(_columns.expires == NEVER, _columns.tenant == bindparam("tenant"))
+_FILES_SHOWN = select(_columns.id).where(_columns.expires == NEVER, _columns.tenant.in_(bindparam("tenants")))
 _FILE_OWNERS = select(_columns.tenant).where(_columns.expires == NEVER).distinct()
 _OF_FILES = (
     select(_columns.id, _columns.body)
@@ -57,10 +57,10 @@ def read(ids: Sequence[str], now: float, connection: Connection) -> dict[str, li
     return found
 
 
-def read_files(tenant: str, connection: Connection) -> dict[str, list[bytes]]:
-    """The same for every file that a tenant has been shown. Only those never expire."""
+def read_files(tenants: Sequence[str], connection: Connection) -> dict[str, list[bytes]]:
+    """The same for every file that any of these has been shown. Only those never expire."""
     found: dict[str, list[bytes]] = {}
-    for id, stored in connection.execute(_OF_FILES, {"tenant": tenant}):
+    for id, stored in connection.execute(_OF_FILES, {"tenants": tenants}):
         found.setdefault(id, []).append(stored)
     return found
 

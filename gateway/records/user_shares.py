@@ -7,7 +7,7 @@ from sqlalchemy import Connection, bindparam, func, select
 
 from gateway.records import schema
 from gateway.records.conditions import conditions, tenant_columns
-from gateway.records.erasures import alias_of, disguised
+from gateway.records.erasures import aliases_of, disguises_of
 from gateway.records.periods import Periods
 
 _spend = schema.user_spend.c
@@ -35,7 +35,7 @@ def read_user_shares(connection: Connection, tenant_id: str, user: str, periods:
     wanted = {
         "days": _days(periods.month),
         **tenant_columns(tenant_id),
-        "users": [user, alias_of(user), disguised(user)],
+        "users": [user, *disguises_of(user), *aliases_of(user)],
     }
     costs: Counter[tuple[str, str, str]] = Counter()
     for day, agent, writer, cost in connection.execute(_ONE_USER, wanted):

@@ -23,7 +23,7 @@ from gateway.core.shares import FairDict
 from gateway.core.tenancy import tenant_of
 from gateway.records import provider_ids
 from gateway.records.database import Database
-from gateway.sessions.binding import Binding, decode, stored_as
+from gateway.sessions.binding import Binding, from_rows, stored_as, stored_owners
 from gateway.sessions.outbox import Outbox
 
 UNSEEN_SECONDS = 300  # a history repeats its ids on every call
@@ -103,7 +103,8 @@ class Bindings:
         if stored is None:
             return {id: _sighting(tenant, bindings, now) for id, bindings in unwritten.items()} | found
         for id in to_read:
-            found[id] = _sighting(tenant, [*map(decode, stored.get(stored_as(id), ())), *unwritten.get(id, ())], now)
+            bindings = from_rows(stored.get(stored_as(id), ()), tenant)
+            found[id] = _sighting(tenant, [*bindings, *unwritten.get(id, ())], now)
             self._remember(tenant, id, found[id])
         return found
 
@@ -117,20 +118,21 @@ class Bindings:
 
         def read(connection: Connection) -> dict[str, Binding]:
             now = time()
-            stored = provider_ids.read_files(tenant, connection) | provider_ids.read(list(unwritten), now, connection)
+            stored = provider_ids.read_files(stored_owners(tenant), connection)
+            stored |= provider_ids.read(list(unwritten), now, connection)
             owned = {
-                id: _sighting(tenant, [*map(decode, stored.get(id, ())), *unwritten.get(id, ())], now).owned
+                id: _sighting(tenant, [*from_rows(stored.get(id, ()), tenant), *unwritten.get(id, ())], now).owned
                 for id in stored.keys() | unwritten.keys()
             }
             return {id: binding for id, binding in owned.items() if binding is not None}
 
         return await self._db.read(read)
 
-    async def file_owners(self) -> set[str]:
-        """All who have been shown a file. Raises StoreUnavailable while the database is away."""
+    async def file_owners(self, but: str) -> set[str]:
+        """All others who have been shown a file. Raises StoreUnavailable while the database is away."""
         waiting = self.outbox.waiting.values()
         unwritten = {each.tenant for by_tenant in waiting for each in by_tenant.values() if each.kind == "file"}
-        return unwritten | await self._db.read(provider_ids.file_owners)
+        return (unwritten | await self._db.read(provider_ids.file_owners)) - {but, *stored_owners(but)}
 
     async def expire(self) -> None:
         """Deletes the rows that have expired, a batch at a time."""

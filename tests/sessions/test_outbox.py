@@ -3,10 +3,14 @@
 import time
 
 import pytest
+from msgspec.structs import replace
 
+from gateway.core.tenancy import persons_digest, persons_own
+from gateway.records import keyring
 from gateway.records.database import Database
-from gateway.sessions.binding import Binding, encode
+from gateway.sessions.binding import Binding, as_row, encode, from_rows
 from gateway.sessions.bindings import Bindings
+from gateway.sessions.conversations import conversation_key
 
 
 @pytest.mark.parametrize("after_a_crash", [False, True])
@@ -32,3 +36,16 @@ async def test_an_owner_that_is_shown_its_id_again_stays_the_owner(tmp_path, aft
     assert [each["file-1"].owned is not None for each in found] == [True, False]
     await bindings.outbox.close()
     await db.close()
+
+
+def test_a_persons_row_has_no_plain_digest_and_outdates_one_that_has(monkeypatch):
+    owner = persons_own("acme", "ann")
+    binding = Binding("file", owner, 1.5, "p", "m", "k", conversation_key(owner, "bot", "talk"), held=True)
+    deleted = replace(binding, deleted=2.0)
+    monkeypatch.setattr(keyring, "_ring", keyring._Keyring())
+    keyring.hold([b"secret"], use=True)
+    row = as_row("file-1", deleted)
+    assert persons_digest(owner) not in repr(row) and binding.conversation not in repr(row)
+    assert from_rows([encode(binding)], owner) == [binding]
+    assert from_rows([row[-1], encode(binding)], owner) == [deleted, deleted]
+    assert from_rows([row[-1]], persons_own("acme", "bob"))[0].tenant == row[1]

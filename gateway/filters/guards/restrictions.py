@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from time import time
 
 from gateway.context import RequestContext
+from gateway.records import keyring
 from gateway.sessions.binding import Binding
 from gateway.sessions.bindings import Bindings
 
@@ -49,20 +50,24 @@ class Restrictions:
         """Whether each guard has left a mark. While the database is away, those in doubt are left out."""
         if not self._is_known:
             return dict.fromkeys(guards, False)
-        by_id = {self._id(guard): guard for guard in guards}
+        by_id = {id: guard for guard in guards for id in self._ids(guard)}
         to_confirm = by_id if self._bindings.shared else ()  # another process may have just left one
-        marked = {}
+        marked: dict[str, bool] = {}
+        fresh = set()
         sightings = await self._bindings.find(self._owner, by_id, to_confirm)
         for id, sighting in sightings.items():
             guard = by_id[id]
-            marked[guard] = sighting.binding is not None
             if sighting.binding is None:
                 continue
-            if sighting.binding.issued < time() - _RENEW_AFTER:
-                self._mark(guard)
-            elif sighting.confirmed:
-                self._stored.add(guard)
-        return marked
+            marked[guard] = True
+            if sighting.binding.issued >= time() - _RENEW_AFTER:
+                fresh.add(guard)
+                if sighting.confirmed:
+                    self._stored.add(guard)
+        for guard in marked.keys() - fresh:
+            self._mark(guard)
+        in_doubt = {guard for id, guard in by_id.items() if id not in sightings}
+        return {guard: False for guard in by_id.values() if guard not in in_doubt} | marked
 
     async def add(self, guard: str) -> bool:
         """Marks the conversation as restricted by a guard. Returns whether later calls will know, in every process."""
@@ -73,7 +78,8 @@ class Restrictions:
 
     def _mark(self, guard: str) -> None:
         mark = Binding("restriction", self._owner, time(), "", "", "", self._conversation, held=False)
-        self._bindings.add({self._id(guard): mark})
+        self._bindings.add({self._ids(guard)[0]: mark})
 
-    def _id(self, guard: str) -> str:
-        return f"{self._conversation}/{guard}"
+    def _ids(self, guard: str) -> list[str]:
+        """Those that its mark may have. The first is for a new one."""
+        return [f"{digest}/{guard}" for digest in keyring.every_form(self._conversation)]

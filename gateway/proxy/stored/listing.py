@@ -60,7 +60,7 @@ class Listing:
 
     async def _is_sole_owner(self) -> bool:
         """Whether nobody else can have left files on the tenant's key."""
-        others = await self._bindings.file_owners() - {self._agent.owner}
+        others = await self._bindings.file_owners(but=self._agent.owner)
         return not any(self._sharing.may_share_files(self._agent.tenant, owner) for owner in others)
 
     async def _not_anothers(self, page: Page) -> set[str]:

@@ -1,4 +1,4 @@
-"""Attempts' results.
+"""The sealed secrets that digests of names are keyed with, and attempts' results.
 
 It only adds tables, so nodes of the release before go on storing their calls.
 """
@@ -13,6 +13,7 @@ Name = Text().with_variant(Text(collation="C"), "postgresql")
 
 
 def upgrade() -> None:
+    op.create_table("seals", Column("secret_id", Name, primary_key=True), Column("sealed", Name, primary_key=True))
     op.create_table(
         "results",
         *(Column(name, Name, primary_key=True) for name in ("tenant", "role", "category", "model")),
