@@ -33,7 +33,6 @@ async def open_services(
 ) -> Services:
     """Opens the stores, and starts all that works on them in the background."""
     store = snapshot.settings.store
-    own_files = None if store.redis else data_dir  # for what Redis would otherwise keep
     health = Health()
     db = Database(data_dir, store.postgres)
     await db.open()
@@ -61,7 +60,7 @@ async def open_services(
             bindings=provider_state.bindings,
             checker=Checker(store.sizes),
             guards=Inspector(),
-            replays=ReplayStore(state, own_files),
+            replays=ReplayStore(state, db, ledger.rows),
             cache=CacheStore(state),
             content=content,
         ),
@@ -76,6 +75,7 @@ async def open_services(
     services.telemetry.metrics.model_label = lambda name: services.snapshot.label(name)
     await services.budgets.start()
     await services.quality.start()
+    await services.filter_resources.replays.start(data_dir)
     await services.provider_state.start()
     return services
 
@@ -85,6 +85,7 @@ async def close_services(services: Services, upstreams: Upstreams) -> None:
     resources = services.filter_resources
     await resources.content.close()
     await resources.guards.close()
+    await resources.replays.close()
     await upstreams.close()
     await resources.checker.close()
     await services.quality.close()

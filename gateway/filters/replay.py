@@ -8,9 +8,10 @@ from msgspec.structs import replace
 from gateway.context import RequestContext, Response
 from gateway.core.errors import NO_RETRY, GatewayError
 from gateway.core.offload import offload
+from gateway.filters.answered_keys import Slot
 from gateway.filters.base import Filter, Resources, Shortcut
 from gateway.filters.kept_replies import CopyingConnection, KeptReply, mark_of
-from gateway.filters.replay_store import HeldClaim, Slot
+from gateway.filters.replay_store import HeldClaim
 from gateway.policy.snapshot import Agent
 
 MAX_KEY = 255

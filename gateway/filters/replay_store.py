@@ -1,18 +1,22 @@
 """Which Idempotency-Keys are in use or have been answered, and the replies to give again.
 
 A key's *claim* is small and outlasts its reply, so a reply that is gone is an error and never a second charge. A call
-that is running renews its claim, so that a dead node's lapses. A lone process also writes answered claims to its data
-directory. Replies never reach the disk.
+that is running renews its claim, so that a dead node's lapses. Answered claims also go to the database, as
+`answered_keys.py` describes. Replies never reach the disk.
+
+When Redis has lost its data, each process at once puts back the claims of its running calls and stores its answered
+ones. No key is claimed meanwhile, since the counters grant nothing until every process has had the time for that.
 """
 
 import asyncio
+from collections.abc import Coroutine
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 from weakref import WeakValueDictionary
 
 from gateway.core.errors import GatewayError, StoreUnavailable
-from gateway.filters.claim_log import KEPT_SECONDS, Claim, ClaimLog, decode_claim, encode_claim
+from gateway.filters.answered_keys import AnsweredKeys, Claim, Slot, decode_claim, encode_claim
 from gateway.filters.kept_replies import (
     LONGEST_PAUSE,
     MAX_REPLY_BYTES,
@@ -22,17 +26,15 @@ from gateway.filters.kept_replies import (
     erase,
     polling_pauses,
 )
+from gateway.records.background import repeat, stop
+from gateway.records.claims import KEPT_SECONDS
+from gateway.records.database import Database
+from gateway.records.rows import Rows
 from gateway.room import Seat
-from gateway.state import State, Table
+from gateway.state import State
 
 CLAIM_SECONDS = 10.0  # after which a running call's claim lapses, unless it is renewed
-
-
-class Slot(NamedTuple):
-    """Where one agent's Idempotency-Key is kept."""
-
-    tenant: str
-    digest: str  # of the tenant, the agent and the key
+_WATCH_EVERY = 0.1  # seconds between looks at whether Redis has lost its data
 
 
 class HeldClaim:
@@ -51,19 +53,25 @@ class HeldClaim:
 class ReplayStore:
     """The claims and replies of a process, or with Redis of all of them."""
 
-    def __init__(self, state: State, data_dir: Path | None = None) -> None:
-        """`data_dir` is for a gateway without Redis."""
+    def __init__(self, state: State, db: Database, rows: Rows) -> None:
         sizes = state.sizes
-        self._log = ClaimLog(data_dir / "claims.log", sizes.claims) if data_dir else None
-        self._claims: Table
-        if self._log:
-            self._claims = self._log.table
-        else:
-            self._claims = state.table("claims", ttl=KEPT_SECONDS, max_bytes=sizes.claims)
+        self._counters = state.counters
+        self._claims = state.table("claims", ttl=KEPT_SECONDS, max_bytes=sizes.claims)
+        self._answered = AnsweredKeys(db, rows, state, self._claims)
         self._replies = state.table("replies", ttl=KEPT_SECONDS, max_bytes=sizes.replies)
         self._queues: WeakValueDictionary[Slot, asyncio.Lock] = WeakValueDictionary()  # of the repeats that wait
         self._first_here: WeakValueDictionary[Slot, Seat] = WeakValueDictionary()  # the first call in this process
         self._tasks: set[asyncio.Task[None]] = set()
+        self._generation = state.counters.generation
+        self._next_loss: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+
+    async def start(self, data_dir: Path) -> None:
+        await self._answered.start(data_dir)
+        if self._counters.shared:
+            self._spawn(repeat(self._watch, _WATCH_EVERY))
+
+    async def close(self) -> None:
+        await stop(list(self._tasks))
 
     async def is_repeat(self, slot: Slot, seat: Seat) -> bool:
         """Whether another call with this key has come to this process, is running anywhere, or was answered."""
@@ -72,9 +80,9 @@ class ReplayStore:
             return True
         self._first_here[slot] = seat
         try:
-            return await self._claims.get(slot.digest) is not None
-        except StoreUnavailable:
-            raise _cannot_tell() from None
+            return await self._claims.get(slot.digest) is not None or await self._answered.recall(slot) is not None
+        except StoreUnavailable as error:
+            raise _cannot_tell(error) from None
 
     async def claim(self, slot: Slot, fingerprint: str, seat: Seat) -> HeldClaim | str:
         """Claims a slot, or returns the id of the request that answered it. Waits while another call holds it."""
@@ -107,29 +115,59 @@ class ReplayStore:
 
     async def _try_claim(self, slot: Slot, fingerprint: str) -> HeldClaim | str:
         """Like `claim`, but returns an empty id while another call holds the slot."""
-        running = encode_claim(Claim(fingerprint))
         try:
-            stored = await self._claims.claim(slot.digest, running, CLAIM_SECONDS, tenant=slot.tenant)
-        except StoreUnavailable:
-            raise _cannot_tell() from None
-        if stored is None:
-            held = HeldClaim()
-            task = asyncio.create_task(self._maintain(slot, fingerprint, held))
-            self._tasks.add(task)
-            task.add_done_callback(self._tasks.discard)
-            return held
-        claim = decode_claim(stored)
-        if claim.fingerprint != fingerprint:
+            claim = await self._claim_or_find(slot, fingerprint)
+        except StoreUnavailable as error:
+            raise _cannot_tell(error) from None
+        if isinstance(claim, HeldClaim):
+            return claim
+        if not claim.is_for(fingerprint):
             message = "This Idempotency-Key was used for another request. Use a new key for each request."
             raise GatewayError(422, "idempotency_key_reused", message)
         return claim.answered_by
+
+    async def _claim_or_find(self, slot: Slot, fingerprint: str) -> HeldClaim | Claim:
+        await self._counters.refresh(())  # which waits while Redis is being told what it has lost
+        self._notice_loss()
+        running = encode_claim(Claim(fingerprint))
+        stored = await self._claims.claim(slot.digest, running, CLAIM_SECONDS, tenant=slot.tenant)
+        if stored is not None:
+            return decode_claim(stored)
+        held = HeldClaim()
+        self._spawn(self._maintain(slot, fingerprint, held))
+        try:
+            answered = await self._answered.recall(slot)
+        except BaseException:
+            await held.end(None)
+            raise
+        if answered is not None:
+            await held.end(None)
+        return answered or held
+
+    async def _watch(self) -> None:
+        self._notice_loss()
+
+    def _notice_loss(self) -> None:
+        """Acts on a break in Redis since the last look."""
+        if self._generation != self._counters.generation:
+            self._generation = self._counters.generation
+            self._answered.note_loss()
+            self._next_loss.set_result(None)
+            self._next_loss = asyncio.get_running_loop().create_future()
+            self._spawn(self._answered.try_flush())
+
+    def _spawn(self, work: Coroutine[None, None, None]) -> None:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
 
     async def _maintain(self, slot: Slot, fingerprint: str, held: HeldClaim) -> None:
         """Renews a claim and then settles it. One task makes every write, so that a renewal cannot land last."""
         running = encode_claim(Claim(fingerprint))
         try:
             while not held.answer.done():
-                await asyncio.wait([held.answer], timeout=CLAIM_SECONDS / 4)
+                wakers: list[asyncio.Future[Any]] = [held.answer, self._next_loss]
+                await asyncio.wait(wakers, timeout=CLAIM_SECONDS / 4, return_when=asyncio.FIRST_COMPLETED)
                 if not held.answer.done():
                     with suppress(StoreUnavailable):
                         await self._claims.put(slot.digest, running, CLAIM_SECONDS, tenant=slot.tenant)
@@ -138,15 +176,16 @@ class ReplayStore:
                 with suppress(StoreUnavailable):
                     await self._claims.delete(slot.digest)
                 return
-            while not await self._store(slot, fingerprint, reply):
+            claim = Claim(fingerprint, reply.headers["X-Gateway-Request-Id"])
+            self._answered.add(slot, claim)
+            while not await self._store(slot, claim, reply):
                 held.stored.set()  # the answer is paid for, so its caller does not wait for Redis to return
                 await asyncio.sleep(LONGEST_PAUSE)
         finally:
             held.stored.set()
 
-    async def _store(self, slot: Slot, fingerprint: str, reply: KeptReply) -> bool:
+    async def _store(self, slot: Slot, claim: Claim, reply: KeptReply) -> bool:
         """Stores an answer and its claim, and returns whether that worked."""
-        claim = Claim(fingerprint, reply.headers["X-Gateway-Request-Id"])
         try:
             if len(reply.body) <= MAX_REPLY_BYTES:
                 await self._replies.put(slot.digest, encode_reply(reply), tenant=slot.tenant)
@@ -155,15 +194,15 @@ class ReplayStore:
             await self._claims.put(slot.digest, encode_claim(claim), tenant=slot.tenant)
         except StoreUnavailable:
             return False
-        if self._log:
-            self._log.append(slot.tenant, slot.digest, claim)
         return True
 
 
-def _cannot_tell() -> StoreUnavailable:
-    """The error for a key while Redis is away. No other store knows which keys were paid for before it went."""
+def _cannot_tell(cause: StoreUnavailable) -> StoreUnavailable:
+    """The error for a key while the store that knows of it is away."""
     message = (
-        "Redis is not available, so the gateway cannot tell whether this Idempotency-Key has been paid for already. "
+        "is not available, so the gateway cannot tell whether this Idempotency-Key has been paid for already. "
         "This call was not sent. Try again shortly with the same key, or with none to go on without that check."
     )
-    return StoreUnavailable(503, "state_unavailable", message, headers={"Retry-After": "1"})
+    if cause.code == "state_unavailable":
+        return StoreUnavailable(503, "state_unavailable", f"Redis {message}", headers={"Retry-After": "1"})
+    return StoreUnavailable(503, "records_unavailable", f"The database {message}", headers={"Retry-After": "1"})

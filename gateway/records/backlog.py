@@ -71,6 +71,11 @@ class Backlog(Generic[T]):
         else:
             self.dropped += 1
 
+    def may_hold(self, text: bytes) -> bool:
+        """Whether a record that is not known to be stored may have this text in its line."""
+        batches = [self._open] if self._cut is None else [self._cut, self._open]
+        return any(batch.spilled or any(text in body for _, body in batch.records) for batch in batches)
+
     def cut(self) -> bool:
         """Sets what has been added aside for `ship`. Returns False, and does not, while an earlier batch waits."""
         if self._cut is not None:

@@ -10,7 +10,7 @@ from functools import partial
 
 from sqlalchemy import Connection, delete, select
 
-from gateway.records import erasing, erasures, incidents, search_index
+from gateway.records import claims, erasing, erasures, incidents, search_index
 from gateway.records.codec import first_id
 from gateway.records.database import Database
 from gateway.records.periods import DAY, KEPT_DAYS, periods
@@ -26,6 +26,7 @@ async def run(db: Database, now: float, trace_retention: float) -> None:
     await _until_done(db, partial(_remove_traces, cutoff))
     await db.write(partial(_remove_summaries, cutoff, now))
     await _until_done(db, partial(search_index.catch_up, now=now))
+    await _until_done(db, partial(claims.expire, now))
     await _remove_erasures(db, now - erasures.KEPT_SECONDS)
 
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from math import inf
 from time import monotonic
 
@@ -63,13 +63,6 @@ class MemoryTable:
             ttl = self._ttl
         entry = _EXPIRY.pack(now + ttl) + value  # a copy, since what msgspec encodes has up to half as much again spare
         self._entries.put(tenant, key, entry, len(key) + len(value) + ENTRY_OVERHEAD)
-
-    def entries(self) -> Iterator[tuple[str, str, bytes, float]]:
-        """Each entry's tenant, key, value and seconds left, oldest first. The table may change meanwhile."""
-        for key in list(self._entries):
-            entry = self._entries.get(key)
-            if entry is not None and (left := _EXPIRY.unpack_from(entry)[0] - monotonic()) > 0:
-                yield self._entries.tenant_of(key), key, entry[_EXPIRY.size :], left
 
     def _note_eviction(self, tenant: str) -> None:
         self._evicted_at[tenant] = monotonic()

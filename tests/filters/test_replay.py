@@ -2,6 +2,8 @@
 
 import json
 import signal
+import time
+from contextlib import closing
 from secrets import token_hex
 
 import pytest
@@ -150,6 +152,102 @@ def test_a_repeat_after_kill_9_is_not_paid_for_twice(sim, start_gateway, once):
     assert (again.status, len(sim.seen())) == (409, 2) and first.request_id in again.error["message"]
     assert fleet.call("acme", headers=once, temperature=0).status == 422
     assert fleet.call("acme", headers=unanswered).status == 200
+
+
+@pytest.mark.parametrize("shape", ["one process", "nodes"])
+def test_a_key_that_the_table_has_evicted_is_not_paid_for_twice(sim, start_gateway, shape):
+    sim.script("m", paid())
+    keys = [{"Idempotency-Key": f"job-{number}"} for number in range(12)]
+    with stores(shape) as store:
+        fleet = Fleet(start_gateway, shape, written(sim, sizes={"claims": "3KB", "replies": "3KB"}, **store))
+        assert fleet.call("poor", headers=keys[0]).status == 200
+        firsts = [fleet.call("acme", headers=each) for each in keys]
+        for node in fleet.nodes:  # another node can read them within a second
+            assert node.admin("/requests").status == 200
+        assert fleet.call("acme", headers=keys[0], temperature=0).status == 422
+        again = [fleet.call("acme", headers=each) for each in keys]
+        assert (again[0].code, again[-1].raw) == ("idempotency_reply_gone", firsts[-1].raw)
+        assert firsts[0].request_id in again[0].error["message"] and len(sim.seen()) == len(keys) + 1
+        fleet.kill()
+        for node in fleet.nodes:
+            node.start()
+        assert fleet.call("acme", headers=keys[1]).code == "idempotency_reply_gone"
+        fleet.kill()
+
+
+@pytest.mark.parametrize("loss", ["flush", "old snapshot", "while every node is down"])
+def test_no_key_is_paid_for_twice_when_redis_loses_its_data(sim, start_gateway, private_redis, postgres_url, loss):
+    sim.script("m", paid())
+    fleet = Fleet(start_gateway, "nodes", written(sim, redis=private_redis.url, postgres=postgres_url))
+    early, late = {"Idempotency-Key": "early"}, {"Idempotency-Key": "late"}
+    first = fleet.call("acme", headers=early)
+    private_redis.command("SAVE")
+    assert fleet.call("acme", headers=late).status == 200
+    if loss == "flush":
+        private_redis.command("FLUSHALL")
+    elif loss == "old snapshot":
+        private_redis.restart()
+    else:
+        fleet.kill()
+        private_redis.restart()
+        for node in reversed(fleet.nodes):
+            node.start()
+    assert [fleet.served("acme", headers=late).code for _ in fleet.nodes] == ["idempotency_reply_gone"] * 2
+    assert fleet.served("acme", headers=early).raw == first.raw or loss == "flush"
+    assert fleet.served("acme", headers={"Idempotency-Key": "new"}).status == 200
+    fleet.nodes[0].restart()  # it has not seen the loss, and the newest key is in the table
+    assert [fleet.call("acme", headers=late).status for _ in fleet.nodes] == [409] * 2
+    assert len(sim.seen()) == 3
+    fleet.kill()
+
+
+def test_a_repeat_waits_for_a_running_call_whose_claim_redis_has_lost(sim, start_gateway, private_redis, once):
+    sim.script("m", paid(delay=1.5))
+    fleet = Fleet(start_gateway, "nodes", written(sim, redis=private_redis.url))
+    with closing(fleet.begin("acme", headers=once)) as running:
+        eventually(sim.seen)
+        private_redis.command("FLUSHALL")
+        assert (fleet.call("acme", headers=once).raw, len(sim.seen())) == (running.getresponse().read(), 1)
+
+
+def test_without_the_database_only_a_tenant_that_has_lost_keys_is_refused(
+    sim, start_gateway, postgres_url, postgres_outage
+):
+    sim.script("m", paid())
+    fleet = Fleet(start_gateway, "one process", written(sim, postgres=postgres_url, sizes={"claims": "3KB"}))
+    for number in range(12):
+        fleet.call("acme", headers={"Idempotency-Key": f"job-{number}"})
+    postgres_outage.begin()
+    evicted = {"Idempotency-Key": "job-0"}
+    assert fleet.call("acme", headers=evicted).code == "records_unavailable"
+    assert [fleet.call("globex", headers=evicted).status for _ in range(2)] == [200, 200]
+    postgres_outage.end()
+    assert (fleet.served("acme", headers=evicted).status, len(sim.seen())) == (200, 13)
+
+
+def test_after_a_restart_keys_are_told_apart_without_the_database(sim, start_gateway, postgres_url, postgres_outage):
+    sim.script("m", paid())
+    fleet = Fleet(start_gateway, "one process", written(sim, postgres=postgres_url))
+    old, new = {"Idempotency-Key": "old"}, {"Idempotency-Key": "new"}
+    assert fleet.call("globex", headers=old).status == 200
+    fleet.kill()
+    fleet.nodes[0].start()
+    assert fleet.call("globex").status == 200
+    postgres_outage.begin()
+    assert [fleet.call("globex", headers=each).status for each in (old, new)] == [409, 200]
+    assert fleet.call("globex", headers=old, temperature=0).status == 422
+
+
+def test_the_log_of_an_earlier_release_is_taken_in(sim, start_gateway, tmp_path):
+    """The slot and the fingerprint are what version 0.2.0 wrote for this key and this call."""
+    line = '\n[%d,"9b40bb1b2f2bbd063f6d2518ac22e6b6",["7e66c87e802dd803a4c0300f8df5986e","req_first"]]'
+    (tmp_path / "claims.log.1").write_text(line % time.time())
+    (tmp_path / "claims.log").write_bytes(b'\n[1,"sl\xfft",["digest","req_1"]]\n[17')
+    fleet = Fleet(start_gateway, "one process", written(sim), data_dir=tmp_path)
+    fleet.nodes[0].restart()
+    again = fleet.call("acme", headers={"Idempotency-Key": "job-17"})
+    assert (again.status, sim.seen(), list(tmp_path.glob("claims.*"))) == (409, [], [])
+    assert "req_first" in again.error["message"]
 
 
 def test_an_answer_that_ends_while_redis_is_away_is_kept_when_it_returns(sim, start_gateway, private_redis, once):

@@ -9,14 +9,16 @@ import pytest
 from gateway.context import Response
 from gateway.core.records import Spender
 from gateway.filters import reply_cache_store
+from gateway.filters.answered_keys import Slot
 from gateway.filters.base import Resources
 from gateway.filters.kept_replies import KeptReply, decode_reply, mark_of
-from gateway.filters.replay_store import ReplayStore, Slot
+from gateway.filters.replay_store import ReplayStore
 from gateway.filters.reply_cache_store import CacheStore, Fetch
 from gateway.sim import Answer, Error
 from gateway.state import open_state
 from tests.cluster.fleet import Fleet, at_once, key, paid, settings
 from tests.harness import eventually
+from tests.records.samples import opened
 
 
 def written(sim, **store):
@@ -60,10 +62,11 @@ def test_cached_replies_push_out_no_reply_to_an_idempotency_key(sim, start_gatew
 
 
 @pytest.fixture
-async def store(any_redis_url):
+async def store(any_redis_url, tmp_path):
     state = await open_state(any_redis_url)
     unused = dict.fromkeys(("bindings", "checker", "guards", "content"))
-    yield Resources(state=state, replays=ReplayStore(state), cache=CacheStore(state), **unused)
+    async with opened(tmp_path) as (db, ledger):
+        yield Resources(state=state, replays=ReplayStore(state, db, ledger.rows), cache=CacheStore(state), **unused)
     await state.close()
 
 

@@ -1,7 +1,6 @@
 """Files in the data directory that a disk or a power cut has damaged."""
 
 import random
-import time
 from contextlib import closing
 
 import msgspec
@@ -9,10 +8,8 @@ import pytest
 from msgspec.structs import replace
 from structlog.testing import capture_logs
 
-from gateway.filters.replay_store import ReplayStore
 from gateway.records.codec import encode
 from gateway.records.journal import DeadJournal, Journal
-from gateway.state.memory import MemoryState
 from tests.records.samples import attempt, every_attempt, opened, record, total
 
 
@@ -113,9 +110,3 @@ async def test_a_running_gateway_stores_an_attempt_as_it_began_if_its_end_is_dam
         rows = {row.cost: row.basis for row in await every_attempt(db)}
         assert rows == {1: "estimated", 2: "reported", 50: "reported"}
     assert not any(tmp_path.glob("journal/*/[0-9]*"))
-
-
-async def test_damaged_claims_do_not_stop_a_start(tmp_path):
-    now = int(time.time())
-    (tmp_path / "claims.log").write_bytes(b'\n[%d,"sl\xfft",["digest","req_1"]]' % now)
-    ReplayStore(MemoryState(), tmp_path)

@@ -1,0 +1,138 @@
+"""The lasting record of answered Idempotency-Keys, for those that the table of claims has lost.
+
+Every answered key gets a row in the database, by way of the ledger's backlog. To read one costs as much as a small
+call, and cannot be done while the database is away. So it is read only for 24 hours after the table may have lost
+something, by an eviction or by a break in Redis. A process without Redis fills its table from the rows as it starts.
+"""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from time import time
+from typing import NamedTuple
+
+from msgspec import Struct, json, msgpack
+
+from gateway.core.errors import StoreUnavailable
+from gateway.records import claims, keyring
+from gateway.records.claims import KEPT_SECONDS, ClaimRow
+from gateway.records.database import Database, unavailable
+from gateway.records.rows import Rows
+from gateway.records.spool import read_lines
+from gateway.state import State, Table
+
+READ_WITHIN = 3.0
+_CLAIM_BYTES = 400  # about what one takes in a table
+_OLD_LOGS = ("claims.log.1", "claims.log")  # in which earlier releases kept them
+
+
+class Slot(NamedTuple):
+    """Where one agent's Idempotency-Key is kept."""
+
+    tenant: str
+    digest: str  # of the tenant, the agent and the key
+
+
+class Claim(Struct, array_like=True):
+    """What an Idempotency-Key was used for."""
+
+    fingerprint: str  # of the request. The database's is keyed, or a guess at a prompt could be checked against it
+    answered_by: str = ""  # a request's id, once there is an answer
+
+    def is_for(self, fingerprint: str) -> bool:
+        return self.fingerprint in keyring.every_form(fingerprint)
+
+
+encode_claim = msgpack.Encoder().encode
+decode_claim = msgpack.Decoder(Claim).decode
+
+
+class _LogLine(NamedTuple):
+    answered: int
+    slot: str
+    claim: Claim
+    tenant: str = ""
+
+
+class AnsweredKeys:
+    """The database's claims, and whether `table` may lack some of them."""
+
+    def __init__(self, db: Database, rows: Rows, state: State, table: Table) -> None:
+        self._db = db
+        self._rows = rows
+        self._state = state
+        self._table = table
+        self._losses = state.table("lost_claims", ttl=KEPT_SECONDS, max_bytes=4096)  # for processes that start later
+        self._in_doubt_until = 0.0
+
+    async def start(self, data_dir: Path) -> None:
+        """Takes in an earlier release's log, and finds out whether the table lacks anything."""
+        for name in _OLD_LOGS:
+            await self._take_in(data_dir / name)
+        is_whole = await self._check_redis() if self._state.counters.shared else await self._fill_table()
+        if not is_whole:
+            self.note_loss()
+
+    def note_loss(self) -> None:
+        """Notes that the table may have lost any key that has been answered so far."""
+        self._in_doubt_until = time() + KEPT_SECONDS
+        self._losses.put_soon("until", b"%d" % self._in_doubt_until)
+
+    def add(self, slot: Slot, claim: Claim) -> None:
+        self._rows.put(claims.claims, *_row(slot, time(), claim))
+
+    async def try_flush(self) -> None:
+        """Lets other processes read what has been added, if the database allows."""
+        with suppress(StoreUnavailable):
+            await self._rows.flush()
+
+    async def recall(self, slot: Slot) -> Claim | None:
+        """The claim of a key that the table lacks, if it was answered. Raises StoreUnavailable."""
+        if time() >= self._in_doubt_until and not await self._table.has_evicted(slot.tenant):
+            return None
+        try:
+            async with asyncio.timeout(READ_WITHIN):
+                if self._rows.may_hold(slot.digest.encode()):
+                    await self._rows.flush()
+                row = await self._db.read(partial(claims.find, slot.digest, time()))
+        except TimeoutError:
+            raise unavailable() from None
+        return None if row is None else Claim(row.fingerprint, row.request_id)
+
+    async def _check_redis(self) -> bool:
+        """Whether Redis has every key. If it lost its data while no process watched, it lacks the newest."""
+        newest = await self._db.read(partial(claims.newest, 0, time()))
+        try:
+            self._in_doubt_until = float(await self._losses.get("until") or 0)
+            return newest is None or await self._table.get(newest.slot) is not None
+        except StoreUnavailable:
+            return False
+
+    async def _fill_table(self) -> bool:
+        """Puts the newest keys in the table, and returns whether those were all."""
+        now = time()
+        too_old = await self._db.report(partial(claims.newest, self._state.sizes.claims // _CLAIM_BYTES, now))
+        last = (too_old.answered if too_old else now - KEPT_SECONDS, "")
+        while rows := await self._db.read(partial(claims.after, *last)):
+            for row in rows:
+                claim = encode_claim(Claim(row.fingerprint, row.request_id))
+                await self._table.put(row.slot, claim, row.answered + KEPT_SECONDS - now, tenant=row.tenant)
+            last = (rows[-1].answered, rows[-1].slot)
+        return too_old is None
+
+    async def _take_in(self, path: Path) -> None:
+        for rows in _read_log(path):
+            await self._db.write(partial(claims.store, rows))
+            await self._db.sync()
+        path.unlink(missing_ok=True)
+
+
+def _row(slot: Slot, answered: float, claim: Claim) -> ClaimRow:
+    return slot.digest, answered, slot.tenant, keyring.keyed(claim.fingerprint), claim.answered_by
+
+
+def _read_log(path: Path) -> Iterator[list[ClaimRow]]:
+    for lines in read_lines(path, json.Decoder(_LogLine).decode):
+        yield [_row(Slot(line.tenant, line.slot), line.answered, line.claim) for line, _ in lines]
