@@ -58,8 +58,9 @@ def settings(shared_port, bulk_port, store):
     return without_anchors(document)
 
 
-def _provide(port, niceness):
-    os.nice(niceness)
+def _provide(port, is_noise):
+    if is_noise:
+        noise.give_way()
     with Simulator(port, keep=1).in_thread() as simulator:
         simulator.script("first", noise.provider)
         simulator.script("roomy", Answer(delay=2))
@@ -78,14 +79,14 @@ def _process(work, *arguments):
 
 
 @contextlib.contextmanager
-def _provider(niceness=0):
+def _provider(*, is_noise=False):
     port = free_port()
 
     def listening():
         with contextlib.suppress(ConnectionError):
             return Client(port).get("/")
 
-    with _process(_provide, port, niceness):
+    with _process(_provide, port, is_noise):
         eventually(listening, 60, "the provider")
         yield port
 
@@ -164,7 +165,7 @@ def _counted(causes):
 def measure(shape, seconds, acts):
     """Prints how the quiet tenant fares alone and beside its neighbour. Returns whether every call went well."""
     with contextlib.ExitStack() as stack:
-        ports = stack.enter_context(_provider()), stack.enter_context(_provider(noise.NICENESS))
+        ports = stack.enter_context(_provider()), stack.enter_context(_provider(is_noise=True))
         written = settings(*ports, stack.enter_context(stores(SHAPES[shape])))
         nodes = [stack.enter_context(_node(written)) for _ in range(2 if shape == "nodes" else 1)]
         urls = [node.url for node in nodes]

@@ -5,7 +5,9 @@ import gzip
 import json
 import os
 from collections import Counter
+from contextlib import suppress
 from itertools import count
+from pathlib import Path
 
 import aiohttp
 
@@ -178,7 +180,15 @@ async def _make(ports, acts, pipe):
         pipe.send(met)
 
 
+def give_way():
+    """Lowers this process's priority. Linux may share the CPU out between sessions first, so its session's too."""
+    os.setsid()
+    os.nice(NICENESS)
+    with suppress(OSError):
+        Path("/proc/self/autogroup").write_text(str(NICENESS))
+
+
 def make(ports, acts, pipe):
     """Does the acts at every node until it is killed. It tells `pipe` when it begins, and when asked, what it met."""
-    os.nice(NICENESS)
+    give_way()
     asyncio.run(_make(ports, acts, pipe))
