@@ -31,7 +31,7 @@ from gateway.apis.texts import Edit, edit_texts
 from gateway.apis.tools import WORTH_FINDING, Tools, find_tools, read_tools
 from gateway.apis.turns import LONG_TEXT, Turns
 from gateway.core import surrogates
-from gateway.core.jsontext import MALFORMED, Json, Pieces, dumps, dumps_sized, loads
+from gateway.core.jsontext import MALFORMED, Json, Pieces, dumps, dumps_sized
 from gateway.core.offload import LARGE
 from gateway.core.request import RequestFeatures
 from gateway.core.slices import slices
@@ -40,11 +40,9 @@ if TYPE_CHECKING:
     from gateway.apis.base import Api
 
 _Writer = Callable[[Any], Iterator[bytes | memoryview]]
-_FINGERPRINTED_AT_ONCE = 16  # elements of a list
 _NO_FIELDS: Mapping[str, Any] = {}
 
 _split_fields = msgspec.json.Decoder(dict[str, SplitField]).decode
-_canonical = msgspec.json.Encoder(order="sorted").encode
 
 
 class Part(NamedTuple):
@@ -217,12 +215,8 @@ class Body:
         """A digest of its meaning and of the labels, in which spacing, escapes and the order of keys do not count."""
         digest = sha256(ascii([self.api.name, self.masked, *labels]).encode())
         for name in sorted(self._fields):
-            value = self.get(name)
-            if type(value) is list and value:
-                for start in range(0, len(value), _FINGERPRINTED_AT_ONCE):
-                    digest.update(_canonical((name, value[start : start + _FINGERPRINTED_AT_ONCE])))
-            else:
-                digest.update(_canonical((name, value)))
+            for piece in values.canonical(name, self._fields[name], self.size):
+                digest.update(piece)
         return digest.hexdigest()[:32]
 
     def lost_in(self, api: str) -> str | None:
@@ -356,7 +350,7 @@ def _split(api: "Api", text: bytes) -> Body:
         elif type(value) is list and name == "tools":
             tools = tools or read_tools(value)
         elif type(value) in (list, dict):
-            parsed[name] = values.parsed(value) if len(text) <= LARGE else loads(dumps_sized(value, len(text)))
+            parsed[name] = values.parsed(value, len(text))
             limits.check_value(parsed[name])
         elif name == input_field and type(value) is str and len(value) > LONG_TEXT:
             # As it will stand among the turns of the next call, so that the two are known for one conversation.

@@ -1,28 +1,35 @@
 """Copies, writes and digests a field of a body. A long list goes a run at a time, so that other threads get the GIL."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from hashlib import sha256
 from typing import Any
 
 from msgspec import DecodeError, Raw
+from msgspec.json import Encoder
 
 from gateway.apis import limits
 from gateway.core.json_steps import RUN, written_in_steps
-from gateway.core.jsontext import decode, dumps
+from gateway.core.jsontext import decode, dumps, dumps_sized, loads
+from gateway.core.offload import LARGE
 from gateway.core.slices import SLICE_BYTES
 
 COPIED = frozenset({list, dict, Raw})  # the types that `parsed` does not return as they are
+_CANONICAL_RUN = 16  # elements. Stored fingerprints depend on it
+
+_sorted = Encoder(order="sorted").encode
 
 
-def parsed(value: Any) -> Any:
-    """A copy that shares nothing, with every `Raw` part parsed."""
+def parsed(value: Any, size: int = 0) -> Any:
+    """A copy that shares nothing, with every `Raw` part parsed. Give the `size` of one that may be large."""
     if type(value) is list and len(value) > RUN:
         copy = []
         for start in range(0, len(value), RUN):
             copy += parsed(value[start : start + RUN])
         return copy
+    if type(value) not in COPIED:
+        return value
     try:
-        return decode(dumps(value)) if type(value) in COPIED else value
+        return decode(dumps(value)) if size <= LARGE else loads(dumps_sized(value, size))
     except DecodeError as error:  # a number out of range, which is all that splitting a body lets through
         raise limits.malformed(error) from None
 
@@ -62,6 +69,20 @@ def written_sparingly(value: Any) -> Iterator[bytes | memoryview]:
 
 def _has_long_text(element: Any) -> bool:
     return type(element) is dict and any(type(each) is Raw and len(each) > SLICE_BYTES for each in element.values())
+
+
+def canonical(name: str, value: Any, size: int) -> Iterator[bytes]:
+    """A field of at most `size` bytes, in a form in which spacing, escapes and the order of keys do not count."""
+    parts: Iterable[Any] = [value]
+    if type(value) is list and value:
+        parts = (value[start : start + _CANONICAL_RUN] for start in range(0, len(value), _CANONICAL_RUN))
+        size = min(size, size * _CANONICAL_RUN // len(value))
+    for part in parts:
+        named = [name, parsed(part, size)]
+        if size <= LARGE:
+            yield _sorted(named)
+        else:
+            yield from written_in_steps(named, "sorted")
 
 
 def digest(value: Any) -> str:

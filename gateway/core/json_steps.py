@@ -6,13 +6,15 @@ The result is what one call would give. RE2, which lets go of the GIL, finds whe
 from collections.abc import Container, Iterator
 from functools import cache
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import re2
 from msgspec import Raw
 from msgspec.json import decode, encode
 
 from gateway.core.slices import SLICE_BYTES, slices, string_slices
+
+Order = Literal["sorted"] | None  # of an object's members
 
 STEP_BYTES = 64 * 1024  # of a list or an object, parsed in one step
 RUN = 500  # elements or members, written in one step
@@ -128,7 +130,7 @@ class _Parser:
         return start
 
 
-def written_in_steps(value: Any, depth: int = 0) -> Iterator[bytes]:
+def written_in_steps(value: Any, order: Order = None, depth: int = 0) -> Iterator[bytes]:
     """A value's JSON, in pieces."""
     if type(value) is str and len(value) > SLICE_BYTES:
         yield b'"'
@@ -136,28 +138,32 @@ def written_in_steps(value: Any, depth: int = 0) -> Iterator[bytes]:
             yield encode(part)[1:-1]
         yield b'"'
     elif type(value) not in (list, dict) or not value or depth > _DEEPEST:
-        yield encode(value)
+        yield encode(value, order=order)
     elif len(value) > RUN:
-        yield from _written_in_runs(value)
+        yield from _written_in_runs(value, order)
     elif type(value) is list:
         for index, element in enumerate(value):
             yield b"," if index else b"["
-            yield from written_in_steps(element, depth + 1)
+            yield from written_in_steps(element, order, depth + 1)
         yield b"]"
     else:
-        for index, (name, member) in enumerate(value.items()):
+        for index, (name, member) in enumerate(_members(value, order)):
             yield b"%b%b:" % (b"," if index else b"{", encode(name))
-            yield from written_in_steps(member, depth + 1)
+            yield from written_in_steps(member, order, depth + 1)
         yield b"}"
 
 
-def _written_in_runs(value: list[Any] | dict[str, Any]) -> Iterator[bytes]:
-    parts = iter(value.items() if isinstance(value, dict) else value)
+def _written_in_runs(value: list[Any] | dict[str, Any], order: Order) -> Iterator[bytes]:
+    parts = iter(_members(value, order) if isinstance(value, dict) else value)
     for start in range(0, len(value), RUN):
-        run = encode(type(value)(islice(parts, RUN)))
+        run = encode(type(value)(islice(parts, RUN)), order=order)
         yield b"," if start else run[:1]
         yield run[1:-1]
     yield run[-1:]
+
+
+def _members(value: dict[str, Any], order: Order) -> Iterator[tuple[str, Any]]:
+    return ((name, value[name]) for name in (sorted(value) if order else value))
 
 
 def free_in_steps(value: Any, depth: int = 0) -> None:

@@ -75,6 +75,9 @@ def test_a_body_that_is_split_in_steps_is_the_same(document, indent):
     ):
         in_steps = parse_body(CHAT, text)
         written_in_steps = b"".join(in_steps.encode())
+    with patch.object(values, "LARGE", 0):
+        fingerprint = in_steps.fingerprint([])
+    assert fingerprint == at_once.fingerprint([])
     assert (written_in_steps, in_steps.input) == (b"".join(at_once.encode()), at_once.input)
 
 

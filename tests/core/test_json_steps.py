@@ -66,9 +66,9 @@ def test_only_a_long_member_is_left_unread():
     assert value == {"a": {"skip": [1]}, "skip": msgspec.Raw(b"[%b1]" % (b"1," * 50)), "half": "\ufdd0d83d"}
 
 
-@given(VALUES)
-def test_a_value_that_is_written_in_steps_is_the_same(value):
-    assert b"".join(written_in_steps(value)) == msgspec.json.encode(value)
+@given(VALUES, st.sampled_from([None, "sorted"]))
+def test_a_value_that_is_written_in_steps_is_the_same(value, order):
+    assert b"".join(written_in_steps(value, order)) == msgspec.json.encode(value, order=order)
 
 
 def test_freeing_empties_what_a_value_holds():

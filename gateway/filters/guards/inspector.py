@@ -5,6 +5,7 @@ has been seen is neither parsed nor searched. A verdict says where things were f
 """
 
 import json
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from hashlib import sha256
@@ -125,7 +126,7 @@ class _Run:
         self._guard = guard
         self._document = document
         self._tenant = tenant
-        self._unseen: list[_Unseen] = []
+        self._unseen: deque[_Unseen] = deque()
         self.missing: dict[int, bytes] = {}  # by index: the key of each part with no verdict
         self.flagged: dict[int, _Verdict] = {}  # by index: the verdicts that call for something
 
@@ -158,7 +159,8 @@ class _Run:
         seconds = self._guard.settings.remember if self._document.on == "request" else 0  # a reply comes only once
         until = monotonic() + seconds
         clean = _Verdict({}, False, until)
-        for part in self._unseen:
+        while self._unseen:
+            part = self._unseen.popleft()  # to free very many at the end would hold up the event loop
             found = {number: spans[text] for number, text in part.texts.items() if spans[text]}
             verdict = clean
             if found or part.repeats_key:

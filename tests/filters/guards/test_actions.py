@@ -1,6 +1,7 @@
 """What each action does, through a real gateway, and where guards hold."""
 
 import json
+import re
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -391,7 +392,7 @@ def test_a_reply_is_masked_across_its_events(gateway, sim, api, role, stream):
     sim.script("big", Answer(f"Use {CARD} now", tools=[call], reasoning=f"Think of {CARD}", events=7))
     reply = gateway.call(api, role, stream=stream)
     assert (reply.status, reply.aborted, did(reply)) == (200, False, "hide-reply=mask;reply")
-    assert b"4111" not in reply.raw
+    assert not re.search(rb"\b4111", reply.raw)  # a random id may have these digits inside it
     assert "Use [card] now" in reply.text
     assert json.loads(reply.arguments) == {"card": "[card]", "number": "[card]"}
 
