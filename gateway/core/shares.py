@@ -1,10 +1,13 @@
-"""Bounded collections that tenants share. Room is made at the cost of the tenant that holds the most."""
+"""What tenants share: bounded collections, which make room at the cost of the one that holds the most, and turns."""
 
+import asyncio
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
+from contextlib import AbstractAsyncContextManager, nullcontext
 from contextvars import ContextVar
 from operator import attrgetter
 from typing import Any, Generic, TypeVar
+from weakref import WeakValueDictionary
 
 from msgspec import Struct
 
@@ -15,6 +18,20 @@ V = TypeVar("V")
 current_tenant = ContextVar("current_tenant", default="")
 
 _NEARLY = 15 / 16  # of the most that any tenant holds. Being exact would take a search for every eviction
+
+
+class Turns:
+    """Lets each tenant have only so many pieces of work in a shared queue, so that another's waits for no more."""
+
+    def __init__(self, at_once: int) -> None:
+        self._at_once = at_once
+        self._lines: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
+
+    def take(self, tenant: str) -> AbstractAsyncContextManager[None]:
+        """A tenant's turn. Work that is no tenant's needs none."""
+        if not tenant:
+            return nullcontext()
+        return self._lines.get(tenant) or self._lines.setdefault(tenant, asyncio.Semaphore(self._at_once))
 
 
 class _Share(Struct, gc=False):

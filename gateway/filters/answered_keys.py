@@ -1,8 +1,9 @@
 """The lasting record of answered Idempotency-Keys, for those that the table of claims has lost.
 
-Every answered key gets a row in the database, by way of the ledger's backlog. To read one costs as much as a small
-call, and cannot be done while the database is away. So it is read only for 24 hours after the table may have lost
-something, by an eviction or by a break in Redis. A process without Redis fills its table from the rows as it starts.
+Every answered key gets a row in the database, by way of the ledger's backlog. With Redis, the reply ends only once
+it is there. To read one costs as much as a small call, and cannot be done while the database is away. So it is read
+only for 24 hours after the table may have lost something, by an eviction or by a break in Redis. A process without
+Redis fills its table from the rows as it starts.
 """
 
 import asyncio
@@ -16,6 +17,7 @@ from typing import NamedTuple
 from msgspec import Struct, json, msgpack
 
 from gateway.core.errors import StoreUnavailable
+from gateway.core.shares import Turns
 from gateway.records import claims, keyring
 from gateway.records.claims import KEPT_SECONDS, ClaimRow
 from gateway.records.database import Database, unavailable
@@ -24,6 +26,7 @@ from gateway.records.spool import read_lines
 from gateway.state import State, Table
 
 READ_WITHIN = 3.0
+WRITE_WITHIN = 3.0
 _CLAIM_BYTES = 400  # about what one takes in a table
 _OLD_LOGS = ("claims.log.1", "claims.log")  # in which earlier releases kept them
 
@@ -56,6 +59,14 @@ class _LogLine(NamedTuple):
     tenant: str = ""
 
 
+class _Lookup(Struct):
+    """The keys of one tenant's that are read together."""
+
+    digests: list[str] = []
+    is_done: bool = False
+    found: dict[str, Claim] | None = None  # unless the database was away
+
+
 class AnsweredKeys:
     """The database's claims, and whether `table` may lack some of them."""
 
@@ -66,6 +77,8 @@ class AnsweredKeys:
         self._table = table
         self._losses = state.table("lost_claims", ttl=KEPT_SECONDS, max_bytes=4096)  # for processes that start later
         self._in_doubt_until = 0.0
+        self._next_lookups: dict[str, _Lookup] = {}  # by tenant
+        self._turns = Turns(1)
 
     async def start(self, data_dir: Path) -> None:
         """Takes in an earlier release's log, and finds out whether the table lacks anything."""
@@ -83,23 +96,34 @@ class AnsweredKeys:
     def add(self, slot: Slot, claim: Claim) -> None:
         self._rows.put(claims.claims, *_row(slot, time(), claim))
 
-    async def try_flush(self) -> None:
-        """Lets other processes read what has been added, if the database allows."""
-        with suppress(StoreUnavailable):
-            await self._rows.flush()
+    async def publish(self) -> None:
+        """Waits until any other processes can read what has been added, if the database allows."""
+        if self._state.counters.shared:
+            await self._rows.flush_within(WRITE_WITHIN)
 
     async def recall(self, slot: Slot) -> Claim | None:
         """The claim of a key that the table lacks, if it was answered. Raises StoreUnavailable."""
         if time() >= self._in_doubt_until and not await self._table.has_evicted(slot.tenant):
             return None
-        try:
-            async with asyncio.timeout(READ_WITHIN):
-                if self._rows.may_hold(slot.digest.encode()):
-                    await self._rows.flush()
-                row = await self._db.read(partial(claims.find, slot.digest, time()))
-        except TimeoutError:
-            raise unavailable() from None
-        return None if row is None else Claim(row.fingerprint, row.request_id)
+        lookup = self._next_lookups.setdefault(slot.tenant, _Lookup())
+        lookup.digests.append(slot.digest)
+        async with self._turns.take(slot.tenant):  # the first to get its turn reads for all that have gathered
+            if self._next_lookups.get(slot.tenant) is lookup:
+                del self._next_lookups[slot.tenant]
+            if not lookup.is_done:
+                with suppress(StoreUnavailable, TimeoutError):
+                    lookup.found = await self._read(lookup.digests)
+                lookup.is_done = True
+        if lookup.found is None:
+            raise unavailable()
+        return lookup.found.get(slot.digest)
+
+    async def _read(self, digests: list[str]) -> dict[str, Claim]:
+        async with asyncio.timeout(READ_WITHIN):
+            if self._rows.may_have(claims.claims, set(digests)):
+                await self._rows.flush()
+            rows = await self._db.read(partial(claims.find, digests, time()), urgent=True)
+        return {digest: Claim(row.fingerprint, row.request_id) for digest, row in rows.items()}
 
     async def _check_redis(self) -> bool:
         """Whether Redis has every key. If it lost its data while no process watched, it lacks the newest."""

@@ -4,8 +4,9 @@ A key's *claim* is small and outlasts its reply, so a reply that is gone is an e
 that is running renews its claim, so that a dead node's lapses. Answered claims also go to the database, as
 `answered_keys.py` describes. Replies never reach the disk.
 
-When Redis has lost its data, each process at once puts back the claims of its running calls and stores its answered
-ones. No key is claimed meanwhile, since the counters grant nothing until every process has had the time for that.
+When Redis has lost its data, each process at once puts back the claims of its running calls. No key is claimed
+meanwhile, since the counters grant nothing until every process has had the time for that. A claim that was made before
+the loss had been noticed counts for nothing.
 """
 
 import asyncio
@@ -127,12 +128,13 @@ class ReplayStore:
         return claim.answered_by
 
     async def _claim_or_find(self, slot: Slot, fingerprint: str) -> HeldClaim | Claim:
-        await self._counters.refresh(())  # which waits while Redis is being told what it has lost
-        self._notice_loss()
+        generation = await self._settled_generation()
         running = encode_claim(Claim(fingerprint))
         stored = await self._claims.claim(slot.digest, running, CLAIM_SECONDS, tenant=slot.tenant)
         if stored is not None:
             return decode_claim(stored)
+        if await self._settled_generation() != generation:
+            return Claim(fingerprint)  # ours lapses, unless the call that had the key first has put its own back
         held = HeldClaim()
         self._spawn(self._maintain(slot, fingerprint, held))
         try:
@@ -144,6 +146,12 @@ class ReplayStore:
             await held.end(None)
         return answered or held
 
+    async def _settled_generation(self) -> int:
+        """The counters' generation, once any loss in Redis until now has been noticed and made good."""
+        await self._counters.refresh(())
+        self._notice_loss()
+        return self._generation
+
     async def _watch(self) -> None:
         self._notice_loss()
 
@@ -154,7 +162,6 @@ class ReplayStore:
             self._answered.note_loss()
             self._next_loss.set_result(None)
             self._next_loss = asyncio.get_running_loop().create_future()
-            self._spawn(self._answered.try_flush())
 
     def _spawn(self, work: Coroutine[None, None, None]) -> None:
         task = asyncio.create_task(work)
@@ -178,9 +185,12 @@ class ReplayStore:
                 return
             claim = Claim(fingerprint, reply.headers["X-Gateway-Request-Id"])
             self._answered.add(slot, claim)
-            while not await self._store(slot, claim, reply):
-                held.stored.set()  # the answer is paid for, so its caller does not wait for Redis to return
+            is_stored = await self._store(slot, claim, reply)
+            await self._answered.publish()
+            held.stored.set()  # the answer is paid for, so its caller does not wait for Redis to return
+            while not is_stored:
                 await asyncio.sleep(LONGEST_PAUSE)
+                is_stored = await self._store(slot, claim, reply)
         finally:
             held.stored.set()
 

@@ -17,6 +17,7 @@ from sqlalchemy import Connection
 
 from gateway.core.errors import StoreUnavailable
 from gateway.core.records import CallResults
+from gateway.core.shares import Turns
 from gateway.core.tenancy import tenant_name
 from gateway.quality import figures, runs
 from gateway.quality.canaries import Canaries
@@ -38,7 +39,7 @@ from gateway.records import outcomes
 from gateway.records import results as stored_results
 from gateway.records.background import repeat, stop
 from gateway.records.codec import storable
-from gateway.records.database import Database
+from gateway.records.database import QUEUED_BY_TENANT, Database
 from gateway.records.ledger import Ledger
 from gateway.records.outcomes import RowKey
 from gateway.records.periods import DAY
@@ -55,6 +56,7 @@ class Quality:
 
     def __init__(self, db: Database, state: State, ledger: Ledger, data_dir: Path) -> None:
         self._db = db
+        self._turns = Turns(QUEUED_BY_TENANT)
         self._ledger = ledger
         self._directory = data_dir / "quality"
         self._outbox = Outbox(db, self._directory)
@@ -103,7 +105,8 @@ class Quality:
         outcome.validate()
         found = await self._run_index.find(tenant, agent, outcome, now)
         works = runs.works(found.work, tenant, found.steps, outcome.passed, outcome.score, now)
-        settles, revised = await self._db.write(partial(figures.report, works, found.work, now))
+        async with self._turns.take(tenant):
+            settles, revised = await self._db.write(partial(figures.report, works, found.work, now))
         ended = [work for work in works if work.ended]
         return Accepted(
             models=sorted({work.model for work in ended}),

@@ -15,7 +15,7 @@ from sqlalchemy import Connection
 
 from gateway.core.errors import GatewayError, StoreUnavailable
 from gateway.core.records import Trace
-from gateway.core.shares import thin
+from gateway.core.shares import Turns, thin
 from gateway.core.tenancy import persons_own, tenant_name, tenant_since
 from gateway.quality import runs
 from gateway.quality.models import Models
@@ -23,7 +23,7 @@ from gateway.quality.runs import CanarySide, Results, Run, Step, Terms
 from gateway.quality.views import Outcome
 from gateway.records import keyring, outcomes
 from gateway.records.codec import storable
-from gateway.records.database import Database
+from gateway.records.database import QUEUED_BY_TENANT, Database
 from gateway.records.erasures import digest_of, digests_of, disguises_of
 from gateway.records.ledger import Ledger
 from gateway.records.outcomes import RowKey
@@ -51,6 +51,7 @@ class RunIndex:
         self._db = db
         self._ledger = ledger
         self._models = models
+        self._turns = Turns(QUEUED_BY_TENANT)
         self._last_request = state.table("last_request", ttl=10, max_bytes=state.sizes.last_requests)
 
     def add(self, run: Run, results: Results, category: str) -> None:
@@ -73,7 +74,8 @@ class RunIndex:
         found = None
         for pause in (0, *REPORT_WAITS):
             await asyncio.sleep(pause)
-            found = await self._look(tenant, agent, outcome, now)
+            async with self._turns.take(tenant):
+                found = await self._look(tenant, agent, outcome, now)
             if found and found.whole:
                 break
         if found is None:

@@ -33,6 +33,7 @@ class _Batch(Generic[T]):
         self.records: list[tuple[T, bytes]] = []  # those in memory, each with its line
         self.spilled = False  # the spool has more
         self.in_doubt = False  # the database may have some
+        self.is_stored = False
 
 
 class Backlog(Generic[T]):
@@ -59,6 +60,7 @@ class Backlog(Generic[T]):
         self._open: _Batch[T] = _Batch(next(self._paths))
         self._cut: _Batch[T] | None = None
         self._flushing = asyncio.Lock()
+        self._is_stuck = False  # `flush_within` has failed, and nothing has been stored since
 
     def add(self, record: T, body: bytes) -> None:
         """Queues a record, whose line is `body`. It is dropped only if both memory and the disk are full."""
@@ -71,10 +73,10 @@ class Backlog(Generic[T]):
         else:
             self.dropped += 1
 
-    def may_hold(self, text: bytes) -> bool:
-        """Whether a record that is not known to be stored may have this text in its line."""
+    def may_hold(self, is_sought: Callable[[T], bool]) -> bool:
+        """Whether there may be such a record that is not known to be stored."""
         batches = [self._open] if self._cut is None else [self._cut, self._open]
-        return any(batch.spilled or any(text in body for _, body in batch.records) for batch in batches)
+        return any(batch.spilled or any(is_sought(record) for record, _ in batch.records) for batch in batches)
 
     def cut(self) -> bool:
         """Sets what has been added aside for `ship`. Returns False, and does not, while an earlier batch waits."""
@@ -97,14 +99,29 @@ class Backlog(Generic[T]):
         if batch.spilled:
             await self._write_all(read_lines(batch.spool.path, self._decode))
         batch.spool.remove()
+        batch.is_stored = True
         self._cut = None
+        self._is_stuck = False
 
     async def flush(self) -> None:
-        """Stores all that has been added, for records that need wait for no others."""
+        """Stores all that has been added, for records that need wait for no others. Those who wait share a write."""
+        last = self._open if self._open.records else self._cut
+        if last is None:
+            return
         async with self._flushing:
-            await self.ship()
-            self.cut()
-            await self.ship()
+            while not last.is_stored:
+                self.cut()
+                await self.ship()
+
+    async def flush_within(self, seconds: float) -> None:
+        """Flushes if the database allows. Once it has not, this does not wait for it until it is back."""
+        if self._is_stuck:
+            return
+        try:
+            async with asyncio.timeout(seconds):
+                await self.flush()
+        except (StoreUnavailable, TimeoutError):
+            self._is_stuck = True
 
     async def recover(self, directory: Path) -> None:
         """Stores the records of this kind that a dead process has left in its directory."""

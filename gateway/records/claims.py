@@ -1,6 +1,7 @@
 """The Idempotency-Keys that have been answered, as digests. A key with a live row here is never paid for again."""
 
 from collections.abc import Sequence
+from operator import attrgetter
 
 from sqlalchemy import Column, Connection, Double, Row, Table, bindparam, select, tuple_
 
@@ -9,6 +10,7 @@ from gateway.records.schema import keys, metadata, names
 
 KEPT_SECONDS = 24 * 3600
 _AT_ONCE = 5000
+_SOUGHT_AT_ONCE = 500
 
 claims = Table(
     "claims",
@@ -21,13 +23,17 @@ claims = Table(
 
 _columns = claims.c
 _NEWEST_FIRST = select(claims).where(_columns.answered > bindparam("since")).order_by(_columns.answered.desc())
-_OF_SLOT = _NEWEST_FIRST.where(_columns.slot == bindparam("slot"))
+_OF_SLOTS = select(claims).where(_columns.slot.in_(bindparam("slots", expanding=True)))
 
 ClaimRow = tuple[str, float, str, str, str]
 
 
-def find(slot: str, now: float, connection: Connection) -> Row[ClaimRow] | None:
-    return connection.execute(_OF_SLOT, {"slot": slot, "since": now - KEPT_SECONDS}).first()
+def find(slots: Sequence[str], now: float, connection: Connection) -> dict[str, Row[ClaimRow]]:
+    """The newest live row of each slot that has one."""
+    rows: list[Row[ClaimRow]] = []
+    for start in range(0, len(slots), _SOUGHT_AT_ONCE):
+        rows += connection.execute(_OF_SLOTS, {"slots": slots[start : start + _SOUGHT_AT_ONCE]})
+    return {row.slot: row for row in sorted(rows, key=attrgetter("answered")) if row.answered > now - KEPT_SECONDS}
 
 
 def newest(skipped: int, now: float, connection: Connection) -> Row[ClaimRow] | None:

@@ -14,6 +14,7 @@ import structlog
 from sqlalchemy import URL, Connection, Engine, create_engine, event, exc
 
 from gateway.core.errors import StoreUnavailable
+from gateway.core.shares import Turns, current_tenant
 from gateway.records.disk import sync_path
 from gateway.records.locks import Lock
 from gateway.records.migrations import migrate
@@ -26,6 +27,7 @@ SQLITE_FILE = "gateway.db"
 TRANSACTION_TIMEOUT = 30.0  # seconds for one transaction, its time in the queue included
 # By kind of work: the seconds after which a transaction in PostgreSQL loses its connection, and frees its thread.
 LIMITS = {"write": 20.0, "urgent": 10.0, "read": 20.0, "report": TRANSACTION_TIMEOUT}
+QUEUED_BY_TENANT = 8  # transactions of one kind. With fewer, a busy event loop would leave the threads idle
 _MIGRATION_LIMIT = 7 * 86400.0  # a large table may take long
 _LOOK_AT_MIGRATION = 3.0
 
@@ -52,6 +54,7 @@ class Database:
             self._reader = _sqlite_engine(self._file, _PRAGMAS)
             self._writer = _sqlite_engine(self._file, _PRAGMAS + _WRITER_PRAGMAS + _OVERWRITING)
         self._executors = {kind: ThreadPoolExecutor(size, f"records-{kind}") for kind, size in _THREADS.items()}
+        self._turns = {kind: Turns(QUEUED_BY_TENANT) for kind in ("urgent", "read")}
         self._logged_fault = ""
 
     async def open(self) -> None:
@@ -69,8 +72,10 @@ class Database:
             ) from error
 
     async def read(self, work: Callable[[Connection], T], *, urgent: bool = False) -> T:
-        """Runs a read. `urgent` is for small ones that a call is waiting on."""
-        return await self._run("urgent" if urgent else "read", work)
+        """Runs a read. `urgent` is for small ones that a call is waiting on. Tenants' calls take turns."""
+        kind = "urgent" if urgent else "read"
+        async with self._turns[kind].take(current_tenant.get()):
+            return await self._run(kind, work)
 
     async def report(self, work: Callable[[Connection], T]) -> T:
         """Runs a read that may take seconds."""

@@ -1,7 +1,7 @@
 """Single rows that a call leaves beside its attempts, such as its Idempotency-Key's. Each replaces its key's row."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from functools import cache
 from pathlib import Path
 
@@ -27,6 +27,10 @@ class Rows(Backlog[_Line]):
         """Queues a row. Its `body`, if it has one, is last, and is given as text."""
         line = (str(table.name), values)
         self.add(line, dumps(line))
+
+    def may_have(self, table: Table, keys: Container[object]) -> bool:
+        """Whether a row may be waiting that has one of these in its first column."""
+        return self.may_hold(lambda line: line[1][0] in keys and line[0] == table.name)
 
 
 def _store(lines: Sequence[tuple[_Line, bytes]], again: bool, connection: Connection) -> None:

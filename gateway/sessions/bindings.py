@@ -19,7 +19,7 @@ from msgspec.structs import replace
 from sqlalchemy import Connection
 
 from gateway.core.errors import StoreUnavailable
-from gateway.core.shares import FairDict
+from gateway.core.shares import FairDict, current_tenant
 from gateway.core.tenancy import tenant_of
 from gateway.records import provider_ids
 from gateway.records.database import Database
@@ -57,7 +57,7 @@ class Bindings:
         self.shared = shared  # other processes use the same database
         # By tenant and id. An id that nobody was shown is under no tenant.
         self._cached: FairDict[tuple[str, str], Sighting] = FairDict(most_cached)
-        self._failed_at = 0.0
+        self._failed_at: dict[str, float] = {}  # by tenant, whose own flood may be what made a read late
 
     def add(self, bindings: Mapping[str, Binding]) -> None:
         """Notes ids, by which a tenant becomes the owner of those that have none."""
@@ -154,7 +154,8 @@ class Bindings:
 
     async def _stored(self, ids: list[str], now: float) -> dict[str, list[bytes]] | None:
         """The database's rows for these ids, or None while it is away."""
-        if now < self._failed_at + RETRY_AFTER:
+        tenant = current_tenant.get()
+        if now < self._failed_at.get(tenant, 0) + RETRY_AFTER:
             return None
         urgent = len(ids) <= _MOST_URGENT
         try:
@@ -162,7 +163,7 @@ class Bindings:
                 return await self._db.read(partial(provider_ids.read, list(map(stored_as, ids)), now), urgent=urgent)
         except (StoreUnavailable, TimeoutError):
             if urgent:
-                self._failed_at = time()
+                self._failed_at[tenant] = time()
             return None
 
 

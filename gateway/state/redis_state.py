@@ -4,6 +4,7 @@ import asyncio
 import secrets
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from contextvars import Context
 from importlib.resources import files
 from itertools import islice
 from math import ceil
@@ -14,7 +15,7 @@ from redis import RedisError
 from redis.asyncio import BlockingConnectionPool, Redis
 
 from gateway.core.errors import StoreUnavailable
-from gateway.core.shares import FairDict
+from gateway.core.shares import FairDict, Turns, current_tenant
 from gateway.settings.problems import SettingsError
 from gateway.settings.server import TableSizes
 from gateway.state.interface import Table, unavailable
@@ -66,6 +67,7 @@ class RedisState:
         self.change_table = self.client.register_script(files(__package__).joinpath("table.lua").read_text())
         self._tables: dict[str, RedisTable] = {}
         self._probe: asyncio.Task[None] | None = None
+        self._turns = Turns(_CONNECTIONS * 3 // 4)
 
     def table(self, name: str, *, ttl: float, max_bytes: int) -> Table:
         return self._tables.setdefault(name, RedisTable(self, f"{self._namespace}:table:{name}", ttl, max_bytes))
@@ -86,17 +88,19 @@ class RedisState:
     async def ask(self, command: Callable[..., Awaitable[Any]], *arguments: Any) -> Any:
         """Runs a Redis command, or raises StoreUnavailable.
 
-        Once Redis has been silent, calls are refused at once, and only a probe waits for it.
+        Once Redis has been silent, calls are refused at once, and only a probe waits for it. The wait for a turn is
+        not timed, or one tenant's burst would pass for such a silence.
         """
-        if self._probe:
-            raise unavailable()
-        try:
-            async with asyncio.timeout(TIMEOUT):
-                return await command(*arguments)
-        except (RedisError, OSError) as error:
-            if isinstance(error, TimeoutError) and not self._probe:
-                self._probe = asyncio.create_task(self._await_return())
-            raise unavailable() from error
+        async with self._turns.take(current_tenant.get()):
+            if self._probe:
+                raise unavailable()
+            try:
+                async with asyncio.timeout(TIMEOUT):
+                    return await command(*arguments)
+            except (RedisError, OSError) as error:
+                if isinstance(error, TimeoutError) and not self._probe:
+                    self._probe = asyncio.create_task(self._await_return())
+                raise unavailable() from error
 
     async def _await_return(self) -> None:
         with suppress(RedisError, OSError):  # whatever silenced one connection has likely silenced the idle ones
@@ -159,7 +163,7 @@ class RedisTable:
         self._waiting.put(tenant, key, _Entry(key, value, tenant))
         self._puts += 1
         if self._sender is None:
-            self._sender = asyncio.create_task(self._send())
+            self._sender = asyncio.create_task(self._send(), context=Context())  # as no one tenant's work
 
     async def sent(self) -> None:
         """Waits until everything given to `put_soon` has been sent, or dropped."""

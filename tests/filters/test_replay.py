@@ -9,10 +9,19 @@ from secrets import token_hex
 import pytest
 
 from gateway.filters import replay_store
+from gateway.filters.answered_keys import WRITE_WITHIN, Slot
+from gateway.filters.kept_replies import KeptReply
+from gateway.policy.compile import compile_settings
+from gateway.records.database import Database
+from gateway.records.rows import Rows
+from gateway.room import Room, Seat
+from gateway.settings.schema import Settings
 from gateway.settings.server import TableSizes
 from gateway.sim import CUT, SILENCE, STALL, Answer, Error, huge
+from gateway.state import open_state
 from tests.cluster.fleet import CALL, FULL, Fleet, at_once, key, paid, settings, stores, worth
 from tests.harness import APIS, STREAMING_APIS, eventually
+from tests.relay import Relay
 
 
 def written(sim, **store):
@@ -199,6 +208,57 @@ def test_no_key_is_paid_for_twice_when_redis_loses_its_data(sim, start_gateway, 
     assert [fleet.call("acme", headers=late).status for _ in fleet.nodes] == [409] * 2
     assert len(sim.seen()) == 3
     fleet.kill()
+
+
+def test_keys_outlast_both_their_node_and_redis(sim, start_gateway, private_redis, postgres_url):
+    sim.script("m", paid())
+    doomed, other = Fleet(start_gateway, "nodes", written(sim, redis=private_redis.url, postgres=postgres_url)).nodes
+
+    def call(node, number):
+        return node.call(key=key("acme"), stream=number % 2 == 0, headers={"Idempotency-Key": f"job-{number}"})
+
+    firsts = at_once(lambda number: call(doomed, number), 10)
+    doomed.kill()
+    private_redis.command("FLUSHALL")
+    again = at_once(lambda number: call(other, number), 20)
+    assert [reply.status for reply in again] == [409] * 10 + [200] * 10
+    assert all(first.request_id in reply.error["message"] for first, reply in zip(firsts, again, strict=False))
+    other.kill()
+
+
+async def test_a_flush_just_before_a_claim_frees_no_key(private_redis, tmp_path, monkeypatch):
+    monkeypatch.setattr(replay_store, "CLAIM_SECONDS", 0.2)
+    state, db = await open_state(private_redis.url), Database(tmp_path, None)
+    await db.open()
+    store = replay_store.ReplayStore(state, db, Rows(db, tmp_path, 10))
+    await store.start(tmp_path)
+    slot, fingerprint, seat = Slot("acme", token_hex(16)), token_hex(16), Seat(Room())
+    seat.take("acme", compile_settings(Settings()))
+    held = await store.claim(slot, fingerprint, seat)
+    await held.end(KeptReply(200, {"X-Gateway-Request-Id": "req_first"}, b"{}"))
+    change_table = state.change_table
+
+    def flush_first(*arguments):
+        private_redis.command("FLUSHALL")
+        state.change_table = change_table
+        return change_table(*arguments)
+
+    state.change_table = flush_first
+    assert await store.claim(slot, fingerprint, seat) == "req_first"
+    for each in store, state, db:
+        await each.close()
+
+
+def test_a_silent_database_holds_up_one_keyed_reply_and_no_more(sim, start_gateway, redis_url, postgres_url):
+    sim.script("m", paid())
+    with Relay(postgres_url) as relay:
+        fleet = Fleet(start_gateway, "one process", written(sim, redis=redis_url, postgres=relay.url))
+        assert fleet.call("acme").status == 200
+        relay.deaf = True
+        relay.silence()
+        assert fleet.call("acme", headers={"Idempotency-Key": "first"}).status == 200
+        assert fleet.call("acme", headers={"Idempotency-Key": "second"}, timeout=WRITE_WITHIN - 1).status == 200
+        fleet.kill()
 
 
 def test_a_repeat_waits_for_a_running_call_whose_claim_redis_has_lost(sim, start_gateway, private_redis, once):
