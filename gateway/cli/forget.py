@@ -31,8 +31,9 @@ def _print_counts(counts: dict[str, Any]) -> None:
         f"and the names in {counted(counts['traces'], 'trace')}, "
         f"{counted(counts['attempts'], 'attempt')} and {counted(counts['spend_rows'], 'row')} of spend."
     )
-    if counts.get("unmatched"):
+    if counts.get("digest_key_missing"):
         click.echo(
-            f"{counts['unmatched']} of those had a masked name that may have been anyone's, "
-            "since the gateway lacks the digest.key that masked it."
+            "Warning: the gateway lacks an earlier digest.key, so it could not find the names masked with it. "
+            "Add that file's lines to the gateway's own, and run this again.",
+            err=True,
         )

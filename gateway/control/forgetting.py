@@ -7,13 +7,13 @@ from datetime import UTC, datetime
 from functools import partial
 
 from msgspec import Struct
-from sqlalchemy import ColumnElement, Connection, Table, or_, true
+from sqlalchemy import ColumnElement, Connection, Table, or_
 
 from gateway.core.records import new_request_id
 from gateway.proxy.services import Services
-from gateway.records import content, erasing, erasures, policies, schema
+from gateway.records import content, erasing, erasures, policies, schema, secret_store
 from gateway.records.conditions import conditions
-from gateway.records.erasures import Erasure, Kind, is_under_lost_secret
+from gateway.records.erasures import Erasure, Kind
 
 _COLUMNS = {"user": "end_user", "conversation": "conversation"}
 _ERASED_AT_ONCE = 200
@@ -27,10 +27,7 @@ class Forgotten(Struct):
     traces: int = 0
     attempts: int = 0
     spend_rows: int = 0
-    unmatched: int = 0  # of all those: the ones with a masked name that may have been anyone's, as its secret is lost
-
-    def total(self) -> int:
-        return self.captures + self.traces + self.attempts + self.spend_rows
+    digest_key_missing: bool = False  # so names that were masked with it could not be found
 
 
 async def forget(services: Services, tenant: str | None, kind: Kind, name: str, author: str, reason: str) -> Forgotten:
@@ -52,34 +49,26 @@ async def forget(services: Services, tenant: str | None, kind: Kind, name: str, 
     await services.ledger.flush()
     await services.db.write(partial(_order, erasure, entry))
 
-    found = Forgotten()
+    found = await _erase_stored(services, erasure, name)
+    found.digest_key_missing = kind != "tenant" and await services.db.read(secret_store.any_missing)
     whose: dict[str, str] = {} if kind == "tenant" else {kind: name}
-    if kind == "tenant":
-        await _erase_stored(services, erasure, lambda _: true(), found)
-    else:
-        await _erase_stored(services, erasure, partial(_has_name, kind, name), found)
-        matched = found.total()
-        await _erase_stored(services, erasure, lambda table: is_under_lost_secret(table.c[_COLUMNS[kind]]), found)
-        found.unmatched = found.total() - matched
     await services.ledger.flush(retire=True)
     await services.filter_resources.content.scrub()
     await services.filter_resources.forget_replies(tenant, **whose)
     return found
 
 
-def _has_name(kind: Kind, name: str, table: Table) -> ColumnElement[bool]:
-    """Whether a row has a name, as it came or in the disguise that a guard gave it."""
-    return or_(*conditions(table, {kind: name}), table.c[_COLUMNS[kind]].in_(erasures.disguises_of(name)))
-
-
-async def _erase_stored(
-    services: Services, erasure: Erasure, matches: Callable[[Table], ColumnElement[bool]], found: Forgotten
-) -> None:
-    """Erases the records of the erasure's tenant that match, and counts them in `found`."""
+async def _erase_stored(services: Services, erasure: Erasure, name: str) -> Forgotten:
+    """Erases the records that have the name, as it came or in the disguise that a guard gave it."""
 
     def where(table: Table) -> list[ColumnElement[bool]]:
-        return [*conditions(table, {"tenant": erasure.tenant or None}), matches(table)]
+        of_tenant = conditions(table, {"tenant": erasure.tenant or None})
+        if erasure.kind == "tenant":
+            return of_tenant
+        is_disguise = table.c[_COLUMNS[erasure.kind]].in_(erasures.disguises_of(name))
+        return [*of_tenant, or_(*conditions(table, {erasure.kind: name}), is_disguise)]
 
+    found = Forgotten()
     captures = [*where(content.captures), content.captures.c.id < erasure.id]
     found.captures += await services.filter_resources.content.remove(partial(content.remove_some, where=captures))
     if erasure.kind != "conversation":  # which attempts and daily sums know nothing of
@@ -89,6 +78,7 @@ async def _erase_stored(
     columns = schema.requests.c
     named = [*where(schema.requests), erasing.is_name(columns.end_user) | erasing.is_name(columns.conversation)]
     found.traces += await _sweep(services, schema.requests, named, erasure, erasing.erase_traces)
+    return found
 
 
 def _order(erasure: Erasure, entry: policies.Entry, connection: Connection) -> None:

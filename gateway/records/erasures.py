@@ -10,7 +10,7 @@ from hashlib import blake2b
 from typing import Literal, Protocol, TypeVar
 
 from msgspec import Struct
-from sqlalchemy import ColumnElement, Connection, Table, and_, bindparam, select
+from sqlalchemy import Connection, Table, bindparam, select
 
 from gateway.records import bulk, keyring
 from gateway.records.locks import Lock
@@ -53,7 +53,7 @@ class Erasure(Struct, frozen=True):
         if self.kind == "tenant":
             return True
         name = getattr(call, self.kind, "")
-        return bool(name) and keyring.may_match(self.digest, bare_digest(name))
+        return bool(name) and keyring.match(self.digest, bare_digest(name))
 
 
 def bare_digest(name: str) -> str:
@@ -81,12 +81,6 @@ def disguised(name: str) -> str:
 def disguises_of(name: str) -> list[str]:
     """Every disguise that a name may have been recorded under."""
     return [f"{_MASKED} {digest}" for digest in digests_of(name)]
-
-
-def is_under_lost_secret(column: ColumnElement[str]) -> ColumnElement[bool]:
-    """Whether a column has a disguise that may be anyone's, since this process lacks the secret of its digest."""
-    is_keyed = column.like(f"{_MASKED} {'_' * keyring.KEYED_DIGITS}")
-    return and_(is_keyed, *(~column.endswith(id) for id in keyring.known_ids()))
 
 
 def alias_of(user: str) -> str:

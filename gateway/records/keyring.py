@@ -59,10 +59,9 @@ def every_form(digest: str) -> list[str]:
     return [*forms, digest] if _ring.in_use else [digest, *forms]
 
 
-def may_match(digest: str, other: str) -> bool:
-    """Whether two digests may be of one name. They may, if this process cannot bring them under the same secret."""
-    forms = {_secret_id(form): form for form in every_form(digest)}
-    return all(forms.get(_secret_id(form), form) == form for form in every_form(other))
+def match(digest: str, other: str) -> bool:
+    """Whether two digests are of one name. One whose secret this process lacks matches only itself."""
+    return not set(every_form(digest)).isdisjoint(every_form(other))
 
 
 def encrypted(text: str) -> str:

@@ -88,6 +88,11 @@ class SecretStore:
         self._known = known
 
 
+def any_missing(connection: Connection) -> bool:
+    """Whether digests may have been keyed with a secret that this process lacks."""
+    return not set(connection.scalars(select(seals.c.secret_id))).issubset(keyring.known_ids())
+
+
 def read_file(path: Path) -> set[bytes]:
     """The secrets in a node's file. Damaged lines are passed over."""
     found = set()

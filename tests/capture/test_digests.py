@@ -1,5 +1,6 @@
 """What is stored in place of a name lets no reader of the database check a guess."""
 
+import asyncio
 from contextlib import closing
 from hashlib import blake2b, sha256
 from types import SimpleNamespace
@@ -8,6 +9,7 @@ import pytest
 from sqlalchemy import create_engine, text
 
 from gateway.records import secret_store
+from gateway.records.move import move
 from gateway.sessions.conversations import conversation_key
 from tests.capture.stored import ACME, all_stored, content, rows, run, said
 from tests.cluster.fleet import PRICE, paid, stores, worth
@@ -108,7 +110,7 @@ def test_redis_passes_the_secret_to_a_node_that_has_no_admin_in_common(sim, star
         assert len(secrets) == 1
 
 
-def test_a_person_is_forgotten_even_if_the_secret_is_lost(sim, start_gateway, any_postgres_url):
+def test_nobody_else_is_forgotten_while_the_secret_is_lost(sim, start_gateway, any_postgres_url):
     """As when only the database is restored, under new admins' keys."""
     store = {"postgres": any_postgres_url}
     first = start_gateway(settings(sim, store))
@@ -122,26 +124,47 @@ def test_a_person_is_forgotten_even_if_the_secret_is_lost(sim, start_gateway, an
     assert node.logs("digest_key_missing")
     later = [call(node, user) for user in (ANN, BOB)]
     content(node, later[0])
-    output = run(node, "forget", "--user", ANN).stdout
-    assert "3 captured calls" in output and "8 of those had a masked name" in output
+    partly = run(node, "forget", "--user", ANN)
+    assert "1 captured call," in partly.stdout and "lacks an earlier digest.key" in partly.stderr
     users = [node.trace(reply)["user"].split()[0] for reply in earlier + later]
-    assert users == ["(forgotten)", "(forgotten)", "cy", "(forgotten)", "(masked)"]
+    assert users == ["(masked)", "(masked)", "cy", "(forgotten)", "(masked)"]
 
     with (node.data_dir / secret_store.FILE).open("a") as file:
         file.write(secret)
     node.restart()
+    wholly = run(node, "forget", "--user", ANN)
+    assert "1 captured call," in wholly.stdout and not wholly.stderr
+    assert [node.trace(reply)["user"] for reply in earlier] == ["(forgotten)", bob, "cy"]
+    assert content(node, earlier[1])
     assert node.trace(call(node, BOB))["user"] == bob
 
 
-def test_a_running_call_is_forgotten_by_a_node_that_has_another_secret(sim, start_gateway, postgres_url):
+def test_nor_is_anothers_call_that_runs_on_a_node_with_another_secret(sim, start_gateway, postgres_url):
     store = {"postgres": postgres_url}
     one, other = (start_gateway(settings(sim, store, key)) for key in (ADMIN_KEY, NEW_ADMIN_KEY))
     sim.script("m", paid(delay=1.5))
     with closing(one.begin(key=ACME, headers={"X-Gateway-User": "cy"}, max_tokens=100)) as running:
         eventually(sim.seen)
-        assert other.admin("/forget", "POST", {"user": "cy"}).json["traces"] == 0
+        assert other.admin("/forget", "POST", {"user": "di"}).json["digest_key_missing"]
         request_id = running.getresponse().headers["X-Gateway-Request-Id"]
-    assert one.trace(request_id)["user"] == "(forgotten)"
+    assert one.trace(request_id)["user"] == "cy"
+
+
+@pytest.mark.parametrize("has_secret", [True, False], ids=["with the secret", "without it"])
+def test_a_move_to_postgresql_keeps_everyone_who_was_not_forgotten(sim, start_gateway, postgres_url, has_secret):
+    first = start_gateway(settings(sim, {}))
+    earlier = [call(first, user) for user in (BOB, BOB, "cy", "di")]
+    bob = first.trace(earlier[0])["user"]
+    first.admin("/forget", "POST", {"user": "di"})
+    first.stop()
+    if not has_secret:  # as when only the database was restored
+        (first.data_dir / secret_store.FILE).unlink()
+
+    asyncio.run(move(first.data_dir, postgres_url))
+
+    node = start_gateway(settings(sim, {"postgres": postgres_url}))
+    users = [node.trace(reply)["attempts"][0]["user"] for reply in earlier]
+    assert (users, call(node, BOB).status) == ([bob, bob, "cy", "(forgotten)"], 402)
 
 
 def test_digests_are_plain_while_an_earlier_release_runs_and_those_still_count(sim, start_gateway, any_postgres_url):
@@ -162,7 +185,7 @@ def test_digests_are_plain_while_an_earlier_release_runs_and_those_still_count(s
     assert [call(node, user).status for user in (ANN, "cy")] == [402, 402]
     assert report(node, "talk").json["revised"]
     forgotten = node.admin("/forget", "POST", {"user": ANN}).json
-    assert (forgotten["attempts"], forgotten["unmatched"], call(node, ANN).status) == (2, 0, 402)
+    assert (forgotten["attempts"], forgotten["digest_key_missing"], call(node, ANN).status) == (2, False, 402)
 
 
 def change(node, postgres, statement, **values):

@@ -73,5 +73,6 @@ async function forget(body) {
   return reply.json();
 }
 
-const outcomeOf = ({ traces, captures }) =>
-  `Forgotten in ${plural(traces, "trace")}. The content of ${plural(captures, "call")} was deleted.`;
+const outcomeOf = ({ traces, captures, digest_key_missing }) =>
+  `Forgotten in ${plural(traces, "trace")}. The content of ${plural(captures, "call")} was deleted.` +
+  (digest_key_missing ? " Names that were masked with an earlier digest.key, which is missing, could not be found." : "");
