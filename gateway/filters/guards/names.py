@@ -36,9 +36,10 @@ class Disguises:
     def on_request(self, request: RequestContext) -> RequestContext:
         if not self.by_name:
             return request
+        spender = request.recorded_spender or request.spender  # an escalation's guards add to the earlier ones
         return replace(
             request,
-            recorded_spender=Spender(self._of(request.spender.user), tuple(map(self._of, request.spender.tags))),
+            recorded_spender=Spender(self._of(spender.user), tuple(map(self._of, spender.tags))),
             conversation_name=self._of(request.conversation_name),
             category=self._of(request.category),
         )

@@ -58,6 +58,7 @@ roles:
   steer-live: {chain: [cloud/big, site/own], guards: [steer-live], hedge_after: 20ms}
   steer-cached: {inherits: steer, reply_cache: 1h}
   steer-rerun: {chain: [site/own], guards: [steer], contract: enforce, escalate: true}
+  hide-rerun: {inherits: rerun, guards: [hide]}
   rerun: {chain: [site/own], contract: enforce, escalate: true}
   escalation: {chain: [cloud/strong, site/strong-own], guards: [codename]}
   hide-reply: {chain: [cloud/big], guards: [hide-reply]}
@@ -282,6 +283,14 @@ def test_the_escalation_roles_own_guards_check_the_rerun(gateway, sim):
     reply = say(gateway, "rerun", "About Osprey", response_format=FORMAT)
     sent = [(seen.model, seen.body["messages"][0]["content"]) for seen in sim.seen()[-2:]]
     assert (sent, did(reply)) == ([("own", "About Osprey"), ("strong", "About [codename]")], "codename=mask")
+
+
+def test_they_do_not_undo_the_disguise_that_an_earlier_guard_gave(gateway, sim):
+    sim.script("own", Answer("Not JSON"))
+    names = {"X-Gateway-User": "ann@example.com", "X-Gateway-Tags": "Osprey"}
+    reply = say(gateway, "hide-rerun", "Hello", response_format=FORMAT, headers=names)
+    first, rerun = gateway.trace(reply)["attempts"]
+    assert (rerun["user"], rerun["tags"][0].split()[0]) == (first["user"], "(masked)")
 
 
 @pytest.mark.parametrize("role", ["steer", "plain"])
