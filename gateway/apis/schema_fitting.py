@@ -17,6 +17,7 @@ _MOST_MERGED = 100_000  # properties, counted at every level
 _BY_NAME = ("properties", "patternProperties", "$defs", "definitions")
 _NESTED = ("items", "prefixItems", "additionalProperties", *UNIONS)
 _MERGED = ("type", "properties", "required", "additionalProperties", "title", "$ref", *UNIONS)
+_MAY_REFUSE_NULL = (*UNIONS, "not", "enum", "const", "$ref")  # besides `type`
 
 # What Claude cannot compile into a grammar.
 _CONSTRAINTS = frozenset(
@@ -215,10 +216,12 @@ def with_nulls(schema: Any) -> Any:
 
 
 def _or_null(node: Json) -> Json:
-    widened = {"type": [node["type"], "null"]} if type(node.get("type")) is str and node["type"] != "null" else {}
-    if "enum" in node:
-        widened["enum"] = [*as_list(node["enum"]), None]
-    return node | widened
+    widened = without(node, _MAY_REFUSE_NULL)
+    if "type" in node and not _is(node, "null"):
+        widened["type"] = [*(as_list(node["type"]) or [node["type"]]), "null"]
+    if refusing := {name: node[name] for name in _MAY_REFUSE_NULL if name in node}:
+        widened["anyOf"] = [refusing, {"type": "null"}]
+    return widened
 
 
 def can_be_closed(schema: Json) -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 from msgspec import Raw, Struct
 from msgspec.structs import replace
 
+from gateway.apis.shapes import as_text
 from gateway.core.answer import FREE_TEXT, UNCHECKED, Answer, Expectation, TextPattern, ToolCall
 from gateway.core.jsontext import MALFORMED, check_json, dumps_sized, loads
 from gateway.core.offload import LARGE, offload
@@ -83,9 +84,8 @@ class Checker:
         if schema is FREE_TEXT:
             return ""
         if isinstance(schema, TextPattern):
-            of_text = {"pattern": f"^(?:{schema.regex})$"}
-            text = await offload(size, dumps_sized, call.arguments, size)
-            return await self._json_fault(of_text, text, tenant, must_be_object=False)
+            text = await offload(size, dumps_sized, as_text(call.arguments), size)
+            return await self._json_fault(schema, text, tenant, must_be_object=False)
         text = await offload(size, _arguments_json, call, size)
         if not truncated and (not text or text.isspace()):  # which stands for an empty object
             text = b"{}"

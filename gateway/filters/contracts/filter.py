@@ -7,7 +7,6 @@ from typing import Any
 from msgspec.structs import replace
 
 from gateway.apis.loosening import loosens_output, loosens_tools
-from gateway.apis.schema_fitting import with_nulls
 from gateway.context import RequestContext
 from gateway.core.answer import FREE_TEXT, Answer, Expectation, ToolCall
 from gateway.core.offload import offload
@@ -63,10 +62,10 @@ class Contract(Filter):
         @cache
         def strict_schema(name: str, namespace: str) -> Any:
             call = ToolCall(name, namespace=namespace)
-            return with_nulls(expected.schema_of(call)) if checks_tools and expected.is_strict(call) else FREE_TEXT
+            return expected.schema_of(call) if checks_tools and expected.is_strict(call) else FREE_TEXT
 
         of_calls = Expectation(schema_of=lambda call: strict_schema(call.name, call.namespace))
-        of_all = replace(of_calls, output=with_nulls(expected.output) if checks_output else None)
+        of_all = replace(of_calls, output=expected.output if checks_output else None)
         tenant = reply.request.agent.tenant
         for answer in answers:
             promised = of_all

@@ -11,6 +11,8 @@ from weakref import WeakValueDictionary
 
 from msgspec import Raw
 
+from gateway.apis.schema_fitting import with_nulls
+from gateway.core.answer import TextPattern
 from gateway.core.jsontext import Pieces, dumps
 from gateway.core.shares import FairDict
 from gateway.filters.contracts import validator
@@ -61,7 +63,12 @@ class Schemas:
 
         `size` is the bytes that the value took as JSON. One of over MAX_INLINE_WORK may be `Raw`. Raises Uncheckable.
         """
+        if isinstance(schema, TextPattern):
+            return await self._check_in_subprocess(validator.GRAMMAR + dumps(schema.regex), value, tenant)
         text = dumps(schema)
+        if b'"nullable"' in text:
+            schema = with_nulls(schema)
+            text = dumps(schema)
         light = self._light_schema(schema, text, tenant)
         if light is not None and light.weight * size <= MAX_INLINE_WORK:
             with contextlib.suppress(ValueError):  # nested deeper than the library goes

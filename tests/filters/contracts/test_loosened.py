@@ -158,6 +158,31 @@ def test_so_is_one_outside_a_custom_tools_regular_expression(ask, stream):
     assert (kept.error, b'"input":"A12"' in kept.raw) == (None, True)
 
 
+@pytest.mark.parametrize(
+    ("regex", "right", "wrong"),
+    [
+        (r"\w+", "café", "ca fé"),
+        (r"[\w-]+\s\d\W", "é-\x85٣…", "é-\x85٣é"),
+        (r"(?s)a.*", "a\nb", "b\na"),
+        (r"a.*", "a\rb", "a\nb"),
+        (r"a[\s\S]*", "aé\n", "é"),
+        (r"[[:alpha:]\]]+", "ab]", "ab1"),
+        (r"[\u4e00-\u9fff]+", "中文", "é"),
+        (r"^(?P<month>Jan|Feb) \d{1,2}$", "Jan 3", "Jan 3\n"),
+        (r"\\w", r"\w", "w"),
+        (r"\b[^\W\d]+\b", "é", "1"),
+        (r"[a-z&&[^b]]+", "ac", None),
+        ("(?x) a b # c", "ab", None),
+    ],
+)
+def test_a_regular_expression_is_read_in_openais_dialect(ask, regex, right, wrong):
+    offered = [{"type": "custom", "name": "sku", "format": {"type": "grammar", "syntax": "regex", "definition": regex}}]
+
+    assert ask("responses", "any-chat", calling({"content": right}, "sku"), tools=offered).status == 200
+    if wrong is not None:
+        assert ask("responses", "any-chat", calling({"content": wrong}, "sku"), tools=offered).status == 502
+
+
 def test_the_trace_says_that_the_call_was_stopped(gateway, ask):
     trace = gateway.trace(ask("chat", "claude", calling(BAD), **tools("chat")))
 
@@ -221,17 +246,30 @@ def test_a_loosened_tool_does_not_make_a_lax_output_format_strict(ask):
 
 
 @pytest.mark.parametrize(
-    ("amount", "arguments"),
+    "amount",
     [
-        ({"type": "string", "enum": ["all"], "nullable": True}, '{"amount": null}'),
-        ({"type": "whole number"}, GOOD),
+        {"type": "string", "enum": ["all"]},
+        {"type": ["string", "boolean"]},
+        {"type": "string", "const": "all"},
+        {"anyOf": [{"type": "string"}, {"type": "boolean"}]},
+        {"allOf": [{"$ref": "#/$defs/word"}]},
     ],
-    ids=["OpenAPI's nullable", "an invalid schema"],
+    ids=["enum", "types", "const", "anyOf", "$ref"],
 )
-def test_a_right_call_is_not_stopped_for_its_schemas_dialect(ask, amount, arguments):
-    schema = OPEN_REFUND | {"properties": {"amount": amount}}
+def test_openapis_nullable_allows_null_and_nothing_more(gateway, ask, amount):
+    members = {"properties": {"amount": amount | {"nullable": True}}, "$defs": {"word": {"type": "string"}}}
+    offered = tools("chat", OPEN_REFUND | members)
 
-    assert ask("chat", "gpt", calling(arguments), **tools("chat", schema)).status == 200
+    kept = ask("chat", "gpt", calling('{"amount": null}'), **offered)
+
+    assert (kept.status, gateway.trace(kept)["contract"]["passed"]) == (200, True)
+    assert ask("chat", "gpt", calling(GOOD), **offered).status == 502
+
+
+def test_a_call_is_not_stopped_for_an_invalid_schema(ask):
+    schema = OPEN_REFUND | {"properties": {"amount": {"type": "whole number"}}}
+
+    assert ask("chat", "gpt", calling(GOOD), **tools("chat", schema)).status == 200
 
 
 def test_googles_enum_of_numbers_is_written_as_strings(ask):
