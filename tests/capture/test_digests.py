@@ -160,7 +160,8 @@ def test_a_move_to_postgresql_keeps_everyone_who_was_not_forgotten(sim, start_ga
     if not has_secret:  # as when only the database was restored
         (first.data_dir / secret_store.FILE).unlink()
 
-    asyncio.run(move(first.data_dir, postgres_url))
+    for _ in range(2):  # the second finds the order to forget already there
+        asyncio.run(move(first.data_dir, postgres_url))
 
     node = start_gateway(settings(sim, {"postgres": postgres_url}))
     users = [node.trace(reply)["attempts"][0]["user"] for reply in earlier]
