@@ -39,10 +39,7 @@ def written(value: Any) -> Iterator[bytes | memoryview]:
     if type(value) is Raw:
         yield memoryview(value)
     elif type(value) is list and len(value) > RUN:
-        for start in range(0, len(value), RUN):
-            yield b"," if start else b"["
-            yield memoryview(dumps(value[start : start + RUN]))[1:-1]
-        yield b"]"
+        yield from written_in_steps(value)
     else:
         yield dumps(value)
 
@@ -71,7 +68,7 @@ def _has_long_text(element: Any) -> bool:
     return type(element) is dict and any(type(each) is Raw and len(each) > SLICE_BYTES for each in element.values())
 
 
-def canonical(name: str, value: Any, size: int) -> Iterator[bytes]:
+def canonical(name: str, value: Any, size: int) -> Iterator[bytes | memoryview]:
     """A field of at most `size` bytes, in a form in which spacing, escapes and the order of keys do not count."""
     parts: Iterable[Any] = [value]
     if type(value) is list and value:

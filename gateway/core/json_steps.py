@@ -130,7 +130,7 @@ class _Parser:
         return start
 
 
-def written_in_steps(value: Any, order: Order = None, depth: int = 0) -> Iterator[bytes]:
+def written_in_steps(value: Any, order: Order = None, depth: int = 0) -> Iterator[bytes | memoryview]:
     """A value's JSON, in pieces."""
     if type(value) is str and len(value) > SLICE_BYTES:
         yield b'"'
@@ -153,12 +153,12 @@ def written_in_steps(value: Any, order: Order = None, depth: int = 0) -> Iterato
         yield b"}"
 
 
-def _written_in_runs(value: list[Any] | dict[str, Any], order: Order) -> Iterator[bytes]:
+def _written_in_runs(value: list[Any] | dict[str, Any], order: Order) -> Iterator[bytes | memoryview]:
     parts = iter(_members(value, order) if isinstance(value, dict) else value)
     for start in range(0, len(value), RUN):
         run = encode(type(value)(islice(parts, RUN)), order=order)
         yield b"," if start else run[:1]
-        yield run[1:-1]
+        yield memoryview(run)[1:-1]
     yield run[-1:]
 
 
