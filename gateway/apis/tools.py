@@ -54,9 +54,10 @@ class Tools(Struct, frozen=True, dict=True):
         return split_list(self.written)
 
     @cached_property
-    def spaced(self) -> bytes:
-        """The list as Python's `json` writes it by default."""
-        return msgspec.json.format(self.written, indent=0)
+    def spaced(self) -> bytes | None:
+        """The list as Python's `json` writes it by default, if it came that way."""
+        spaced = msgspec.json.format(self.written, indent=0)
+        return spaced if dumps(split_list(spaced)) == bytes(self.written) else None
 
     @cached_property
     def _memo(self) -> dict[Hashable, Any]:
@@ -104,7 +105,7 @@ def find_tools(text: bytes) -> tuple[Tools, int, int] | None:
         start += is_spaced
         for known in tool_lists.get(_key(text, start)) or ():
             written = known.spaced if is_spaced else known.written
-            if text.startswith(written, start):
+            if written is not None and text.startswith(written, start):
                 return known, start, start + len(written)
     return None
 

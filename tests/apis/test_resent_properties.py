@@ -10,7 +10,7 @@ from unittest.mock import patch
 
 import pytest
 
-from gateway.apis import APIS, CONVERSATION_APIS, body, resent
+from gateway.apis import APIS, CONVERSATION_APIS, body, resent, tools
 from gateway.apis.compat import DISOWNED
 from gateway.apis.cost_factors import read_cost_factors
 from gateway.apis.draft import Destination, Draft
@@ -113,12 +113,14 @@ def sent(dice, read, api, model):
 
 
 @pytest.mark.parametrize("api", CONVERSATION_APIS)
-def test_what_is_sent_does_not_depend_on_what_is_remembered(api):
+@pytest.mark.parametrize("first_style", STYLES, ids=["compact", "spaced"])
+def test_what_is_sent_does_not_depend_on_what_is_remembered(api, first_style):
     dice = random.Random(os.environ.get("FUZZ_SEED", "0"))
     turns = []
-    target, style = TARGETS[0], STYLES[0]
+    target, style = TARGETS[0], first_style
     with (
         patch.multiple(resent, SHORTEST=SHORTEST, stretches=FairDict(1 << 19)),
+        patch.multiple(tools, tool_lists=FairDict(256)),
         patch.multiple(body, SHORTEST=SHORTEST, WORTH_FINDING=0),
         patch.object(resent.Resent, "shortened", autospec=True, side_effect=resent.Resent.shortened) as remembered,
     ):
