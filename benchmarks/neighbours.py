@@ -114,7 +114,7 @@ class Quiet:
     fell_back: Counter = field(default_factory=Counter)
 
     async def run(self, seconds):
-        """Some calls are streamed, some come on a new connection, and some repeat the first by its key."""
+        """Some calls are streamed, some come on a new connection, some have a new key, and some repeat the first."""
         repeated = {"Idempotency-Key": f"quiet-{time.time()}"}
         kept = aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(30))
         fresh = aiohttp.ClientSession(timeout=kept.timeout, connector=aiohttp.TCPConnector(force_close=True))
@@ -125,6 +125,8 @@ class Quiet:
                 await asyncio.sleep(began + number / RATE - time.monotonic())
                 is_repeat = number % 11 == 10
                 headers = repeated if is_repeat else {"X-Gateway-Conversation": f"talk-{number % 7}"}
+                if number % 11 == 5:
+                    headers["Idempotency-Key"] = f"quiet-{began}-{number}"
                 session = fresh if number % 5 == 0 else kept
                 url = self.urls[number % len(self.urls)]
                 calls.create_task(self._call(session, url, headers, stream=number % 3 == 0 and not is_repeat))

@@ -10,6 +10,7 @@ they move.
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 from http.client import responses as reasons
 from typing import Any, cast
 
@@ -114,6 +115,8 @@ class HttpConnection:
         if self.edit is not None:
             body = self.edit(body)
             self.edit = None  # or `write` would edit it again
+        if not request.content.is_eof():
+            request.task.add_done_callback(_release_cancellation)
         if not self.opened:
             await self._write_head(response.status, response.headers, len(body))
             await give_way()  # so that a turn's replies go out together, as its requests did
@@ -152,3 +155,12 @@ class HttpConnection:
         elif is_http_1_0:
             head[hdrs.CONNECTION] = "keep-alive"
         return self._writer.write_headers(f"HTTP/1.1 {status} {reasons.get(status, '')}", head)
+
+
+def _release_cancellation(task: asyncio.Task[None]) -> None:
+    """Frees a connection whose caller left before the end of its body.
+
+    aiohttp leaves its task in a cycle with the cancellation, and a flood of those would make for long collections.
+    """
+    with suppress(asyncio.CancelledError):
+        task.exception()

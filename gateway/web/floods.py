@@ -4,6 +4,8 @@ import asyncio
 from collections import deque
 
 AT_ONCE = 8  # of a tenant's requests, in one turn of the event loop
+LONG_LINE = 64  # requests, beyond which a burst is a flood
+AT_ONCE_IN_FLOOD = 2  # another tenant's call takes a dozen turns, so these must be short
 MOST_PUT_OFF = 512  # of a tenant's requests, while its connections keep coming
 
 
@@ -39,7 +41,8 @@ class Floods:
         for tenant, line in list(self._lines.items()):
             if tenant not in self._connecting or len(line) > MOST_PUT_OFF:
                 self._begun[tenant] = AT_ONCE
-                for _ in range(min(AT_ONCE, len(line))):
+                is_flood = LONG_LINE < len(line) <= MOST_PUT_OFF
+                for _ in range(AT_ONCE_IN_FLOOD if is_flood else min(AT_ONCE, len(line))):
                     if not (turn := line.popleft()).cancelled():
                         turn.set_result(None)
                 if not line:

@@ -9,8 +9,8 @@ from aiohttp import web
 
 BACKLOG = 4096  # connections that wait to be accepted
 SILENT_FOR = 30  # seconds for which the kernel keeps a connection that has sent nothing
-OPENED_AT_ONCE = 16  # in one turn of the event loop
-DROPPED_AT_ONCE = 128
+OPENED_AT_ONCE = 4  # in one turn of the event loop
+DROPPED_AT_ONCE = 32
 SHORTAGE_PAUSE = 0.1  # seconds
 
 

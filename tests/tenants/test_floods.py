@@ -2,7 +2,7 @@
 
 import asyncio
 
-from gateway.web.floods import AT_ONCE, MOST_PUT_OFF, Floods
+from gateway.web.floods import AT_ONCE, AT_ONCE_IN_FLOOD, LONG_LINE, MOST_PUT_OFF, Floods
 
 
 class Scene:
@@ -46,3 +46,15 @@ async def test_new_connections_put_off_only_their_own_tenants_requests_and_only_
     assert scene.begun.count("noisy") >= MOST_PUT_OFF - AT_ONCE
     await scene.settle()
     assert len(scene.begun) == 4 * MOST_PUT_OFF
+
+
+async def test_a_flood_begins_in_smaller_steps_than_a_burst():
+    scene = Scene()
+    for _ in range(2 * LONG_LINE):
+        scene.arrive("flood")
+    for _ in range(LONG_LINE):
+        scene.arrive("burst")
+    while len(scene.begun) == 2 * AT_ONCE:
+        await asyncio.sleep(0)
+    assert (scene.begun.count("flood"), scene.begun.count("burst")) == (AT_ONCE + AT_ONCE_IN_FLOOD, 2 * AT_ONCE)
+    await scene.settle()

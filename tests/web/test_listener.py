@@ -12,7 +12,7 @@ from aiohttp import web
 from gateway.web.listener import OPENED_AT_ONCE, Listener
 from tests.proxy.test_connections import settings
 
-WAITING = 10 * OPENED_AT_ONCE
+WAITING = 40 * OPENED_AT_ONCE
 
 
 @asynccontextmanager
@@ -50,7 +50,7 @@ def test_a_queue_of_connections_is_accepted_many_at_a_time():
             return await turns_until(lambda: len(made) == WAITING)
 
     with ExitStack() as stack:
-        assert uvloop.run(scene(stack)) < WAITING // 4
+        assert uvloop.run(scene(stack)) < WAITING // 2
 
 
 def test_the_server_is_not_set_up_for_callers_that_have_left():
