@@ -16,7 +16,7 @@ from tests.cluster.fleet import key
 
 MAX_IN_FLIGHT = 300  # the gateway's, in place of 10,000
 DESCRIPTORS = 2048  # the gateway's
-NICENESS = 10  # a real neighbour has a machine of its own
+NICENESS = 19
 PAUSE = 0.25  # between one round of an act and the next
 TENANT = {
     "agents": {"bot": {"key": key("noisy")}, "single": {"key": key("noisy", "single"), "limits": {"concurrency": 1}}},
@@ -181,10 +181,11 @@ async def _make(ports, acts, pipe):
 
 
 def give_way():
-    """Lowers this process's priority. Linux may share the CPU out between sessions first, so its session's too."""
+    """Leaves this process only the CPU that others do not want, since a real neighbour has a machine of its own."""
     os.setsid()
     os.nice(NICENESS)
-    with suppress(OSError):
+    with suppress(AttributeError, OSError):  # these are Linux's, which shares the CPU out between sessions first
+        os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
         Path("/proc/self/autogroup").write_text(str(NICENESS))
 
 
