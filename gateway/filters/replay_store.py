@@ -185,8 +185,7 @@ class ReplayStore:
                 return
             claim = Claim(fingerprint, reply.headers["X-Gateway-Request-Id"])
             self._answered.add(slot, claim)
-            is_stored = await self._store(slot, claim, reply)
-            await self._answered.publish()
+            is_stored, _ = await asyncio.gather(self._store(slot, claim, reply), self._answered.publish())
             held.stored.set()  # the answer is paid for, so its caller does not wait for Redis to return
             while not is_stored:
                 await asyncio.sleep(LONGEST_PAUSE)
