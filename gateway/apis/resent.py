@@ -198,13 +198,13 @@ def _inside(listed: bytes) -> memoryview:
 
 
 def _memory_of(stretch: Stretch) -> int:
-    """About what a stretch takes: its bytes, its objects, and as much again as those for what is made of them."""
+    """About what a stretch takes: its bytes, its objects, and twice as much as those for what is made of them."""
     size = len(stretch.written)
     if len(stretch.compact) != size:
         size += len(stretch.compact)
-    size += 2 * _PARSED_PER_BYTE * stretch.unparsed_bytes
+    size += 3 * _PARSED_PER_BYTE * stretch.unparsed_bytes
     level = [stretch.split, stretch.turns.so_far]
     while level:
-        size += 2 * sum(map(getsizeof, level))
+        size += 3 * sum(map(getsizeof, level))
         level = gc.get_referents(*level)  # every member of every list and dict
     return size

@@ -32,6 +32,7 @@ from gateway.apis.responses.translation.writer import ResponsesWriter
 from gateway.apis.splitting import LOG_PROBABILITIES
 from gateway.apis.sse import data_of, lf_only
 from gateway.apis.tools import Tools, read_tools
+from gateway.apis.turns import Turns
 from gateway.core.errors import invalid_request
 from gateway.core.finish import Finish
 from gateway.core.jsontext import MALFORMED, Json, decode, dumps_sized, loads
@@ -148,7 +149,8 @@ def translate(draft: Draft, target: Api, model: Model) -> tuple[Draft, WayBack]:
         fields["stream"] = body.features.streamed
 
     tools = None if writing.schema_tool else offered.tools
-    translated = Draft(Body(target, fields, None, tools, body.size, body.masked), writing.notes)
+    turns = Turns(fields[target.input_field], split=False, known=writing.known) if writing.known else None
+    translated = Draft(Body(target, fields, turns, tools, body.size, body.masked), writing.notes)
     if writing.stop:
         translated.keep_meaning(stop=writing.stop)
     structured = request.output is not None

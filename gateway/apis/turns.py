@@ -52,7 +52,7 @@ class Turns:
     __slots__ = ("_added_tools", "_first_new", "_new", "_split", "_turns", "count", "known", "memo", "structured")
 
     def __init__(self, turns: list[Any], *, split: bool, known: Sequence["Turns"] = ()) -> None:
-        """`turns` are plain values, or with `split` a SplitList, the first of which may be `known` already."""
+        """`turns` are plain values, or with `split` a SplitList. The first of them may be `known` already."""
         self.count = len(turns)
         self.structured = turns  # all that are not plain, and perhaps more
         self._added_tools: list[Any] | None = None
@@ -77,6 +77,9 @@ class Turns:
                     self._turns.append(_parse_part(turn, _TURN_DEPTH))
                     self._new.append(self._turns[-1])
             self.structured += self._new
+        elif known:
+            self._first_new = sum([earlier.count for earlier in known])
+            self._new = turns[self._first_new :]
 
     def __getitem__(self, index: int) -> Any:
         if self._turns[index] is _UNPARSED:

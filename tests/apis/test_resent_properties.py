@@ -136,3 +136,20 @@ def test_what_is_sent_does_not_depend_on_what_is_remembered(api, first_style):
                 expected = outcome(api, text, seed, target)
             assert outcome(api, text, seed, target) == expected, text
     assert remembered.call_count > ROUNDS / 4
+
+
+@pytest.mark.parametrize("odd", [{"content": ""}, {"content": None, "reasoning_content": "Hm"}])
+def test_an_answer_that_translation_leaves_out_is_treated_alike_wherever_a_stretch_ends(odd):
+    target = next(each for each in TARGETS if each[0] == "messages")
+    question = said("chat", "user", TEXTS[1])
+    for position in range(8):
+        answers = [said("chat", "assistant", "So")] * 10
+        answers[position] = {"role": "assistant", **odd}
+        turns = [turn for answer in answers for turn in (question, answer)]
+        text = json.dumps({"model": "m", "messages": [*turns, question]}).encode()
+        with (
+            patch.multiple(resent, SHORTEST=2 * SHORTEST, stretches=FairDict(1 << 19)),
+            patch.multiple(body, SHORTEST=SHORTEST, WORTH_FINDING=0),
+        ):
+            first, *later = [outcome("chat", text, 0, target) for _ in range(4)]
+        assert later == [first] * 3

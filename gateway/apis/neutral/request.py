@@ -1,7 +1,7 @@
 """A conversation's request, as every API's reader gives it and every API's writer takes it."""
 
 from base64 import b64decode
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 from msgspec import Raw, Struct
@@ -120,6 +120,7 @@ class Request(Struct, gc=False):
     effort: str | None = None
     stop: list[str] | None = None
     hints: Json | None = None  # by chat's names. A writer takes those that it has a place for
+    known: Sequence[tuple[int, dict[Any, Any]]] = ()  # each run of turns that has come before: its end, and its memo
 
 
 def media(url: str, *, detail: str | None = None, name: str | None = None, is_file: bool = False) -> Content:

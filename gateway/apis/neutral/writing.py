@@ -1,6 +1,6 @@
 """What the writers of requests share."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from msgspec import Raw, Struct
@@ -9,6 +9,7 @@ from gateway.apis.content import CACHE_CONTROL
 from gateway.apis.neutral.notes import note_names
 from gateway.apis.neutral.reply import is_object
 from gateway.apis.neutral.request import Call, Request
+from gateway.apis.turns import Turns
 from gateway.core.jsontext import Json
 from gateway.core.model import Model
 from gateway.core.surrogates import with_escapes_masked
@@ -23,6 +24,7 @@ class Writing(Struct):
     notes: list[str]
     masked: bool = False  # as the body is; see `core/surrogates.py`
     tools: Raw | None = None  # already in the provider's API
+    known: Sequence[Turns] = ()  # the runs that its turns open with, which earlier calls have written
     stop: tuple[str, ...] = ()  # sequences that the API has no place for
     schema_tool: str = ""  # the tool that stands for the output format
     wrapped: bool = False  # that tool's input has the answer as its one member

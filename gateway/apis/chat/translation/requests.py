@@ -64,11 +64,15 @@ def read_request(body: Body, notes: list[str]) -> Request:
     if body.turns is None:
         raise TypeError("not a list of messages")
     turns: list[Turn] = []
+    ends = []
     for run, noted in body.turns.readings(_read_messages):
         add_run(turns, run)
+        ends.append(len(turns))
         note_names(noted, notes)
     features = body.features
     request = Request(turns, max_output=features.max_output, effort=features.effort)
+    if body.turns.known:
+        request.known = [(end, run.memo) for end, run in zip(ends, body.turns.known, strict=False)]
     names = body.names
     request.hints = hints_in(body, _READ)
     if "tool_choice" in names or "parallel_tool_calls" in names:

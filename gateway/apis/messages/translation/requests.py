@@ -1,7 +1,10 @@
 """Reads a Messages request into the neutral terms, and writes one from them."""
 
 import re
+from itertools import chain
 from typing import Any
+
+from msgspec import Struct
 
 from gateway.apis import prompt_cache
 from gateway.apis.body import Body
@@ -31,6 +34,7 @@ from gateway.apis.neutral.schema_tool import schema_tool
 from gateway.apis.neutral.writing import NO_PARAMETERS, Writing, marked
 from gateway.apis.schema_fitting import can_be_closed
 from gateway.apis.shapes import as_text
+from gateway.apis.turns import Turns
 from gateway.core.jsontext import Json, decode
 
 DEFAULT_MAX_TOKENS = 4096
@@ -177,7 +181,7 @@ def asked_of_reply(body: Body) -> Json:
 
 def write_request(request: Request, writing: Writing) -> Json:
     fields: Json = {}
-    system, messages = _write_turns(request.turns, writing)
+    system, messages = _write_history(request, writing) if request.known else _write_turns(request.turns, writing)
     if system:
         fields["system"] = system
     fields["messages"] = messages
@@ -197,6 +201,48 @@ def write_request(request: Request, writing: Writing) -> Json:
         fields["metadata"] = {"user_id": request.hints.pop("user")}
     writing.carry_hints(request, fields, ("temperature", "top_p", "top_k", CACHE_CONTROL))
     return fields
+
+
+class _Written(Struct, frozen=True, gc=False):
+    """What some turns were written as. Calls share it, and never change it."""
+
+    turns: list[Turn]
+    system: list[Json]
+    messages: Turns
+    notes: list[str]
+
+
+def _write_history(request: Request, writing: Writing) -> tuple[list[Json], list[Json]]:
+    """Like `_write_turns`, but what has come before is not written again."""
+    runs: list[_Written] = []
+    start = 0
+    for end, memo in request.known:
+        end = _last_answer(request.turns, start, end)
+        if end == start:
+            continue
+        turns = request.turns[start:end]
+        run: _Written | None = memo.get((_Written, writing.masked))
+        if run is None or run.turns != turns:
+            apart = Writing(writing.model, [], writing.masked)
+            system, messages = _write_turns(turns, apart)
+            run = memo[_Written, writing.masked] = _Written(turns, system, Turns(messages, split=False), apart.notes)
+        runs.append(run)
+        writing.notes += run.notes
+        start = end
+    system, later = _write_turns(request.turns[start:], writing)
+    writing.known = [run.messages for run in runs]
+    messages = list(chain(*map(Turns.as_list, writing.known), later))
+    return list(runs[0].system if runs else system), messages
+
+
+def _last_answer(turns: list[Turn], start: int, end: int) -> int:
+    """The last turn in a range that is sure to open a message of its own, or else the range's start."""
+    for index in range(end - 1, start, -1):
+        parts = turns[index].parts
+        is_answer = turns[index].role == "assistant" and turns[index - 1].role == "user"
+        if is_answer and parts and type(parts[-1]) is not Reasoning:  # which may be left out
+            return index
+    return start
 
 
 def _write_turns(turns: list[Turn], writing: Writing) -> tuple[list[Json], list[Json]]:
