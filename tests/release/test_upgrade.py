@@ -2,6 +2,7 @@
 
 import http.client
 import sys
+import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
@@ -121,6 +122,7 @@ def store_some_of_everything(fleet):
     change(node, "/budgets/top-ups", {"tenant": "quiet", "amount_usd": 5, "id": "invoice-17"})
     issued, revoked = (change(node, "/keys", {"tenant": "quiet", "agent": "bot"}) for _ in range(2))
     change(node, f"/keys/{revoked['id']}", method="DELETE")
+    time.sleep(1)  # within which the other workers take up a change
     for number in range(3):
         assert node.call(key=issued["key"], headers={"X-Gateway-Conversation": f"job-{number}"}).status == 200
         outcome = {"conversation": f"job-{number}", "passed": number > 0}
