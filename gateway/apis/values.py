@@ -14,13 +14,16 @@ from gateway.core.offload import LARGE
 from gateway.core.slices import SLICE_BYTES
 
 COPIED = frozenset({list, dict, Raw})  # the types that `parsed` does not return as they are
+_SCALARS = frozenset({str, int, float, bool})
 _CANONICAL_RUN = 16  # elements. Stored fingerprints depend on it
 
 _sorted = Encoder(order="sorted").encode
 
 
 def parsed(value: Any, size: int = 0) -> Any:
-    """A copy that shares nothing, with every `Raw` part parsed. Give the `size` of one that may be large."""
+    """A copy that is yours to change, with every `Raw` part parsed. Give the `size` of one that may be large."""
+    if type(value) is list and len(value) <= RUN and _SCALARS.issuperset(map(type, value)):
+        return value.copy()  # its texts can be shared, and one of many megabytes is not written and read again
     if type(value) is list and len(value) > RUN:
         copy = []
         for start in range(0, len(value), RUN):

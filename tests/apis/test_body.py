@@ -343,3 +343,10 @@ def test_dense_text_is_found_however_it_repeats(size, period):
     request = {"model": "m", "messages": [{"role": "user", "content": pattern * (size // period)}]}
     read = APIS["chat"].read({}, json.dumps(request).encode())
     assert density(read, read.size) == pytest.approx(0.5 + digits / period, abs=0.05)
+
+
+def test_a_list_of_texts_is_copied_without_copying_the_texts():
+    body = APIS["chat"].read({}, b'{"messages": [{"role": "user", "content": "Hi"}], "stop": ["the end"]}')
+    first = body.get("stop")
+    text = first.pop()
+    assert body.get("stop")[0] is text
