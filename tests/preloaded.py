@@ -27,7 +27,18 @@ ENV = {"PYTHONPATH": str(ROOT), "PYTHONUNBUFFERED": "1"}
 _IMPORTS = (
     *("gateway.cli.serve", "gateway.app.workers", "gateway.records.move"),
     *("sqlalchemy.dialects.sqlite", "sqlalchemy.dialects.postgresql", "psycopg", "redis.asyncio"),
+    "cryptography.hazmat.primitives.ciphers.aead",
 )
+_USUAL_SETTINGS = """
+server: {grace: 1}
+store: {trace_retention: 1d}
+admins: {admin: {key: an-admins-key-0123456789}}
+providers: {p: {type: vllm}}
+models: {m: {provider: p, price: {input: 1, output: 1}}}
+defaults: {timeouts: {reply: 1}}
+roles: {chat: {chain: [m]}}
+tenants: {t: {budget: {daily_usd: 1}, agents: {a: {key: an-agents-key-0123456789}}}}
+"""
 _READ_AT_START = ("PYTHON", "SSL_", "LD_", "LC_", "LANG")
 # Two parents take turns, so that two nodes, or one before and after a restart, differ in their seed for `hash`.
 _turns = cycle(range(2))
@@ -96,7 +107,7 @@ def _preload():
     from gateway.settings.schema import Settings
     from gateway.web.paths import call_routes
 
-    Document("providers: {p: {type: vllm}}").read(Settings)
+    Document(_USUAL_SETTINGS).read(Settings)
     for _, template in call_routes():
         UrlDispatcher().add_resource(template)
 
