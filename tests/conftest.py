@@ -9,6 +9,7 @@ from hypothesis import HealthCheck, settings
 
 pytest.register_assert_rewrite("tests.harness")
 
+from gateway.records.disk import Disk  # noqa: E402
 from gateway.sim import Simulator  # noqa: E402
 from tests.harness import Gateway  # noqa: E402
 
@@ -98,3 +99,11 @@ start_gateway = pytest.fixture(_gateways, name="start_gateway")
 # For a matrix of scenarios that share one process.
 module_sim = pytest.fixture(_simulator, name="module_sim", scope="module")
 start_module_gateway = pytest.fixture(_gateways, name="start_module_gateway", scope="module")
+
+
+@pytest.fixture
+async def disk(tmp_path):
+    disk = Disk(tmp_path)
+    disk.start()
+    yield disk
+    disk.close()

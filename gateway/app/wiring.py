@@ -42,7 +42,7 @@ async def open_services(
     await ledger.start(is_alone=not store.is_shared)
     content = ContentWriter(db, store.sizes.captures, store.sizes.waiting_captures)
     content.start()
-    provider_state = ProviderState(state, db, data_dir, snapshot)
+    provider_state = ProviderState(state, db, ledger.disk, data_dir, snapshot)
     services = Services(
         snapshot=snapshot,
         is_open=False,

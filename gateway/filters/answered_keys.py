@@ -149,7 +149,6 @@ class AnsweredKeys:
     async def _take_in(self, path: Path) -> None:
         for rows in _read_log(path):
             await self._db.write(partial(claims.store, rows))
-            await self._db.sync()
         path.unlink(missing_ok=True)
 
 

@@ -16,7 +16,6 @@ reads stays open, for whoever cancelled it to settle or to read on.
 """
 
 import asyncio
-from collections.abc import Awaitable
 from contextlib import suppress
 from functools import partial
 from time import perf_counter
@@ -37,7 +36,6 @@ from gateway.core.model import ProviderKey
 from gateway.core.offload import offload
 from gateway.core.records import AttemptRecord
 from gateway.core.request import RequestFeatures
-from gateway.core.stepping import give_way
 from gateway.providers.catalogue import SELF_HOSTED
 from gateway.proxy import unsupported
 from gateway.proxy.charging import charge, charge_nothing
@@ -49,6 +47,7 @@ from gateway.proxy.route import RoutedRequest
 from gateway.proxy.services import Services
 from gateway.proxy.spenders import name_reply
 from gateway.proxy.timing import TimeLimits, time_limits
+from gateway.records.ledger import cannot_record
 from gateway.routing.route import Target
 from gateway.upstream.interface import STALE, PendingReply, Reply, UpstreamError, UpstreamRequest
 
@@ -100,9 +99,12 @@ class Attempt(Struct, kw_only=True, eq=False):
         """The first turn that went as the model's own; see `sessions/authorship.py`."""
         return self.destination.own_from
 
-    def start(self) -> Awaitable[None]:
-        """Sends the request, and reads as far as its relay was told to."""
-        return self._read(self.limits.first)
+    async def start(self) -> None:
+        """Sends the request once the disk has its line, and reads as far as its relay was told to."""
+        if not await self.services.ledger.disk.synced():
+            raise cannot_record()
+        self._began = perf_counter()  # that wait says nothing of the provider
+        await self._read(self.limits.first)
 
     def withdraw(self, cooling: float) -> None:
         """Ends it unsent, since its key has been rate limited for this many seconds while it waited in line."""
@@ -187,7 +189,6 @@ class Attempt(Struct, kw_only=True, eq=False):
         """Sends the request, unless it is on its way, and waits for the reply's headers."""
         request = self.outgoing
         if self._pending is None:
-            await give_way()  # so that a turn's requests go out together
             request.headers["idempotency-key"] = self.record.id
             self._pending = await self.services.upstream.send(request)
         reply = await self._pending.opened()

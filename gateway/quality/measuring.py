@@ -59,7 +59,7 @@ class Quality:
         self._turns = Turns(QUEUED_BY_TENANT)
         self._ledger = ledger
         self._directory = data_dir / "quality"
-        self._outbox = Outbox(db, self._directory)
+        self._outbox = Outbox(db, ledger.disk, self._directory)
         self._models = Models(self._outbox)
         self._canaries = Canaries(self._outbox)
         self._run_index = RunIndex(db, state, ledger, self._models)
@@ -156,7 +156,7 @@ class Quality:
         """
         async with self._syncing:
             now = now or time.time()
-            await adopt(self._db, self._directory, now)
+            await adopt(self._db, self._ledger.disk, self._directory, now)
             while True:
                 await self._outbox.write(now)
                 tallies, trials, due = await self._db.read(partial(self._read_changes, now))

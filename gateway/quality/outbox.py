@@ -18,6 +18,7 @@ from gateway.core.jsontext import dumps
 from gateway.quality import figures
 from gateway.quality.figures import Batch, Tally, Trial
 from gateway.records.database import Database
+from gateway.records.disk import Disk
 from gateway.records.outcomes import RowKey
 from gateway.records.spool import Spool, read_lines
 
@@ -35,8 +36,9 @@ class _Line(Struct, array_like=True):
 class Outbox:
     """The batch that is being filled, and at most one whose write has not yet succeeded."""
 
-    def __init__(self, db: Database, directory: Path) -> None:
+    def __init__(self, db: Database, disk: Disk, directory: Path) -> None:
         self._db = db
+        self._disk = disk
         self._directory = directory
         self._writer = f"writer-{secrets.token_hex(8)}"
         self._unsent: tuple[Batch, Spool] | None = None
@@ -70,7 +72,7 @@ class Outbox:
 
     def _begin(self, number: int) -> None:
         self.batch = Batch(number)
-        self._spool = Spool(self._directory / f"{self._writer}.{number:012d}")
+        self._spool = Spool(self._disk, self._directory / f"{self._writer}.{number:012d}")
 
     async def _write_unsent(self, now: float) -> None:
         if self._unsent:
@@ -78,10 +80,11 @@ class Outbox:
             self._unsent = None
 
 
-async def adopt(db: Database, directory: Path, now: float) -> None:
+async def adopt(db: Database, disk: Disk, directory: Path, now: float) -> None:
     """Stores the batches that dead processes have left."""
     for _, paths in groupby(sorted(directory.glob("writer-*.[0-9]*")), key=lambda path: path.stem):
-        for spool in map(Spool, paths):
+        for path in paths:
+            spool = Spool(disk, path)
             if not spool.take_over():
                 break  # a writer's batches must be stored in order
             try:

@@ -16,7 +16,7 @@ from sqlalchemy import Connection
 
 from gateway.core.errors import StoreUnavailable
 from gateway.records.database import Database
-from gateway.records.disk import sync_path
+from gateway.records.disk import Disk
 from gateway.records.spool import Spool, read_lines
 
 T = TypeVar("T")
@@ -28,8 +28,8 @@ _AT_ONCE = 2000
 class _Batch(Generic[T]):
     """The records of one spool."""
 
-    def __init__(self, path: Path) -> None:
-        self.spool = Spool(path)
+    def __init__(self, spool: Spool) -> None:
+        self.spool = spool
         self.records: list[tuple[T, bytes]] = []  # those in memory, each with its line
         self.spilled = False  # the spool has more
         self.in_doubt = False  # the database may have some
@@ -45,6 +45,7 @@ class Backlog(Generic[T]):
     def __init__(
         self,
         db: Database,
+        disk: Disk,
         prefix: Path,
         decode: Callable[[bytes], T],
         store: Callable[[Sequence[tuple[T, bytes]], bool, Connection], None],
@@ -53,19 +54,19 @@ class Backlog(Generic[T]):
         self.dropped = 0
         self._db = db
         self._kind = prefix.name
-        self._paths = (prefix.with_suffix(f".{number:012d}") for number in count())
+        self._spools = (Spool(disk, prefix.with_suffix(f".{number:012d}")) for number in count())
         self._decode = decode
         self._store = store
         self._most_in_memory = most_in_memory
-        self._open: _Batch[T] = _Batch(next(self._paths))
+        self._open: _Batch[T] = _Batch(next(self._spools))
         self._cut: _Batch[T] | None = None
         self._flushing = asyncio.Lock()
         self._is_stuck = False  # `flush_within` has failed, and nothing has been stored since
 
-    def add(self, record: T, body: bytes) -> None:
+    def add(self, record: T, body: bytes, *, use_reserve: bool = True) -> None:
         """Queues a record, whose line is `body`. It is dropped only if both memory and the disk are full."""
         batch = self._open
-        is_written = batch.spool.append(body)
+        is_written = batch.spool.append(body, use_reserve=use_reserve)
         if len(batch.records) < self._most_in_memory:
             batch.records.append((record, body))
         elif is_written:
@@ -84,7 +85,7 @@ class Backlog(Generic[T]):
             return False
         if self._open.records:
             self._cut = self._open
-            self._open = _Batch(next(self._paths))
+            self._open = _Batch(next(self._spools))
         return True
 
     async def ship(self) -> None:
@@ -127,12 +128,6 @@ class Backlog(Generic[T]):
         """Stores the records of this kind that a dead process has left in its directory."""
         for path in await asyncio.to_thread(sorted, directory.glob(f"{self._kind}.*")):
             await self._write_all(read_lines(path, self._decode))
-
-    async def sync(self) -> None:
-        """Has the disk keep the spools through a power cut, if they are not about to be deleted."""
-        if self._cut is not None:
-            for batch in self._cut, self._open:
-                await asyncio.to_thread(sync_path, batch.spool.path)
 
     def close(self) -> None:
         """Leaves what is waiting for the next process."""

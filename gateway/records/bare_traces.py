@@ -9,13 +9,14 @@ from sqlalchemy import Connection, select
 from gateway.core.records import AttemptRecord, Trace, request_time
 from gateway.records import schema
 from gateway.records.codec import storable
+from gateway.records.disk import Disk
 from gateway.records.queries import attempts_of
 from gateway.records.store import store_traces
 
 _UNTRACED = "untraced"
 
 
-def note_untraced(directory: Path, ids: Collection[str]) -> None:
+def note_untraced(disk: Disk, directory: Path, ids: Collection[str]) -> None:
     """Notes the calls that are running, in a journal's directory, before it lets go of attempts that they have ended.
 
     Raises OSError.
@@ -23,7 +24,7 @@ def note_untraced(directory: Path, ids: Collection[str]) -> None:
     if ids:
         draft = directory / f".{_UNTRACED}"
         draft.write_text(" ".join(ids))
-        draft.replace(directory / _UNTRACED)
+        disk.changed(draft.replace(directory / _UNTRACED), directory)
     else:
         (directory / _UNTRACED).unlink(missing_ok=True)
 

@@ -15,7 +15,6 @@ from sqlalchemy import URL, Connection, Engine, create_engine, event, exc
 
 from gateway.core.errors import StoreUnavailable
 from gateway.core.shares import Turns, current_tenant
-from gateway.records.disk import sync_path
 from gateway.records.locks import Lock
 from gateway.records.migrations import migrate
 from gateway.records.postgres import Postgres
@@ -33,7 +32,7 @@ _LOOK_AT_MIGRATION = 3.0
 
 # Threads for each kind of work. They are kept apart so that reports never stand in the way of calls.
 _THREADS = {"write": 1, "urgent": 1, "read": 2, "report": 3}
-_PRAGMAS = ("page_size=8192", "journal_mode=WAL", "synchronous=NORMAL", "journal_size_limit=67108864")
+_PRAGMAS = ("page_size=8192", "journal_mode=WAL", "synchronous=FULL", "journal_size_limit=67108864")
 # So that the roll-ups of many agents stay in memory between batches, and are copied from the log less often.
 _WRITER_PRAGMAS = ("cache_size=-8192", "temp_store=MEMORY", "wal_autocheckpoint=2048")
 _OVERWRITING = ("secure_delete=ON",)  # what is deleted or replaced does not stay in the file
@@ -84,11 +83,6 @@ class Database:
     async def write(self, work: Callable[[Connection], T]) -> T:
         """Runs a write. After StoreUnavailable or a cancellation, it may still have been committed."""
         return await self._run("write", work)
-
-    async def sync(self) -> None:
-        """Makes what has been committed outlast a power cut, as PostgreSQL does unasked. Raises OSError."""
-        if not self._postgres:
-            await asyncio.to_thread(sync_path, self._file.with_name(f"{SQLITE_FILE}-wal"))
 
     async def scrub(self) -> bool:
         """Empties SQLite's log, which has pages as they were before a deletion. Returns whether readers allowed it."""

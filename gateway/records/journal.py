@@ -1,4 +1,4 @@
-"""What survives `kill -9`: a line before each attempt is sent, and another when it ends.
+"""What survives a crash: a line before each attempt is sent, and another when it ends.
 
 A long attempt has its first line written again now and then, with what it has used so far, and the latest counts.
 
@@ -22,13 +22,14 @@ import structlog
 from msgspec import Struct
 
 from gateway.records.codec import whole_attempts
-from gateway.records.disk import sync_path
+from gateway.records.disk import Disk
 
 log = structlog.get_logger()
 
 SEGMENT_BYTES = 4 << 20
 SEGMENT_SECONDS = 5.0  # so that a user who has been forgotten does not linger in a quiet journal
 BATCH_BYTES = 512 << 10
+_REFUSED_ENDS = "999999999999"  # the segment that a reserve's ends are restored to, which is read last
 _BEGUN = b"+"
 _ENDED = b"="
 _MARK_CHECKSUMS = {mark: crc32(mark) for mark in (_BEGUN, _ENDED)}
@@ -42,7 +43,6 @@ class Segment(Struct):
     path: Path
     size: int = 0
     shipped: int = 0
-    synced: int = 0  # that would outlast a power cut
     damaged: bool = False  # it is kept until the attempts whose ends were lost have been stored as they began
 
     @property
@@ -62,9 +62,11 @@ class Lines(Struct):
 class Journal:
     """This process's journal. A write returns whether the disk took the whole line."""
 
-    def __init__(self, root: Path, writer: str) -> None:
+    def __init__(self, disk: Disk, root: Path, writer: str) -> None:
         self.segments: deque[Segment] = deque()
+        self._disk = disk
         self._directory = root / writer
+        self._refused = self._directory / _REFUSED_ENDS
         self._in_flight: dict[str, bytes] = {}  # the first line of each attempt that has not ended
         self._count = 0  # of segments made
         self._carried = 0  # bytes that the last segment began with
@@ -73,7 +75,7 @@ class Journal:
         self._file = -1
 
     def open(self) -> None:
-        """Makes and locks the directory, and starts its first segment."""
+        """Makes and locks the directory, and starts its reserve and its first segment."""
         root = self._directory.parent
         root.mkdir(mode=0o700, parents=True, exist_ok=True)
         # Hidden until it is locked, or a sibling would take it for a dead process's.
@@ -81,6 +83,8 @@ class Journal:
         hidden.mkdir(mode=0o700)
         self._lock = _lock(hidden)
         hidden.rename(self._directory)
+        self._disk.changed(root, root.parent)
+        self._disk.reserve.open(self._directory)
         self._file = self._new_segment()
 
     def begin(self, attempt_id: str, body: bytes) -> bool:
@@ -97,6 +101,18 @@ class Journal:
             return False
         self._in_flight.pop(attempt_id, None)
         return True
+
+    def make_room(self) -> bool:
+        """Sees that one more attempt could end though the disk were full, and returns whether it could."""
+        return self._disk.reserve.make_room_for(len(self._in_flight) + 1)
+
+    def set_end_aside(self, body: bytes) -> None:
+        """Puts in the reserve an end that the disk has refused."""
+        self._disk.set_aside(self._refused, _line(_ENDED, body))
+
+    def wipe_ends_set_aside(self) -> None:
+        """For when all of those are in a segment or in the database."""
+        self._disk.reserve.wipe(self._refused)
 
     def forget(self, attempt_id: str) -> None:
         """Stops carrying an attempt whose end reached the database by another way."""
@@ -118,7 +134,7 @@ class Journal:
 
     def probe(self) -> bool:
         """Writes blank lines, to learn whether the disk takes writes again."""
-        return self._append(b"\n" * 512)
+        return self.make_room() and self._append(b"\n" * 512)
 
     def rotate(self, *, stuck: bool, retire: bool = False) -> None:
         """Moves on from a segment that is full, old or takes no more."""
@@ -128,7 +144,7 @@ class Journal:
         if is_old or takes_no_more or last.size >= SEGMENT_BYTES:
             with suppress(OSError):  # the old segment serves until the next try
                 file = self._new_segment()
-                os.close(self._file)
+                self._disk.close_file(self._file)
                 self._file = file
 
     @property
@@ -143,22 +159,19 @@ class Journal:
 
     def close(self) -> None:
         """Closes the journal. Whatever is unfinished or unshipped stays, for the next process to adopt."""
-        os.close(self._file)
+        self._disk.close_file(self._file)
         self._file = -1  # a late line must fail, not land in whatever file is given that number next
+        self._disk.reserve.close()
         if not self._in_flight and all(segment.is_stored for segment in self.segments):
             with suppress(OSError):
                 for segment in self.segments:
                     segment.path.unlink(missing_ok=True)
-                self._directory.rmdir()  # unless a backlog has left something in it
+                self._directory.rmdir()  # unless a backlog or the reserve has left something in it
         os.close(self._lock)
 
     def _append(self, line: bytes) -> bool:
-        segment = self.segments[-1]
-        try:
-            written = os.write(self._file, line)
-        except OSError:
-            return False
-        segment.size += written
+        written = self._disk.write(self._file, line)
+        self.segments[-1].size += written
         return written == len(line)
 
     def _new_segment(self) -> int:
@@ -166,13 +179,11 @@ class Journal:
         path = self._directory / f"{self._count:012d}"
         carried = b"".join(self._in_flight.values())
         file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND, 0o600)
-        try:
-            if carried and os.write(file, carried) < len(carried):
-                raise OSError("the disk is full")
-        except OSError:
-            os.close(file)
+        if carried and self._disk.write(file, carried) < len(carried):
+            self._disk.close_file(file)
             path.unlink()
-            raise
+            raise OSError("the disk is full")
+        self._disk.changed(self._directory)
         self._count += 1
         self._carried = len(carried)
         self._retire_at = time.monotonic() + SEGMENT_SECONDS
@@ -187,17 +198,6 @@ def read_ended(segment: Segment, until: int) -> tuple[list[bytes], int]:
         segment.damaged = True
         _log_damage(segment.path, lines)
     return lines.ended, lines.offset
-
-
-def sync(segments: list[Segment]) -> None:
-    """Has the disk keep these segments through a power cut. It waits for the disk, and raises OSError."""
-    for segment in segments:
-        size = segment.size
-        sync_path(segment.path)
-        if not segment.synced:  # its name must last too
-            sync_path(segment.path.parent)
-            sync_path(segment.path.parent.parent)
-        segment.synced = size
 
 
 class DeadJournal:

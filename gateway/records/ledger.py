@@ -1,7 +1,7 @@
 """One row for every attempt, whatever happens to the process, the disk or the database.
 
-Calls only append to the journal. A background task ships what has ended to the database, and adopts the journals
-that dead processes have left. Another notes how far long attempts have got, and syncs the journal. Traces and other
+Calls only append to the journal, and wait for the disk to have that. Background tasks ship what has ended to the
+database, adopt the journals that dead processes have left, and note how far long attempts have got. Traces and other
 rows wait in backlogs, whose files are in the journal's directory and are adopted with it.
 """
 
@@ -20,12 +20,13 @@ from sqlalchemy import Connection
 
 from gateway.core.errors import StoreUnavailable
 from gateway.core.records import AttemptRecord, Trace
-from gateway.records import erasing, erasures, journal, upkeep
+from gateway.records import erasing, erasures, reserve, upkeep
 from gateway.records.background import repeat, stop
 from gateway.records.backlog import Backlog
 from gateway.records.bare_traces import note_untraced, read_untraced, store_bare_traces
 from gateway.records.codec import decode_trace, encode, storable, whole_attempts
 from gateway.records.database import Database
+from gateway.records.disk import Disk
 from gateway.records.journal import DeadJournal, Journal, Segment, read_ended
 from gateway.records.rows import Rows
 from gateway.records.store import store_attempts, store_traces
@@ -59,17 +60,20 @@ class Ledger:
     ) -> None:
         self.writer = secrets.token_hex(6)  # names this process's journal, and its share of every total
         self._trace_retention = trace_retention
-        self.writable = False
+        self.disk = Disk(data_dir)
+        self._takes_lines = False
         self.running: dict[str, Running] = {}  # by id. Each adds itself, and `end` removes it
         self.adopted: deque[str] = deque(maxlen=1000)  # dead writers, for budgets to catch up with
         self.forgotten: deque[tuple[Trace, erasures.Erasure]] = deque(maxlen=10_000)  # calls that outran an erasure
         self._db = db
         self._root = data_dir / "journal"
-        self._journal = Journal(self._root, self.writer)
+        self._journal = Journal(self.disk, self._root, self.writer)
         self._unwritten: dict[str, bytes] = {}  # ends that the disk refused; no attempt begins while there are any
         self._directory = self._root / self.writer
-        self.traces = Backlog[Trace](db, self._directory / "traces", decode_trace, self._store_traces, most_traces)
-        self.rows = Rows(db, self._directory, most_rows)
+        self.traces = Backlog[Trace](
+            db, self.disk, self._directory / "traces", decode_trace, self._store_traces, most_traces
+        )
+        self.rows = Rows(db, self.disk, self._directory, most_rows)
         self._untraced: set[str] = set()  # the calls that have made an attempt and not ended
         self._behind_since: float | None = None
         self._in_doubt = False  # the database may have some of what is to be shipped
@@ -82,10 +86,9 @@ class Ledger:
             self._root.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._journal.open()
         except OSError as error:
-            raise StoreUnavailable(
-                503, "ledger_unavailable", f"Cannot write to {self._root}: {error.strerror}."
-            ) from error
-        self.writable = True
+            raise self._cannot_write(error) from error
+        self._takes_lines = True
+        self.disk.start()
         await self._adopt()
         expire_every = min(max(self._trace_retention / 2, 1), EXPIRE_EVERY)
         jobs = [
@@ -97,32 +100,38 @@ class Ledger:
         self._tasks = [asyncio.create_task(repeat(job, pause, first=SHIP_EVERY)) for job, pause in jobs]
 
     @property
+    def writable(self) -> bool:
+        """Whether the disk has lately taken, and kept, what it was given."""
+        return self._takes_lines and not self.disk.is_failing
+
+    @property
     def lag(self) -> float:
         """Seconds that the oldest ended attempt has been waiting for the database."""
         return 0.0 if self._behind_since is None else time.monotonic() - self._behind_since
 
     def begin(self, attempt: AttemptRecord) -> None:
-        """Journals an attempt before it is sent. If the disk refuses, this raises, and it must not be sent."""
+        """Journals an attempt, which may be sent once `disk` has synced. If the disk refuses, this raises."""
         caught_up = not self._unwritten or self._write_ends()
-        self.writable = caught_up and self._journal.begin(attempt.id, encode(attempt))
-        if not self.writable:
-            message = "The gateway cannot record spend, so it makes no calls. Its disk may be full. Try again shortly."
-            raise StoreUnavailable(503, "ledger_unavailable", message, headers={"Retry-After": "1"})
+        self._takes_lines = caught_up and self._journal.make_room() and self._journal.begin(attempt.id, encode(attempt))
+        if not self._takes_lines:
+            raise cannot_record()
         self._untraced.add(attempt.request_id)
 
     def end(self, attempt: AttemptRecord) -> None:
-        """Journals how an attempt ended. If the disk refuses, that waits in memory."""
+        """Journals how an attempt ended. If the disk is full, that waits in its reserve."""
         self.running.pop(attempt.id, None)
         body = encode(attempt)
         if not self._journal.end(attempt.id, body):
+            self._journal.set_end_aside(body)
             self._unwritten[attempt.id] = body
-            self.writable = False
+            self._takes_lines = False
         if self._behind_since is None:
             self._behind_since = time.monotonic()
 
     def trace(self, trace: Trace) -> None:
         """Queues a request's trace for the database."""
-        self.traces.add(trace, encode(trace))
+        # The reserve has room only for calls that have made an attempt. Refusals could go on for as long as it lasts.
+        self.traces.add(trace, encode(trace), use_reserve=trace.attempt_count > 0)
         self._untraced.discard(trace.id)
 
     async def flush(self, *, retire: bool = False) -> None:
@@ -150,10 +159,12 @@ class Ledger:
         except (StoreUnavailable, TimeoutError):
             log.warning("ledger_left_in_journal", directory=str(self._directory))
         finally:
+            await self._sync()
             self.traces.close()
             self.rows.close()
             self._journal.close()
-            self.writable = False
+            self.disk.close()
+            self._takes_lines = False
 
     async def _ship(self, retire: bool) -> None:
         again = self._in_doubt
@@ -162,10 +173,10 @@ class Ledger:
         try:
             await self._ship_attempts(again)
         finally:
-            self._journal.rotate(stuck=not self.writable, retire=retire)
+            self._journal.rotate(stuck=not self._takes_lines, retire=retire)
             await self._drop_spent_segments()
-            if not self.writable:
-                self.writable = self._write_ends() and self._journal.probe()
+            if not self._takes_lines:
+                self._takes_lines = self._write_ends() and self._journal.probe()
         self._in_doubt = bypassing
         await self.rows.flush()
         await self.traces.ship()
@@ -180,23 +191,19 @@ class Ledger:
             if is_due and record.id in self.running:
                 self._journal.begin(record.id, encode(attempt.so_far()))
                 await asyncio.sleep(0)  # there can be thousands
-        await self._sync_journal()
-        await self.traces.sync()
-        await self.rows.sync()
-        await self._db.sync()  # which has what the backlogs have let go of
+        await self._sync()
 
-    async def _sync_journal(self) -> None:
-        if unsynced := [segment for segment in self._journal.segments if segment.synced < segment.size]:
-            await asyncio.to_thread(journal.sync, unsynced)
+    async def _sync(self) -> None:
+        if await self.disk.synced() and not self._unwritten:
+            self._journal.wipe_ends_set_aside()
 
     async def _drop_spent_segments(self) -> None:
-        """Deletes the segments that have been shipped, once a power cut cannot undo that or what they handed on."""
+        """Deletes the segments that have been shipped, once a power cut cannot undo what they handed on."""
         if self._journal.has_spent_segment:
             with suppress(OSError):  # they stay until the next try
-                note_untraced(self._directory, self._untraced)
-                await self._db.sync()
-                await self._sync_journal()
-                self._journal.drop_spent_segments()
+                note_untraced(self.disk, self._directory, self._untraced)
+                if await self.disk.synced():
+                    self._journal.drop_spent_segments()
 
     def _write_ends(self) -> bool:
         """Offers the journal the ends that the disk refused. Returns whether it took them all."""
@@ -257,6 +264,10 @@ class Ledger:
 
     async def _replay(self, dead: DeadJournal, directory: Path) -> int:
         """Stores a dead journal's attempts, and then a trace for each call. Returns how many attempts were new."""
+        try:
+            await asyncio.to_thread(reserve.restore, directory, self._root.parent)
+        except OSError as error:
+            raise self._cannot_write(error) from error
         batches = dead.batches()
         recovered = 0
         writer = directory.name
@@ -269,8 +280,16 @@ class Ledger:
         ids = list(calls)
         for start in range(0, len(ids), _TRACES_AT_ONCE):
             await self._db.write(partial(store_bare_traces, ids=ids[start : start + _TRACES_AT_ONCE]))
-        await self._db.sync()
         return recovered
+
+    def _cannot_write(self, error: OSError) -> StoreUnavailable:
+        return StoreUnavailable(503, "ledger_unavailable", f"Cannot write to {self._root}: {error.strerror}.")
 
     async def _expire(self) -> None:
         await upkeep.run(self._db, time.time(), self._trace_retention)
+
+
+def cannot_record() -> StoreUnavailable:
+    """The error for an attempt that is not sent, since the disk would not keep its line."""
+    message = "The gateway cannot record spend, so it makes no calls. Its disk may be full. Try again shortly."
+    return StoreUnavailable(503, "ledger_unavailable", message, headers={"Retry-After": "1"})

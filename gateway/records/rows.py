@@ -12,6 +12,7 @@ from gateway.core.jsontext import dumps
 from gateway.records import bulk
 from gateway.records.backlog import Backlog
 from gateway.records.database import Database
+from gateway.records.disk import Disk
 from gateway.records.schema import all_tables
 
 _Line = tuple[str, tuple[str | int | float, ...]]  # a table's name, and a value for each of its columns
@@ -20,8 +21,8 @@ _Line = tuple[str, tuple[str | int | float, ...]]  # a table's name, and a value
 class Rows(Backlog[_Line]):
     """The rows that wait for the database."""
 
-    def __init__(self, db: Database, directory: Path, most_in_memory: int) -> None:
-        super().__init__(db, directory / "rows", json.Decoder(_Line).decode, _store, most_in_memory)
+    def __init__(self, db: Database, disk: Disk, directory: Path, most_in_memory: int) -> None:
+        super().__init__(db, disk, directory / "rows", json.Decoder(_Line).decode, _store, most_in_memory)
 
     def put(self, table: Table, *values: str | float) -> None:
         """Queues a row. Its `body`, if it has one, is last, and is given as text."""

@@ -1,4 +1,4 @@
-"""Files of JSON lines, which hold what has yet to reach the database so that `kill -9` does not lose it.
+"""Files of JSON lines, which hold what has yet to reach the database so that no crash loses it.
 
 A line *starts* with its newline, so one that was torn by a crash or a full disk cannot damage the next.
 """
@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from gateway.core.jsontext import MALFORMED
+from gateway.records.disk import Disk
 
 T = TypeVar("T")
 
@@ -20,16 +21,22 @@ _BYTES_AT_ONCE = 512 << 10
 class Spool:
     """One such file. It is made when its first line comes, and is locked for as long as it is open."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, disk: Disk, path: Path) -> None:
         self.path = path
+        self._disk = disk
         self._descriptor = 0  # until it is opened
 
-    def append(self, body: bytes) -> bool:
-        """Writes a line, and returns whether the disk took all of it."""
-        try:
-            return os.write(self._descriptor or self._create(), b"\n" + body) > len(body)
-        except OSError:
-            return False
+    def append(self, body: bytes, *, use_reserve: bool = True) -> bool:
+        """Writes a line, and returns whether the file took all of it. If not, it may be put in the disk's reserve."""
+        line = b"\n" + body
+        if not self._descriptor:
+            with suppress(OSError):
+                self._create()
+        if self._descriptor and self._disk.write(self._descriptor, line) == len(line):
+            return True
+        if use_reserve:
+            self._disk.set_aside(self.path, line)
+        return False
 
     def take_over(self) -> bool:
         """Locks a file that another process made. Returns False if that is still running, or the file has gone."""
@@ -42,16 +49,17 @@ class Spool:
         return True
 
     def remove(self) -> None:
+        self._disk.reserve.wipe(self.path)
         if self._descriptor:
             self.path.unlink(missing_ok=True)
             self.close()
 
     def close(self) -> None:
         if self._descriptor > 0:
-            os.close(self._descriptor)
+            self._disk.close_file(self._descriptor)
         self._descriptor = -1  # a late line must fail, not start the file afresh
 
-    def _create(self) -> int:
+    def _create(self) -> None:
         hidden = self.path.with_name(f".{self.path.name}")  # until it is locked, or a sibling could take it over
         descriptor = os.open(hidden, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
         try:
@@ -61,7 +69,7 @@ class Spool:
             os.close(descriptor)
             raise
         self._descriptor = descriptor
-        return descriptor
+        self._disk.changed(self.path.parent)
 
 
 def read_lines(path: Path, decode: Callable[[bytes], T]) -> Iterator[list[tuple[T, bytes]]]:

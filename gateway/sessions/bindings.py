@@ -23,6 +23,7 @@ from gateway.core.shares import FairDict, current_tenant
 from gateway.core.tenancy import tenant_of
 from gateway.records import provider_ids
 from gateway.records.database import Database
+from gateway.records.disk import Disk
 from gateway.sessions.binding import Binding, from_rows, stored_as, stored_owners
 from gateway.sessions.outbox import Outbox
 
@@ -51,8 +52,8 @@ class Sighting(Struct, frozen=True, gc=False):
 class Bindings:
     """Every id that a provider has issued through the gateway."""
 
-    def __init__(self, db: Database, data_dir: Path, most_cached: int, *, shared: bool) -> None:
-        self.outbox = Outbox(db, data_dir / "provider-ids", shared=shared)
+    def __init__(self, db: Database, disk: Disk, data_dir: Path, most_cached: int, *, shared: bool) -> None:
+        self.outbox = Outbox(db, disk, data_dir / "provider-ids", shared=shared)
         self._db = db
         self.shared = shared  # other processes use the same database
         # By tenant and id. An id that nobody was shown is under no tenant.

@@ -1,16 +1,14 @@
 """Bindings on their way to the database.
 
-Each is in a file before the caller sees its id, so that neither `kill -9` nor an outage of the database loses it. A
+Each is in a file before the caller sees its id, so that neither a crash nor an outage of the database loses it. A
 process locks its own file, and at start takes in any that nobody has locked. All that has gathered goes to the
 database in one transaction: soon, or at once if a call is waiting for that.
 """
 
 import asyncio
-import fcntl
-import os
 import secrets
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -20,10 +18,11 @@ from msgspec import json
 from msgspec.structs import replace
 
 from gateway.core.errors import StoreUnavailable
-from gateway.core.jsontext import MALFORMED
 from gateway.records import provider_ids
 from gateway.records.background import stop
 from gateway.records.database import Database
+from gateway.records.disk import Disk
+from gateway.records.spool import Spool, read_lines
 from gateway.sessions.binding import Binding, as_row, encode
 
 log = structlog.get_logger()
@@ -41,9 +40,10 @@ _decode_line = json.Decoder(dict[str, Binding]).decode
 class Outbox:
     """The bindings that this process has yet to write. It is `shared` if other processes use the same database."""
 
-    def __init__(self, db: Database, directory: Path, *, shared: bool) -> None:
+    def __init__(self, db: Database, disk: Disk, directory: Path, *, shared: bool) -> None:
         self.waiting: dict[str, dict[str, Binding]] = {}  # by id, then by tenant, the earliest first
         self._db = db
+        self._disk = disk
         self._directory = directory
         self._shared = shared
         self._spilled = False  # a file has bindings that are not in memory
@@ -55,18 +55,20 @@ class Outbox:
     async def start(self) -> None:
         self._directory.mkdir(mode=0o700, parents=True, exist_ok=True)
         await self._adopt()
-        self._file = _File(self._directory)
+        self._start_file()
         self._task = asyncio.create_task(self._keep_writing())
 
     async def close(self) -> None:
         await stop([self._task])
         with suppress(StoreUnavailable, TimeoutError):
             await asyncio.wait_for(self._write(), WRITE_WITHIN)
-        self._file.close(remove=not (self.waiting or self._spilled))
+        if not (self.waiting or self._spilled):
+            self._file.remove()
+        self._file.close()
 
     def add(self, bindings: Mapping[str, Binding]) -> None:
         """Appends bindings, by their ids, to the file, and queues them for the database."""
-        self._file.append(encode(bindings))
+        self._append(bindings)
         self._added.set()
         if len(self.waiting) >= MOST_WAITING:
             self._spilled = True
@@ -119,19 +121,33 @@ class Outbox:
                 del by_tenant[binding.tenant]
                 if not by_tenant:
                     del self.waiting[id]
-        if self._spilled or self._file.size > MAX_FILE_BYTES:
+        if self._spilled or self._file_size > MAX_FILE_BYTES or self._disk.reserve.has_lines_for(self._file.path):
             await self._change_file()
+
+    def _start_file(self) -> None:
+        self._file = Spool(self._disk, self._directory / f"{secrets.token_hex(6)}.log")
+        self._file_size = 0
+
+    def _append(self, bindings: Mapping[str, Binding]) -> None:
+        line = encode(bindings)
+        self._file.append(line)
+        self._file_size += len(line)
 
     async def _change_file(self) -> None:
         """Starts a new file with what is still waiting, and stores any bindings that only the old one has."""
         full = self._file
-        self._file = _File(self._directory)
+        has_more = self._spilled
+        self._spilled = False
+        self._start_file()
         for id, by_tenant in self.waiting.items():
             for binding in by_tenant.values():
-                self._file.append(encode({id: binding}))
-        full.close(remove=not self._spilled)
-        if self._spilled:
-            self._spilled = False
+                self._append({id: binding})
+        with closing(full):
+            await self._disk.synced()
+            self._disk.reserve.wipe(full.path)
+            if not has_more:
+                full.remove()
+        if has_more:
             try:
                 await self._adopt()
             except BaseException:
@@ -152,11 +168,12 @@ class Outbox:
 
     async def _adopt(self) -> None:
         """Stores, and then removes, each file that no process is writing."""
-        for path in self._directory.glob("*.log"):
-            with suppress(BlockingIOError, FileNotFoundError), path.open("rb") as file:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                await self._store(pair for line in file for pair in _read_line(line).items())
-                path.unlink()
+        for path in self._directory.glob("[!.]*.log"):
+            with closing(Spool(self._disk, path)) as spool:
+                if spool.take_over():
+                    batches = read_lines(path, _decode_line)
+                    await self._store(pair for lines in batches for line, _ in lines for pair in line.items())
+                    spool.remove()
 
 
 def _merge(by_tenant: dict[str, Binding], binding: Binding) -> None:
@@ -166,31 +183,3 @@ def _merge(by_tenant: dict[str, Binding], binding: Binding) -> None:
         by_tenant[binding.tenant] = binding
     elif not binding.found:
         by_tenant[binding.tenant] = replace(binding, issued=earlier.issued)
-
-
-def _read_line(line: bytes) -> dict[str, Binding]:
-    try:
-        return _decode_line(line)
-    except MALFORMED:  # a crash has cut it short
-        return {}
-
-
-class _File:
-    """A file of JSON lines, locked for as long as it is open."""
-
-    def __init__(self, directory: Path) -> None:
-        self.size = 0
-        self._path = directory / f"{secrets.token_hex(6)}.log"
-        unlisted = self._path.with_suffix(".new")  # or another process could adopt it before it is locked
-        self._descriptor = os.open(unlisted, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
-        fcntl.flock(self._descriptor, fcntl.LOCK_EX)
-        unlisted.rename(self._path)
-
-    def append(self, line: bytes) -> None:
-        with suppress(OSError):  # on a full disk, it still reaches the database from memory
-            self.size += os.write(self._descriptor, b"\n" + line)
-
-    def close(self, *, remove: bool) -> None:
-        if remove:
-            self._path.unlink(missing_ok=True)
-        os.close(self._descriptor)

@@ -13,6 +13,7 @@ from gateway.core.offload import offload
 from gateway.policy.snapshot import Agent, Snapshot
 from gateway.records.background import repeat, stop
 from gateway.records.database import Database
+from gateway.records.disk import Disk
 from gateway.sessions.bindings import Bindings
 from gateway.sessions.carry_over import CarryOver
 from gateway.sessions.containers import ContainerSessions
@@ -32,10 +33,10 @@ CARRY_OVER_EVERY = 1.0
 class ProviderState:
     """Every id that a provider has issued through the gateway, and copies of the recent items."""
 
-    def __init__(self, state: State, db: Database, data_dir: Path, snapshot: Snapshot) -> None:
+    def __init__(self, state: State, db: Database, disk: Disk, data_dir: Path, snapshot: Snapshot) -> None:
         """`snapshot` has the settings that the process starts with."""
         store = snapshot.settings.store
-        self.bindings = Bindings(db, data_dir, store.sizes.provider_ids, shared=store.is_shared)
+        self.bindings = Bindings(db, disk, data_dir, store.sizes.provider_ids, shared=store.is_shared)
         self.containers = ContainerSessions(state, self.bindings)
         self.stray_files = StrayFiles(self.bindings)
         self._copies = state.table("items", ttl=ITEM_SECONDS, max_bytes=store.sizes.items)

@@ -411,4 +411,5 @@ async def test_a_batch_that_was_stored_just_before_its_process_died_counts_once(
     assert await refused(node.quality.sync()) == 503
     node.quality.decided("acme", "chat", "", "a", "")
     await node.quality.close()
+    await node.ledger.disk.synced()  # and only then are its files unlocked
     assert (await (await start()).table())["a"].runs == 2

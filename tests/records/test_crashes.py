@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-from pathlib import Path
 
 from gateway.records import disk
 from gateway.records.codec import whole_attempts
@@ -42,22 +41,23 @@ def test_a_stream_that_a_crash_cuts_is_charged_for_what_it_had_written_and_has_a
     assert (trace["outcome"], trace["user"], trace["cost_nano_usd"]) == ("interrupted", "ann", row["cost_nano_usd"])
 
 
-async def test_a_segment_goes_only_once_the_disk_has_the_database_and_the_attempts_in_flight(tmp_path, monkeypatch):
+async def test_a_segment_goes_only_once_the_disk_has_the_attempts_in_flight(tmp_path, monkeypatch):
     synced = {}
 
     def fsync(descriptor):
-        [path] = [each for each in tmp_path.rglob("*") if os.path.samestat(each.stat(), os.fstat(descriptor))]
-        synced[path.name] = first.exists()
+        for path in tmp_path.rglob("*"):
+            if os.path.samestat(path.stat(), os.fstat(descriptor)):
+                synced[path.name] = first.exists()
 
     async with opened(tmp_path) as (_, ledger):
-        [first] = Path(tmp_path, "journal", ledger.writer).iterdir()
+        [first] = tmp_path.glob("journal/*/[0-9]*")
         monkeypatch.setattr(disk.os, "fsync", fsync)
         record(ledger, attempt(cost=2))
         ledger.begin(attempt(cost=1))
         await ledger.flush(retire=True)
         monkeypatch.undo()
         [second] = first.parent.glob("[0-9]*")
-    assert [synced[name] for name in ("gateway.db-wal", second.name, ledger.writer)] == [True] * 3
+    assert [synced[name] for name in (second.name, ledger.writer)] == [True, True]
 
 
 def test_a_crash_loses_no_trace_nor_what_reports_sum_from_traces(sim, start_gateway, any_postgres_url, request):

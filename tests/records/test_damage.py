@@ -72,8 +72,8 @@ async def test_no_changed_byte_stops_a_start(tmp_path, any_postgres_url):
         assert (await total(db)).attempts == len(rows)
 
 
-def test_a_changed_byte_is_logged_and_never_charges_a_wrong_sum_nor_loses_the_attempt(tmp_path):
-    journal = Journal(tmp_path, "w")
+async def test_a_changed_byte_is_logged_and_never_charges_a_wrong_sum_nor_loses_the_attempt(tmp_path, disk):
+    journal = Journal(disk, tmp_path, "w")
     journal.open()
     made = attempt(cost=111)
     first = encode(made)
@@ -102,7 +102,7 @@ async def test_a_running_gateway_stores_an_attempt_as_it_began_if_its_end_is_dam
         ledger.begin(spoilt)
         ledger.end(replace(spoilt, cost=1_000_003, outcome="ok", basis="reported"))
         record(ledger, attempt(cost=2, basis="reported"))
-        (segment,) = (tmp_path / "journal" / ledger.writer).iterdir()
+        (segment,) = tmp_path.glob("journal/*/[0-9]*")
         segment.write_bytes(segment.read_bytes().replace(b",1000003,", b",9000003,"))
         await ledger.flush()
         ledger.end(replace(running, cost=50, basis="reported"))

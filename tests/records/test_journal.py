@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from gateway.records import disk as disk_module
 from gateway.records import journal as module
 from gateway.records.codec import decode_attempt, encode, whole_attempts
 from gateway.records.journal import DeadJournal, Journal, read_ended
@@ -29,16 +30,16 @@ def replay(root, stored):
 
 
 @pytest.mark.parametrize("seed", range(60))
-def test_shipping_then_replay_gives_what_a_dictionary_would(tmp_path, monkeypatch, seed):
+async def test_shipping_then_replay_gives_what_a_dictionary_would(tmp_path, disk, monkeypatch, seed):
     chance = random.Random(seed)
 
     def flaky_write(file, line):
         return os.write(file, line[: chance.randrange(len(line))] if chance.random() < 0.1 else line)
 
-    monkeypatch.setattr(module, "os", SimpleNamespace(**{**vars(os), "write": flaky_write}))
+    monkeypatch.setattr(disk_module, "os", SimpleNamespace(**{**vars(os), "write": flaky_write}))
     monkeypatch.setattr(module, "SEGMENT_BYTES", chance.choice([500, 5000]))
     monkeypatch.setattr(module, "BATCH_BYTES", chance.choice([1000, 100_000]))
-    journal = Journal(tmp_path, "w")
+    journal = Journal(disk, tmp_path, "w")
     journal.open()
     in_flight = []
     expected = {}
@@ -68,8 +69,8 @@ def test_shipping_then_replay_gives_what_a_dictionary_would(tmp_path, monkeypatc
     assert stored == expected
 
 
-def test_a_journal_cut_at_any_byte_replays_its_whole_lines(tmp_path):
-    journal = Journal(tmp_path, "w")
+async def test_a_journal_cut_at_any_byte_replays_its_whole_lines(tmp_path, disk):
+    journal = Journal(disk, tmp_path, "w")
     journal.open()
     made = attempt(cost=1, version="é")
     journal.begin(made.id, encode(made))

@@ -110,7 +110,7 @@ async def test_a_full_disk_refuses_new_attempts_and_loses_no_spend(tmp_path):
         ledger.begin(made)
         made.cost = 50
         made.outcome = "ok"
-        (segment,) = (tmp_path / "journal" / ledger.writer).iterdir()
+        (segment,) = tmp_path.glob("journal/*/[0-9]*")
         with no_file_grows_past(segment.stat().st_size + 30):  # tears the next line
             ledger.end(made)
             with pytest.raises(GatewayError) as refused:

@@ -116,11 +116,11 @@ def test_what_0_2_0_kept_is_carried_over(sim, start_gateway, private_redis, tmp_
     eventually(lambda: call(gateway, previous_response_id="late") and len(sim.seen()) == 4)
 
 
-async def test_ids_past_the_bound_on_memory_wait_in_the_file_and_old_ones_expire(tmp_path, monkeypatch):
+async def test_ids_past_the_bound_on_memory_wait_in_the_file_and_old_ones_expire(tmp_path, disk, monkeypatch):
     monkeypatch.setattr(outbox, "MOST_WAITING", 2)
     db = Database(tmp_path, None)
     await db.open()
-    writer, reader = (Bindings(db, tmp_path, 100, shared=True) for _ in range(2))
+    writer, reader = (Bindings(db, disk, tmp_path, 100, shared=True) for _ in range(2))
     await writer.outbox.start()
     now = time.time()
     ids = {"old": now - SECONDS - 1, **{f"id{number}": now for number in range(5)}}

@@ -14,7 +14,7 @@ from gateway.sessions.conversations import conversation_key
 
 
 @pytest.mark.parametrize("after_a_crash", [False, True])
-async def test_an_owner_that_is_shown_its_id_again_stays_the_owner(tmp_path, after_a_crash):
+async def test_an_owner_that_is_shown_its_id_again_stays_the_owner(tmp_path, disk, after_a_crash):
     shown = [
         {"file-1": Binding("file", tenant, time.time() + turn, "p", "m", "k", "", held=True)}
         for turn, tenant in enumerate(["acme", "rival", "acme"])
@@ -24,7 +24,7 @@ async def test_an_owner_that_is_shown_its_id_again_stays_the_owner(tmp_path, aft
         (tmp_path / "provider-ids" / "dead.log").write_bytes(b"\n".join(map(encode, shown)))
     db = Database(tmp_path, None)
     await db.open()
-    bindings = Bindings(db, tmp_path, 100, shared=True)
+    bindings = Bindings(db, disk, tmp_path, 100, shared=True)
     await bindings.outbox.start()
     if not after_a_crash:
         for each in shown:
