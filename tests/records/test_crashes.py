@@ -3,12 +3,14 @@
 import contextlib
 import os
 
+import pytest
+
 from gateway.records import disk
 from gateway.records.codec import whole_attempts
 from gateway.records.queries import get_request
 from gateway.sim import Answer, Error
-from tests.cluster.fleet import CALL, key, paid, settings
-from tests.harness import eventually
+from tests.cluster.fleet import CALL, at_once, key, paid, settings, worth
+from tests.harness import ROOT, eventually
 from tests.records.samples import attempt, opened, record
 
 
@@ -91,3 +93,41 @@ async def test_a_call_gets_a_trace_though_its_attempt_had_left_the_journal(tmp_p
         await ledger.flush(retire=True)
     async with opened(tmp_path) as (db, _):
         assert (await get_request(db, made.request_id, None)).outcome == "interrupted"
+
+
+FAULTY_SYNC = """
+import os, pathlib, time
+from gateway.records import disk
+disk.SYNC_WITHIN = 0.1
+sync = os.fsync
+def fsync(descriptor):
+    while pathlib.Path("hangs").exists():
+        time.sleep(0.01)
+    if pathlib.Path("fails").exists():
+        raise OSError(5, "Input/output error")
+    sync(descriptor)
+os.fsync = fsync
+"""
+
+
+@pytest.mark.parametrize("fault", ["fails", "hangs"])
+def test_no_attempt_is_sent_while_the_disk_will_not_sync_but_a_paid_answer_goes_out(
+    sim, start_gateway, tmp_path, fault
+):
+    (tmp_path / "sitecustomize.py").write_text(FAULTY_SYNC)
+    roles = {"chat": {"chain": ["m", "n"]}, "hedged": {"chain": ["m", "n"], "hedge_after": "10ms"}}
+    written = settings(sim, {"m": {}, "n": {}}, roles, {"acme": worth(3)})
+    gateway = start_gateway(written, env={"PYTHONPATH": f"{ROOT}:{tmp_path}"})
+    gateway.key = key("acme")
+    flag = gateway.config.with_name(fault)
+    sim.script("m", lambda _: flag.touch() or paid(), paid())
+
+    assert gateway.call(max_tokens=100).status == 200
+    refused = at_once(lambda number: gateway.call(role=[*roles][number], stream=True, max_tokens=50), len(roles))
+    assert {(reply.status, reply.code) for reply in refused} == {(503, "ledger_unavailable")}
+    assert len(sim.seen()) == 1
+
+    flag.unlink()
+    eventually(lambda: gateway.get("/readyz").status == 200)
+    assert [gateway.call(max_tokens=100).model for _ in range(2)] == ["m", "m"]
+    assert gateway.admin("/spend").json["total"]["cost_nano_usd"] == 3 * CALL
