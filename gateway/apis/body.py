@@ -26,7 +26,7 @@ from msgspec import UNSET
 from gateway.apis import limits, values
 from gateway.apis.resent import SHORTEST, STAND_IN, Stretch, find_resent, written_around
 from gateway.apis.side_models import side_models
-from gateway.apis.splitting import STRING, SplitField, is_dense, split_in_steps, split_members
+from gateway.apis.splitting import MANY_VALUES, STRING, SplitField, split_in_steps, split_members
 from gateway.apis.texts import Edit, edit_texts
 from gateway.apis.tools import WORTH_FINDING, Tools, find_tools, read_tools
 from gateway.apis.turns import LONG_TEXT, Turns
@@ -296,8 +296,8 @@ def _split_fields_in_steps(text: bytes, input_field: str) -> Json:
 
 
 def _fields_of(text: bytes, input_field: str = "") -> Json:
-    limits.check_text(text)
-    fields: Json = _split_fields_in_steps(text, input_field) if is_dense(text) else _split_fields(text)
+    is_dense = limits.check_text(text) > MANY_VALUES
+    fields: Json = _split_fields_in_steps(text, input_field) if is_dense else _split_fields(text)
     if len(fields) > limits.MAX_KEYS:
         raise limits.too_many_keys()
     return fields

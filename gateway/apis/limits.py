@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from gateway.core.errors import GatewayError
+from gateway.core.offload import LARGE
 from gateway.core.slices import count_byte, slices
 
 MAX_BYTES = 64 * 1024 * 1024
@@ -15,19 +16,19 @@ MAX_KEYS = 250_000  # in one object
 MAX_DEPTH = 200
 
 
-def check_text(text: bytes) -> None:
-    """Refuses text that has too many values. Raises UnicodeDecodeError for text that is not UTF-8."""
-    # A value and its comma take two bytes at least. Counting outside strings is slower, so it comes last.
-    if (
-        len(text) > 2 * MAX_VALUES
-        and _count_values(slices(text)) > MAX_VALUES
-        and _count_values(outside_strings(text)) > MAX_VALUES
-    ):
+def check_text(text: bytes) -> int:
+    """Refuses text that has too many values, and returns the most that it can have, or 0 if it is not large.
+
+    Raises UnicodeDecodeError for text that is not UTF-8.
+    """
+    most_values = _count_values(slices(text)) if len(text) > LARGE else 0
+    if most_values > MAX_VALUES and _count_values(outside_strings(text)) > MAX_VALUES:  # the slower count comes last
         msgspec.json.decode(text, type=msgspec.Raw)  # builds nothing, and raises if the real fault is nesting
         raise GatewayError(413, "request_too_large", f"The body has more than {MAX_VALUES:,} values. Send less.")
     if not text.isascii():
         for part in slices(text):
             part.decode()  # since nothing else reads the long texts
+    return most_values
 
 
 def check_value(value: Any, depth: int = 2) -> None:

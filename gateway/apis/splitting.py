@@ -1,7 +1,7 @@
 """Splits JSON into parts that are still the bytes that came (`msgspec.Raw`), which is far quicker than parsing it.
 
-One call of msgspec holds the GIL to its end. So a *dense* text is taken in steps, between which other threads get their
-turn.
+One call of msgspec holds the GIL to its end. So a text of many values is taken in steps, between which other threads
+get their turn. An image or a recording has few, however large.
 """
 
 from typing import Any
@@ -20,7 +20,7 @@ SplitField = SplitList | dict[str, Raw] | Scalar  # a top-level one
 
 STRING, LIST, OBJECT = b'"[{'  # the byte that each opens with
 
-_MANY_OBJECTS = 30_000  # which take some 8 ms to make
+MANY_VALUES = 30_000  # which take some 8 ms to make
 
 # The members that make most replies of very many objects so. Those who do not read them leave them unparsed.
 LOG_PROBABILITIES = frozenset({"logprobs", "logprobsResult"})
@@ -33,22 +33,17 @@ _split_field = Decoder(SplitField).decode
 _split_element = Decoder(_SplitElement).decode
 
 
-def is_dense(text: bytes) -> bool:
-    """Whether JSON may have too many values to split in one step. An image or a recording has few, however large."""
-    return len(text) > LARGE and _count(text, b",") > _MANY_OBJECTS
-
-
 def split_in_steps(written: Raw) -> Any:
     """Splits a field, or a list of parts, as one step would."""
     opening = memoryview(written)[0]
     if len(written) <= LARGE or opening == OBJECT:
         return _split_field(written)
-    objects = _count(written, b"{") if opening == LIST else 0
+    objects = _count_objects(written) if opening == LIST else 0
     if not objects:  # so nothing in it stays `Raw`
         return parse_in_steps(bytes(written))
-    return list(map(_split_element, split_elements(written))) if objects > _MANY_OBJECTS else split_list(written)
+    return list(map(_split_element, split_elements(written))) if objects > MANY_VALUES else split_list(written)
 
 
-def _count(written: Raw | bytes, mark: bytes) -> int:
+def _count_objects(written: Raw) -> int:
     view = memoryview(written)
-    return sum(count_byte(bytes(view[at : at + SLICE_BYTES]), mark) for at in range(0, len(view), SLICE_BYTES))
+    return sum(count_byte(bytes(view[at : at + SLICE_BYTES]), b"{") for at in range(0, len(view), SLICE_BYTES))

@@ -2,10 +2,8 @@
 
 from collections.abc import Awaitable, Callable
 from functools import partial
-from pathlib import Path
 
 from gateway.apis import resent
-from gateway.app.digest_key import DigestKey
 from gateway.app.sign_in import keep_signing_keys
 from gateway.control import probes
 from gateway.control.forgetting import Follower
@@ -17,12 +15,11 @@ from gateway.proxy.services import Services
 Job = Callable[[], Awaitable[None]]
 
 
-def periodic_jobs(services: Services, workers: int, data_dir: Path) -> list[Job]:
+def periodic_jobs(services: Services, workers: int) -> list[Job]:
     """The jobs of a process that is one of so many workers."""
     found: list[Job] = [services.resets.follow, partial(probes.follow, services), partial(keep_signing_keys, services)]
     found += [Follower(services).follow, Announcer(services).announce, Retirer(services).follow]
-    digest_key = DigestKey(services.db, services.state, data_dir)
-    found += [resent.forget_old, lambda: digest_key.follow(services.snapshot.settings)]
+    found += [resent.forget_old, services.follow_digest_key]
     if workers > 1:  # a scrape refreshes only the worker that answers it
         found.append(partial(refresh_gauges, services, budgets=False))
     return found

@@ -83,7 +83,7 @@ class Process:
             self._spawn(partial(repeat, self._follow, POLL_SECONDS))
             loop.add_signal_handler(signal.SIGHUP, lambda: self._spawn(self._reload))
             signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGHUP])  # one sent during start-up arrives now
-            for job in (self.policies.keep_time, *periodic_jobs(services, self.server.workers, self.data.path)):
+            for job in (self.policies.keep_time, *periodic_jobs(services, self.server.workers)):
                 self._spawn(partial(repeat, job, 1.0, first=0))
             self._spawn(partial(repeat, self._watch, LOOK_EVERY))
             self._spawn(collect_garbage)

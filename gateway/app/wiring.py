@@ -37,13 +37,14 @@ async def open_services(
     db = Database(data_dir, store.postgres)
     await db.open()
     state = await open_state(store.redis, store.sizes)
-    await DigestKey(db, state, data_dir).follow(snapshot.settings)
+    digest_key = DigestKey(db, state, data_dir)
+    await digest_key.follow(snapshot.settings)
     ledger = Ledger(db, data_dir, store.trace_retention, store.sizes.traces, store.sizes.runs)
     await ledger.start(is_alone=not store.is_shared)
     content = ContentWriter(db, store.sizes.captures, store.sizes.waiting_captures)
     content.start()
     provider_state = ProviderState(state, db, ledger.disk, data_dir, snapshot)
-    services = Services(
+    services: Services = Services(
         snapshot=snapshot,
         is_open=False,
         loop=asyncio.get_running_loop(),
@@ -70,6 +71,7 @@ async def open_services(
         resets=Resets(state, health),
         sizing=Sizing(),
         reread_secrets=reread_secrets,
+        follow_digest_key=lambda: digest_key.follow(services.snapshot.settings),
     )
     services.quality.on_withdrawal = services.telemetry.canary_withdrawn
     services.telemetry.metrics.model_label = lambda name: services.snapshot.label(name)

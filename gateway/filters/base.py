@@ -101,6 +101,8 @@ class Filter:
     waited = 0.0
     # What its guards have done so far, for the header, the trace and the metric.
     guarded: tuple[GuardAction, ...] = ()
+    # Whether it has looked at the call's user, tags and other names. Those of a failed call may else be disguised.
+    has_checked_names = False
 
     def __init__(self, request: RequestContext, resources: Resources) -> None:
         self.resources = resources
@@ -121,6 +123,9 @@ class Filter:
         models out, or a Shortcut to answer it. Raise a GatewayError to refuse it.
         """
         return request
+
+    async def on_repeat(self, request: RequestContext) -> None:
+        """Runs in place of `on_request`, when a filter ahead of it has given the call an earlier one's answer."""
 
     async def on_references(self, request: RequestContext, references: References) -> tuple[RequestContext, References]:
         """Runs before routing, for a call that names stored items or replies, once those have been looked up.

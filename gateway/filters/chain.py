@@ -1,6 +1,6 @@
 """Runs the filters that apply to one call, in order."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
@@ -11,7 +11,6 @@ from gateway.filters import FILTERS
 from gateway.filters.base import Filter, ModelReply, Resources, Shortcut
 from gateway.filters.capture import as_captured
 from gateway.filters.guards.filter import Guards
-from gateway.filters.guards.names import hide_unchecked
 from gateway.sessions.references import References
 
 ENFORCE = "enforce"
@@ -39,7 +38,8 @@ class FilterChain:
             self.active.append(instance)
             outcome = await instance.on_request(request)
             if isinstance(outcome, Shortcut):
-                await self._guard_repeat(outcome, request, resources)
+                if outcome.replay_of:
+                    await self._on_repeat(FILTERS[FILTERS.index(kind) + 1 :], request, resources)
                 return outcome
             if outcome.body is not request.body:
                 await offload(request.body.size, outcome.api.check, outcome.body)
@@ -53,17 +53,16 @@ class FilterChain:
                 self.needs_prompt = True
         return request
 
-    async def _guard_repeat(self, answer: Shortcut, request: RequestContext, resources: Resources) -> None:
-        """A repeat is answered ahead of the guards, but its names are recorded like any call's."""
-        if answer.replay_of and Guards.applies(request):
-            guards = Guards(request, resources)
-            self.active.append(guards)
-            await guards.on_repeat(request)
+    async def _on_repeat(self, later: Sequence[type[Filter]], request: RequestContext, resources: Resources) -> None:
+        for kind in later:
+            if kind.on_repeat is not Filter.on_repeat and kind.applies(request):
+                instance = kind(request, resources)
+                self.active.append(instance)
+                await instance.on_repeat(request)
 
-    def hide_unchecked_names(self, request: RequestContext, trace: Trace) -> None:
-        """Disguises the names of a call that has failed, unless its guards have looked at them."""
-        if not any(isinstance(each, Guards) and each.has_checked_names for each in self.active):
-            hide_unchecked(request, trace)
+    def has_checked_names(self) -> bool:
+        """Whether any filter has looked at the names that the caller gave the call."""
+        return any(each.has_checked_names for each in self.active)
 
     async def on_references(
         self, request: RequestContext, references: References | None

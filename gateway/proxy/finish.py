@@ -10,6 +10,7 @@ from gateway.core.errors import BrokenStream, GatewayError, ProviderRejection
 from gateway.core.records import Trace
 from gateway.filters.capture import end_recording
 from gateway.filters.chain import FilterChain
+from gateway.filters.guards.names import hide_unchecked
 from gateway.policy.snapshot import Agent
 from gateway.proxy.admission import Arrival
 from gateway.proxy.faults import note_faults
@@ -141,8 +142,8 @@ def _describe_request(trace: Trace, agent: Agent | None, request: RequestContext
         trace.category = request.category
         trace.user = request.spender.user
         trace.tags = request.spender.tags
-        if trace.outcome != "ok":
-            filters.hide_unchecked_names(request, trace)
+        if trace.outcome != "ok" and not filters.has_checked_names():
+            hide_unchecked(request, trace)
 
 
 def _describe_route(trace: Trace, routed: RoutedRequest, result: Result) -> None:

@@ -56,6 +56,7 @@ class Services(Struct, kw_only=True):
     resets: Resets
     sizing: Sizing
     reread_secrets: Callable[[], Awaitable[None]]  # brings `snapshot` up to date with the files of secrets
+    follow_digest_key: Callable[[], Awaitable[None]]  # keeps the keyring in step with `snapshot` and other nodes
     drains: Drains = field(default_factory=Drains)
     disproved: dict[str, frozenset[str]] = {}  # by model: capabilities that failed their probe
     in_flight: set[Task[Any] | None] = set()

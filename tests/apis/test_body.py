@@ -69,9 +69,10 @@ def test_a_body_that_is_split_in_steps_is_the_same(document, indent):
     text = json.dumps(document, indent=indent).encode()
     at_once = parse_body(CHAT, text)
     with (
-        patch.object(body_module, "LARGE", 0),
+        patch.multiple(body_module, LARGE=0, MANY_VALUES=1),
+        patch.object(limits, "LARGE", 0),
         patch.object(turns_module, "LARGE", 0),
-        patch.multiple(splitting, LARGE=0, _MANY_OBJECTS=1),
+        patch.multiple(splitting, LARGE=0, MANY_VALUES=1),
     ):
         in_steps = parse_body(CHAT, text)
         written_in_steps = b"".join(in_steps.encode())

@@ -44,7 +44,6 @@ class Guards(Filter):
         self._restrictions = Restrictions(resources.bindings, request)
         self._guards: list[Guard] = []
         self._disguises = Disguises()
-        self.has_checked_names = False
 
     @classmethod
     def applies(cls, request: RequestContext) -> bool:
