@@ -231,7 +231,7 @@ def test_only_values_count_towards_their_limit(value, length):
         return max(len(inner), 1) + sum(map(count, inner)) if type(inner) is list else 0
 
     document = {"table": '1,"2",[3]\\' * 20, "x": json.loads(json.dumps(value))}
-    with patch.object(slices, "SLICE_BYTES", length):
+    with patch.object(slices, "SLICE_BYTES", length), patch.object(limits, "LARGE", 0):
         with patch.object(limits, "MAX_VALUES", count(document)):
             assert body_of("chat", document).size
         with patch.object(limits, "MAX_VALUES", count(document) - 1), pytest.raises(GatewayError, match="values"):
