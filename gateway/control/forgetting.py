@@ -51,11 +51,17 @@ async def forget(services: Services, tenant: str | None, kind: Kind, name: str, 
 
     found = await _erase_stored(services, erasure, name)
     found.digest_key_missing = kind != "tenant" and await services.db.read(secret_store.any_missing)
-    whose: dict[str, str] = {} if kind == "tenant" else {kind: name}
     await services.ledger.flush(retire=True)
     await services.filter_resources.content.scrub()
-    await services.filter_resources.forget_replies(tenant, **whose)
+    await _erase_answers(services, tenant, kind, name)
     return found
+
+
+async def _erase_answers(services: Services, tenant: str | None, kind: Kind, name: str) -> None:
+    """Erases what memory or Redis has of a name's answers: replayable and cached replies, and copies of items."""
+    whose: dict[str, str] = {} if kind == "tenant" else {kind: name}
+    await services.filter_resources.forget_replies(tenant, **whose)
+    await services.provider_state.forget_copies(tenant, kind, erasures.digests_of(name))
 
 
 async def _erase_stored(services: Services, erasure: Erasure, name: str) -> Forgotten:
@@ -115,7 +121,7 @@ async def _erase_sums(services: Services, where: list[ColumnElement[bool]]) -> i
 
 
 class Follower:
-    """Drops the replies that an order to forget could not reach when it was given."""
+    """Drops the answers that an order to forget could not reach when it was given."""
 
     def __init__(self, services: Services) -> None:
         store = services.snapshot.settings.store
@@ -124,14 +130,15 @@ class Follower:
         self._seen = new_request_id(time.time())
 
     async def follow(self) -> None:
-        resources = self._services.filter_resources
-        late = self._services.ledger.forgotten
+        services = self._services
+        late = services.ledger.forgotten
         while late:  # calls that were running
             trace, erasure = late[0]
-            whose = {} if erasure.kind == "tenant" else {erasure.kind: getattr(trace, erasure.kind)}
-            await resources.forget_replies(trace.tenant, **whose)
+            await _erase_answers(services, trace.tenant, erasure.kind, getattr(trace, erasure.kind))
             late.popleft()
         if self._keeps_own_replies:
-            for erasure in await self._services.db.read(partial(erasures.after, id=self._seen)):
-                await resources.forget_replies(erasure.tenant or None)  # an erasure does not say whose
+            for erasure in await services.db.read(partial(erasures.after, id=self._seen)):
+                tenant = erasure.tenant or None
+                await services.filter_resources.forget_replies(tenant)  # an erasure does not say whose
+                await services.provider_state.forget_copies(tenant, erasure.kind, [erasure.digest])
                 self._seen = max(self._seen, erasure.id)

@@ -22,6 +22,7 @@ from gateway.proxy.result import Result
 from gateway.proxy.route import RoutedRequest
 from gateway.proxy.services import Services
 from gateway.sessions.binding import Binding
+from gateway.sessions.item_marks import item_mark
 
 _STREAM_END = 8192  # bytes that are searched at each end of a stream that issues no ids midway
 
@@ -122,7 +123,9 @@ class _Issued:
 
         began = perf_counter()
         if copies:
-            await self._provider_state.keep_copies(routed.request.agent, copies)
+            request = routed.request
+            mark = item_mark(request.spender.user, request.conversation_name)
+            await self._provider_state.keep_copies(request.agent, copies, mark)
         # An unstored response is not worth a wait: its ids only say which model wrote what.
         if self._opens_something or features.stores or not self._api.issues_items:
             await self._provider_state.bindings.outbox.written()

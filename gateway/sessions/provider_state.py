@@ -14,9 +14,11 @@ from gateway.policy.snapshot import Agent, Snapshot
 from gateway.records.background import repeat, stop
 from gateway.records.database import Database
 from gateway.records.disk import Disk
+from gateway.records.erasures import Kind
 from gateway.sessions.bindings import Bindings
 from gateway.sessions.carry_over import CarryOver
 from gateway.sessions.containers import ContainerSessions
+from gateway.sessions.item_marks import MARK_BYTES, mark_test
 from gateway.sessions.references import Lookup, References, copy_name
 from gateway.sessions.sharing import Sharing
 from gateway.sessions.stray_files import StrayFiles
@@ -73,15 +75,22 @@ class ProviderState:
             return None
         return await Lookup(self.bindings, self._copies, sharing, agent, body).references(named)
 
-    async def keep_copies(self, agent: Agent, items: Mapping[str, bytes]) -> None:
+    async def keep_copies(self, agent: Agent, items: Mapping[str, bytes], mark: bytes) -> None:
         """Keeps output items as JSON, by their ids, for every process. While Redis is away they are lost."""
-        copies = [(copy_name(agent.owner, id), item) for id, item in items.items()]
+        copies = [(copy_name(agent.owner, id), item + mark) for id, item in items.items()]
         if self._redis is None:
             for name, copy in copies:
                 self._copies.put_soon(name, copy, tenant=agent.tenant)
             return
         with suppress(StoreUnavailable):
             await asyncio.gather(*(self._copies.put(name, copy, tenant=agent.tenant) for name, copy in copies))
+
+    async def forget_copies(self, tenant: str | None, kind: Kind, digests: list[str]) -> None:
+        """Erases the copies of a tenant, or of every one: all, or those of the user or conversation with these digests.
+
+        Raises StoreUnavailable while Redis is away.
+        """
+        await self._copies.erase(tenant, mark_test(kind, digests), MARK_BYTES)
 
     async def _carry_over_from_redis(self) -> None:
         if self._old_table_in is not None and not await self._carry_over.from_redis(self._old_table_in):

@@ -1,4 +1,5 @@
 import asyncio
+import json
 import time
 from contextlib import closing
 
@@ -19,13 +20,15 @@ PAID = Answer(usage=Usage(10, 100))
 
 def settings(sim, store):
     sim.script("m", PAID)
+    model = {"provider": "p", "price": PRICE}
     return {
         "store": store,
         "providers": {"p": {"base_url": sim.url, "apis": ["chat", "responses"]}},
-        "models": {name: {"provider": "p", "price": PRICE} for name in ("m", "slow")},
+        "models": {"m": model, "slow": model, "only-chat": model | {"apis": ["chat"]}},
         "roles": {
             "chat": {"chain": ["m"]},
             "slow": {"chain": ["slow"]},
+            "translated": {"chain": ["only-chat"]},
             "cached": {"chain": ["m"], "reply_cache": "1h"},
         },
         "tenants": {
@@ -107,6 +110,21 @@ def test_a_call_that_is_running_is_forgotten_when_it_ends(fleet, module_sim):
     eventually(lambda: called.call(role="slow", key=OTHER, headers=headers).code == "idempotency_reply_gone")
 
 
+def test_the_copy_of_a_running_calls_answer_goes_too(fleet, module_sim):
+    told, called, _ = fleet
+    module_sim.script("only-chat", Answer(delay=0.5), Answer())
+    seen = len(module_sim.seen("only-chat"))
+    running = called.begin("responses", "translated", key=OTHER, headers={"X-Gateway-User": "gina-g"})
+    eventually(lambda: len(module_sim.seen("only-chat")) > seen)
+
+    told.admin("/forget", "POST", {"user": "gina-g"})
+    with closing(running):
+        [item] = json.load(running.getresponse())["output"]
+
+    turns = [{"type": "item_reference", "id": item["id"]}, {"role": "user", "content": "And?"}]
+    eventually(lambda: called.call("responses", "translated", key=OTHER, input=turns).code == "history_unavailable")
+
+
 def test_a_conversation_or_a_tenant_goes_and_no_other(fleet):
     told, called, _ = fleet
     one, two = (call(called, "dave-d", conversation=name) for name in ("one", "two"))
@@ -126,6 +144,40 @@ def test_a_conversation_or_a_tenant_goes_and_no_other(fleet):
     told.admin("/forget", "POST", {"tenant": "acme"})
     assert left() == [404, 404, 200]
     assert [told.trace(each)["user"] for each in (one, two, foreign)] == ["(forgotten)", "(forgotten)", "dave-d"]
+
+
+def items_of(node, *calls):
+    """Makes a call for each user and conversation. Gives a function that says which answers the gateway still has."""
+
+    def respond(user, conversation, **more):
+        return call(node, user, OTHER, "translated", conversation, "responses", **more)
+
+    ids = [respond(*each).json["output"][0]["id"] for each in calls]
+    inputs = [[{"type": "item_reference", "id": id}, {"role": "user", "content": "And?"}] for id in ids]
+    return lambda: [respond("anyone", "any", input=each).status == 200 for each in inputs]
+
+
+def test_the_copies_of_answers_go_and_no_others(fleet):
+    told, called, _ = fleet
+    kept = items_of(called, ("erin-e", "first"), ("fred-f", "second"), ("fred-f", "third"))
+
+    told.admin("/forget", "POST", {"tenant": "acme"})
+    assert kept() == [True, True, True]
+    told.admin("/forget", "POST", {"user": "erin-e"})
+    assert kept() == [False, True, True]
+    told.admin("/forget", "POST", {"conversation": "second"})
+    assert kept() == [False, False, True]
+    told.admin("/forget", "POST", {"tenant": "other"})
+    assert kept() == [False, False, False]
+
+
+def test_a_node_without_redis_drops_its_own_copies(module_sim, start_gateway, postgres_url):
+    told, called = (start_gateway(settings(module_sim, {"postgres": postgres_url})) for _ in range(2))
+    kept = items_of(called, ("erin-e", "first"), ("fred-f", "second"))
+
+    told.admin("/forget", "POST", {"user": "erin-e"})
+
+    eventually(lambda: kept() == [False, True])
 
 
 def test_a_restart_brings_back_no_name_and_lifts_no_budget(module_sim, start_gateway, tmp_path):
