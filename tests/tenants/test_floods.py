@@ -1,8 +1,10 @@
 """One tenant's burst of requests does not go ahead of another's single one."""
 
 import asyncio
+import time
+from math import inf
 
-from gateway.web.floods import AT_ONCE, AT_ONCE_IN_FLOOD, LONG_LINE, MOST_PUT_OFF, Floods
+from gateway.web.floods import AT_ONCE, AT_ONCE_IN_FLOOD, LONG_LINE, LONGEST_PUT_OFF, MOST_PUT_OFF, Floods
 
 
 class Scene:
@@ -35,7 +37,8 @@ async def test_a_burst_lets_another_tenant_by_and_is_then_served_but_for_those_t
     assert (scene.begun.index("quiet"), len(scene.begun)) == (AT_ONCE, 350)
 
 
-async def test_new_connections_put_off_only_their_own_tenants_requests_and_only_so_many():
+async def test_new_connections_put_off_only_their_own_tenants_requests_and_only_so_many(monkeypatch):
+    monkeypatch.setattr("gateway.web.floods.LONGEST_PUT_OFF", inf)
     scene = Scene()
     for number in range(2 * MOST_PUT_OFF):
         scene.arrive("noisy", is_new=True)
@@ -46,6 +49,16 @@ async def test_new_connections_put_off_only_their_own_tenants_requests_and_only_
     assert scene.begun.count("noisy") >= MOST_PUT_OFF - AT_ONCE
     await scene.settle()
     assert len(scene.begun) == 4 * MOST_PUT_OFF
+
+
+async def test_callers_that_connect_for_each_call_are_served_while_more_keep_coming():
+    scene = Scene()
+    for _ in range(LONG_LINE):  # as on a busy gateway, whose every turn is long enough for one to arrive
+        scene.arrive("steady", is_new=True)
+        time.sleep(LONGEST_PUT_OFF / 16)
+        await asyncio.sleep(0)
+    assert len(scene.begun) > LONG_LINE / 2
+    await scene.settle()
 
 
 async def test_a_flood_begins_in_smaller_steps_than_a_burst():
