@@ -1,10 +1,10 @@
-"""The loads that turn a feature on: guards, capture, the reply cache and sign-in."""
+"""The loads that turn a feature on: guards, capture, the reply cache, idempotency keys and sign-in."""
 
 from dataclasses import replace
 from functools import partial
 
 from benchmarks.histories import STAMP, never_seen
-from benchmarks.loads import CORE, agent, prose, small
+from benchmarks.loads import CORE, WIDE, agent, prose, small
 
 KINDS = ["secrets", "card", "iban", "email"]
 _CAPTURE = {"defaults": {"capture": "1h"}}
@@ -53,5 +53,8 @@ LOADS = {
     "cache-miss": _with(_CACHE, _SMALL, "small calls, each new, put in the reply cache"),
     "cache-miss-agent": _with(_CACHE, _AGENT, "the agent call, put in the reply cache"),
     "cache-miss-burst": _with(_CACHE, _BURST, "500 events, put in the reply cache"),
+    "keyed-small": replace(CORE["small"], about="small calls, each with an Idempotency-Key", keyed=True),
+    "keyed-agent": replace(_AGENT, about="the agent call, with an Idempotency-Key", keyed=True),
+    "keyed-cluster": replace(WIDE["cluster"], about="small calls with keys, on Redis and PostgreSQL", keyed=True),
     "tokens": replace(CORE["small"], about="small calls from 1,000 people with sign-in tokens", people=1000),
 }

@@ -107,6 +107,7 @@ class Conditions:
     quiet_callers: int = 1  # at once, while latency is measured
     history: Callable | None = None  # from `histories`, for a request that takes a number of `turns`
     unique: bool = False  # each request has a number of its own in place of STAMP
+    keyed: bool = False  # each request has an Idempotency-Key of its own
     gzipped: bool = False  # the request
     preset: str = ""  # the provider's `type`
     price: dict[str, float] = field(default_factory=lambda: {"input": 0.1, "output": 0.3})
@@ -122,7 +123,7 @@ class Conditions:
     @property
     def is_ours_alone(self):
         """Whether it measures settings that the other targets have no close match for."""
-        has_features = self.settings or self.people or self.fails_one_in or self.preset == "bedrock"
+        has_features = self.settings or self.keyed or self.people or self.fails_one_in or self.preset == "bedrock"
         return bool(has_features or self.tenants > 1 or self.cluster)
 
 

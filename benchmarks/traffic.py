@@ -6,6 +6,7 @@ import http.client
 import io
 import itertools
 import json
+import random
 import re
 import socket
 import time
@@ -196,11 +197,12 @@ def requests_for(load, endpoint, api):
     head = f"{line} HTTP/1.1\r\n" + "".join(f"{name}: {value}\r\n" for name, value in headers.items())
 
     def whole(key, body):
-        return f"{head}Content-Length: {len(body)}\r\nAuthorization: Bearer {key}\r\n\r\n".encode() + body
+        own = f"Idempotency-Key: {random.getrandbits(64)}\r\n" if load.keyed else ""
+        return f"{head}{own}Content-Length: {len(body)}\r\nAuthorization: Bearer {key}\r\n\r\n".encode() + body
 
     if load.history:  # All from one agent, whose conversations they are.
         return map(partial(whole, endpoint.keys[0]), load.history(json.loads(raw)))
-    if load.unique:
+    if load.unique or load.keyed:
         return (whole(endpoint.keys[0], stamped(raw)) for _ in itertools.count())
     return itertools.cycle([whole(key, raw) for key in endpoint.keys])
 
