@@ -5,6 +5,7 @@ import secrets
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from contextvars import Context
+from functools import partial
 from importlib.resources import files
 from itertools import islice
 from math import ceil
@@ -22,6 +23,7 @@ from gateway.state.interface import Table, unavailable
 from gateway.state.redis_counters import TIMEOUT, RedisCounters
 
 ENTRY_OVERHEAD = 580  # bytes that an entry takes in Redis besides its key and value, with table.lua's bookkeeping
+_TABLE_SCRIPT = files(__package__).joinpath("table.lua").read_bytes()
 _CONNECTIONS = 32
 _MOST_WAITING = 10_000  # entries of one table that `put_soon` has yet to send
 _SENT_AT_ONCE = 200
@@ -37,6 +39,13 @@ class _Entry(NamedTuple):
     key: str
     value: bytes
     tenant: str
+
+
+class _Command(NamedTuple):
+    """A command that waits to be sent with others."""
+
+    words: tuple[Any, ...]
+    reply: asyncio.Future[Any]  # its result is an exception if the command failed
 
 
 def read_url(url: str) -> tuple[BlockingConnectionPool, str]:
@@ -64,10 +73,11 @@ class RedisState:
         pool, self._namespace = read_url(url)
         self.counters = RedisCounters(pool.make_connection(), self._namespace)  # type: ignore[no-untyped-call]
         self.client = Redis.from_pool(pool)
-        self.change_table = self.client.register_script(files(__package__).joinpath("table.lua").read_text())
         self._tables: dict[str, RedisTable] = {}
         self._probe: asyncio.Task[None] | None = None
         self._turns = Turns(_CONNECTIONS * 3 // 4)
+        self._gathered: list[_Command] = []
+        self._senders: set[asyncio.Task[None]] = set()
 
     def table(self, name: str, *, ttl: float, max_bytes: int) -> Table:
         return self._tables.setdefault(name, RedisTable(self, f"{self._namespace}:table:{name}", ttl, max_bytes))
@@ -78,7 +88,7 @@ class RedisState:
         return False
 
     async def close(self) -> None:
-        await asyncio.gather(self.counters.close(), *(table.sent() for table in self._tables.values()))
+        await asyncio.gather(self.counters.close(), *(table.sent() for table in self._tables.values()), *self._senders)
         if self._probe:
             self._probe.cancel()
             await asyncio.wait([self._probe])
@@ -101,6 +111,34 @@ class RedisState:
                 if isinstance(error, TimeoutError) and not self._probe:
                     self._probe = asyncio.create_task(self._await_return())
                 raise unavailable() from error
+
+    async def ask_with_others(self, *words: Any) -> Any:
+        """Like `ask`, in one round trip with the other commands of this turn of the loop. It is for small ones."""
+        async with self._turns.take(current_tenant.get()):
+            if not self._gathered:
+                sender = asyncio.create_task(self._send_gathered(), context=Context())  # as no one tenant's work
+                self._senders.add(sender)
+                sender.add_done_callback(self._senders.discard)
+            command = _Command(words, asyncio.get_running_loop().create_future())
+            self._gathered.append(command)
+            reply = await command.reply
+        if isinstance(reply, Exception):
+            raise unavailable() from reply
+        return reply
+
+    async def _send_gathered(self) -> None:
+        commands = self._gathered
+        self._gathered = []
+        pipeline = self.client.pipeline(transaction=False)
+        for command in commands:
+            pipeline.execute_command(*command.words)
+        try:
+            replies = await self.ask(partial(pipeline.execute, raise_on_error=False))
+        except Exception as error:  # whatever it is, those who wait must be answered
+            replies = [error] * len(commands)
+        for command, reply in zip(commands, replies, strict=True):
+            if not command.reply.cancelled():
+                command.reply.set_result(reply)
 
     async def _await_return(self) -> None:
         with suppress(RedisError, OSError):  # whatever silenced one connection has likely silenced the idle ones
@@ -157,7 +195,7 @@ class RedisTable:
                 await self._erase_among([key.decode(errors="surrogatepass") for key, _ in scored], matches, tail)
 
     async def has_evicted(self, tenant: str) -> bool:
-        return bool(await self._state.ask(self._state.client.exists, _bytes(f"{self._name}:evicted:{tenant}")))
+        return bool(await self._state.ask_with_others("EXISTS", _bytes(f"{self._name}:evicted:{tenant}")))
 
     def put_soon(self, key: str, value: bytes, *, tenant: str = "") -> None:
         self._waiting.put(tenant, key, _Entry(key, value, tenant))
@@ -193,7 +231,7 @@ class RedisTable:
                 parts += (_bytes(key), b"", _bytes(tenant), await self._send_ahead(value))
         ttl_ms = max(ceil(ttl * 1000), 1)
         arguments = [action, self._max_bytes, ENTRY_OVERHEAD, ttl_ms, *parts]
-        present: bytes | None = await self._state.ask(self._state.change_table, [self._name], arguments)
+        present: bytes | None = await self._state.ask_with_others("EVAL", _TABLE_SCRIPT, 1, self._name, *arguments)
         return present
 
     async def _send_ahead(self, value: bytes) -> bytes:

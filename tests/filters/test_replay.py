@@ -226,24 +226,24 @@ def test_keys_outlast_both_their_node_and_redis(sim, start_gateway, private_redi
     other.kill()
 
 
-async def test_a_flush_just_before_a_claim_frees_no_key(private_redis, tmp_path, monkeypatch):
+async def test_a_flush_just_before_a_claim_frees_no_key(private_redis, tmp_path, disk, monkeypatch):
     monkeypatch.setattr(replay_store, "CLAIM_SECONDS", 0.2)
     state, db = await open_state(private_redis.url), Database(tmp_path, None)
     await db.open()
-    store = replay_store.ReplayStore(state, db, Rows(db, tmp_path, 10))
+    store = replay_store.ReplayStore(state, db, Rows(db, disk, tmp_path, 10))
     await store.start(tmp_path)
     slot, fingerprint, seat = Slot("acme", token_hex(16)), token_hex(16), Seat(Room())
     seat.take("acme", compile_settings(Settings()))
     held = await store.claim(slot, fingerprint, seat)
     await held.end(KeptReply(200, {"X-Gateway-Request-Id": "req_first"}, b"{}"))
-    change_table = state.change_table
+    ask = state.ask_with_others
 
     def flush_first(*arguments):
         private_redis.command("FLUSHALL")
-        state.change_table = change_table
-        return change_table(*arguments)
+        state.ask_with_others = ask
+        return ask(*arguments)
 
-    state.change_table = flush_first
+    state.ask_with_others = flush_first
     assert await store.claim(slot, fingerprint, seat) == "req_first"
     for each in store, state, db:
         await each.close()

@@ -77,19 +77,37 @@ async def test_large_values_are_kept_counted_and_timed_as_small_ones_are(state):
 
 async def test_a_large_value_does_not_pass_through_a_script(redis_url, monkeypatch):
     state = await open_state(redis_url)
-    script = state.change_table
+    ask = state.ask_with_others
     longest = []
 
-    def measured(keys, arguments):
+    def measured(command, script, *arguments):
         longest.append(max(len(each) for each in arguments if type(each) is bytes))
-        return script(keys, arguments)
+        return ask(command, script, *arguments)
 
-    monkeypatch.setattr(state, "change_table", measured)
+    monkeypatch.setattr(state, "ask_with_others", measured)
     table = state.table("a", ttl=60, max_bytes=2_000_000)
     await table.put("fits", bytes(1_000_000))
     await table.put("does not", bytes(3_000_000))
     assert max(longest) < 100 and await table.get("fits") == bytes(1_000_000)
     assert await state.client.keys(f"{redis_url.rpartition('=')[2]}:*:ahead:*") == []
+    await state.close()
+
+
+async def test_commands_that_share_a_round_trip_do_not_share_a_fate(redis_url):
+    state = await open_state(redis_url)
+    table, spoilt = (state.table(name, ttl=60, max_bytes=100_000) for name in ("a", "spoilt"))
+    await state.client.set(f"{redis_url.rpartition('=')[2]}:table:spoilt:shares", "not a sorted set")
+    works = [
+        table.claim("gone", b"0", 60),
+        table.claim("k", b"1", 60),
+        spoilt.put("k", b""),
+        table.claim("k", b"2", 60),
+    ]
+    abandoned, *tasks = map(asyncio.create_task, works)
+    await asyncio.sleep(0)
+    abandoned.cancel()
+    first, failed, second = await asyncio.gather(*tasks, return_exceptions=True)
+    assert (first, failed.code, second) == (None, "state_unavailable", b"1")
     await state.close()
 
 
