@@ -3,9 +3,9 @@
 import fcntl
 import os
 import secrets
-from contextlib import suppress
 from pathlib import Path
 
+from gateway.core.files import create_file, replace_file, sync_name
 from gateway.settings.problems import SettingsError
 
 
@@ -26,6 +26,7 @@ class DataDir:
         """
         try:
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            sync_name(self.path)
             lock = os.open(self.path / "lock", os.O_CREAT | os.O_RDWR, 0o600)  # held until the process ends
             mode = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
             fcntl.flock(lock, mode | fcntl.LOCK_NB)
@@ -37,13 +38,7 @@ class DataDir:
 
     def admin_key(self) -> str:
         """The generated admin key, which is made the first time that it is asked for."""
-        if not self.admin_key_file.exists():
-            draft = self.path / f"admin.key.{os.getpid()}"
-            draft.touch(mode=0o600)
-            draft.write_text(f"gw-admin-{secrets.token_urlsafe(32)}\n")
-            with suppress(FileExistsError):  # a hard link appears whole or not at all, and the first worker's wins
-                self.admin_key_file.hardlink_to(draft)
-            draft.unlink()
+        create_file(self.admin_key_file, f"gw-admin-{secrets.token_urlsafe(32)}\n".encode())
         key = self.admin_key_file.read_text().strip()
         if not key:
             raise SettingsError(("admins",), f"{self.admin_key_file} is empty. Delete it to have a new key made.")
@@ -57,7 +52,7 @@ class DataDir:
 
     def remember_applied(self, digests: list[str]) -> None:
         if digests != self.applied():
-            self._applied_file.write_text(" ".join(digests))
+            replace_file(self._applied_file, " ".join(digests).encode())
 
     @property
     def closed(self) -> bool:
@@ -66,4 +61,6 @@ class DataDir:
 
     def mark_closed(self) -> None:
         """Records that this gateway has had an agent key, so that losing its keys does not open it again."""
-        self._closed_marker.touch(mode=0o600)
+        if not self.closed:
+            self._closed_marker.touch(mode=0o600)
+            sync_name(self._closed_marker)

@@ -93,8 +93,9 @@ class AnsweredKeys:
         self._in_doubt_until = time() + KEPT_SECONDS
         self._losses.put_soon("until", b"%d" % self._in_doubt_until)
 
-    def add(self, slot: Slot, claim: Claim) -> None:
-        self._rows.put(claims.claims, *_row(slot, time(), claim))
+    def add(self, slot: Slot, claim: Claim, *, is_free: bool) -> None:
+        """Queues an answered key's row. A full disk's reserve has no room for those of answers that were free."""
+        self._rows.put(claims.claims, *_row(slot, time(), claim), use_reserve=not is_free)
 
     async def publish(self) -> None:
         """Waits until any other processes can read what has been added, if the database allows."""

@@ -184,7 +184,7 @@ class ReplayStore:
                     await self._claims.delete(slot.digest)
                 return
             claim = Claim(fingerprint, reply.headers["X-Gateway-Request-Id"])
-            self._answered.add(slot, claim)
+            self._answered.add(slot, claim, is_free=reply.headers.get("X-Gateway-Attempts") == "0")
             is_stored, _ = await asyncio.gather(self._store(slot, claim, reply), self._answered.publish())
             held.stored.set()  # the answer is paid for, so its caller does not wait for Redis to return
             while not is_stored:

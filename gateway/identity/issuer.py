@@ -17,9 +17,9 @@ from joserfc import jwk
 from joserfc.errors import JoseError
 from msgspec import Struct, json
 
+from gateway.core.files import replace_file
 from gateway.core.jsontext import MALFORMED
 from gateway.identity.discovery import Discovery, insecure_address
-from gateway.identity.files import replace_file
 from gateway.providers.proxies import ambient_proxy
 from gateway.settings.addresses import is_secure
 

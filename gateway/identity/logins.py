@@ -13,8 +13,8 @@ from urllib.parse import urlsplit
 
 from msgspec import json
 
+from gateway.core.files import replace_file
 from gateway.core.jsontext import MALFORMED
-from gateway.identity.files import replace_file
 from gateway.identity.grants import Login, LoginError, renew
 
 _THIS_MACHINE = ("localhost", "127.0.0.1", "::1", "0.0.0.0", "::")  # a gateway may say that it listens on any of them

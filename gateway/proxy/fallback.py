@@ -10,7 +10,7 @@ from tenacity import AsyncRetrying, RetryCallState, retry_if_result, wait_random
 
 from gateway.apis.compat import DISOWNED
 from gateway.core.drains import DRAINED
-from gateway.core.errors import BudgetError
+from gateway.core.errors import BudgetError, StoreUnavailable
 from gateway.core.failure import Failure, FailureClass
 from gateway.core.model import Model, ProviderKey
 from gateway.core.records import Skip
@@ -142,10 +142,12 @@ class FallbackLoop(Struct):
         self._models_tried += 1
         try:
             attempt = await self._try_keys(target, reason)
-        except BudgetError as error:
+        except (BudgetError, StoreUnavailable) as error:
             self._models_tried -= 1
-            if reason == "hedge":  # it may well fit as a fallback, once the first has let go of its hold
+            if reason == "hedge":  # the first goes on, and once that has let go of its hold, this may fit as a fallback
                 self._ahead.insert(0, target)
+            elif isinstance(error, StoreUnavailable):
+                raise
             else:
                 self.budget_error = self.budget_error or error
                 self.skipped.append(Skip(target.model.name, "budget", "its worst case does not fit the budget"))

@@ -64,10 +64,14 @@ class Backlog(Generic[T]):
         self._is_stuck = False  # `flush_within` has failed, and nothing has been stored since
 
     def add(self, record: T, body: bytes, *, use_reserve: bool = True) -> None:
-        """Queues a record, whose line is `body`. It is dropped only if both memory and the disk are full."""
+        """Queues a record, whose line is `body`.
+
+        One that may not use the reserve is dropped if both memory and the disk are full. The rest come of calls that
+        were in flight when the disk filled, so they are few enough to keep.
+        """
         batch = self._open
         is_written = batch.spool.append(body, use_reserve=use_reserve)
-        if len(batch.records) < self._most_in_memory:
+        if len(batch.records) < self._most_in_memory or (use_reserve and not is_written):
             batch.records.append((record, body))
         elif is_written:
             batch.spilled = True

@@ -14,6 +14,7 @@ from time import monotonic
 
 from msgspec import Struct
 
+from gateway.core.files import sync_path
 from gateway.records.reserve import Reserve
 
 SYNC_WITHIN = 5.0  # seconds
@@ -114,6 +115,8 @@ class Disk:
     def _end_round(self, succeeded: bool) -> None:
         assert self._current is not None
         _wake(self._current.waiters, succeeded)
+        if not succeeded:  # or a round with nothing in it would vouch for these
+            self._next.files |= self._current.files - self._closing
         self._current = None
         self.is_failing = not succeeded
         if self._closing:
@@ -124,26 +127,17 @@ class Disk:
             self._loop.call_soon(self._begin_round)
 
 
-def sync_path(path: Path) -> None:
-    """Waits until the disk has all that was written to a file or a directory, if that is still there."""
-    with suppress(FileNotFoundError):
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
-
-
 def _sync(each: _Round) -> bool:
     for path in each.paths:
         with suppress(OSError):  # some file systems cannot sync a directory
             sync_path(path)
-    try:
-        for descriptor in each.files:
+    succeeded = True
+    for descriptor in each.files:
+        try:
             os.fsync(descriptor)
-    except OSError:
-        return False
-    return True
+        except OSError:
+            succeeded = False
+    return succeeded
 
 
 def _wake(waiters: list[asyncio.Future[bool]], succeeded: bool) -> None:

@@ -102,10 +102,6 @@ class Journal:
         self._in_flight.pop(attempt_id, None)
         return True
 
-    def make_room(self) -> bool:
-        """Sees that one more attempt could end though the disk were full, and returns whether it could."""
-        return self._disk.reserve.make_room_for(len(self._in_flight) + 1)
-
     def set_end_aside(self, body: bytes) -> None:
         """Puts in the reserve an end that the disk has refused."""
         self._disk.set_aside(self._refused, _line(_ENDED, body))
@@ -134,7 +130,7 @@ class Journal:
 
     def probe(self) -> bool:
         """Writes blank lines, to learn whether the disk takes writes again."""
-        return self.make_room() and self._append(b"\n" * 512)
+        return self._append(b"\n" * 512)
 
     def rotate(self, *, stuck: bool, retire: bool = False) -> None:
         """Moves on from a segment that is full, old or takes no more."""

@@ -40,6 +40,7 @@ ADOPT_EVERY = 1.0
 EXPIRE_EVERY = 60.0
 CLOSE_WITHIN = 10.0
 _TRACES_AT_ONCE = 2000
+_ROOM_PER_ATTEMPT = 4 << 10  # bytes of the reserve, for its end, its call's trace and a few rows
 _NOTE_AFTER = 1.1  # times the age at which an attempt's progress was last noted, and CHECKPOINT_EVERY more
 
 
@@ -74,7 +75,8 @@ class Ledger:
             db, self.disk, self._directory / "traces", decode_trace, self._store_traces, most_traces
         )
         self.rows = Rows(db, self.disk, self._directory, most_rows)
-        self._untraced: set[str] = set()  # the calls that have made an attempt and not ended
+        self._untraced: dict[str, int] = {}  # the calls that have made an attempt and not ended, and the room of each
+        self._room_promised = 0  # to all of those, in the reserve
         self._behind_since: float | None = None
         self._in_doubt = False  # the database may have some of what is to be shipped
         self._shipping = asyncio.Lock()
@@ -112,10 +114,14 @@ class Ledger:
     def begin(self, attempt: AttemptRecord) -> None:
         """Journals an attempt, which may be sent once `disk` has synced. If the disk refuses, this raises."""
         caught_up = not self._unwritten or self._write_ends()
-        self._takes_lines = caught_up and self._journal.make_room() and self._journal.begin(attempt.id, encode(attempt))
+        body = encode(attempt)
+        room = _ROOM_PER_ATTEMPT + 2 * len(body)  # its end and its call's trace both repeat its user and tags
+        has_room = caught_up and self.disk.reserve.make_room_for(self._room_promised + room)
+        self._takes_lines = has_room and self._journal.begin(attempt.id, body)
         if not self._takes_lines:
             raise cannot_record()
-        self._untraced.add(attempt.request_id)
+        self._untraced[attempt.request_id] = self._untraced.get(attempt.request_id, 0) + room
+        self._room_promised += room
 
     def end(self, attempt: AttemptRecord) -> None:
         """Journals how an attempt ended. If the disk is full, that waits in its reserve."""
@@ -132,7 +138,7 @@ class Ledger:
         """Queues a request's trace for the database."""
         # The reserve has room only for calls that have made an attempt. Refusals could go on for as long as it lasts.
         self.traces.add(trace, encode(trace), use_reserve=trace.attempt_count > 0)
-        self._untraced.discard(trace.id)
+        self._room_promised -= self._untraced.pop(trace.id, 0)
 
     async def flush(self, *, retire: bool = False) -> None:
         """Makes everything so far readable. If the database is away this raises, and nothing is lost.
@@ -176,7 +182,8 @@ class Ledger:
             self._journal.rotate(stuck=not self._takes_lines, retire=retire)
             await self._drop_spent_segments()
             if not self._takes_lines:
-                self._takes_lines = self._write_ends() and self._journal.probe()
+                has_room = self.disk.reserve.make_room_for(self._room_promised + _ROOM_PER_ATTEMPT)
+                self._takes_lines = self._write_ends() and has_room and self._journal.probe()
         self._in_doubt = bypassing
         await self.rows.flush()
         await self.traces.ship()
@@ -194,7 +201,8 @@ class Ledger:
         await self._sync()
 
     async def _sync(self) -> None:
-        if await self.disk.synced() and not self._unwritten:
+        was_caught_up = not self._unwritten  # an end that reaches the journal during the sync is no part of it
+        if await self.disk.synced() and was_caught_up and not self._unwritten:
             self._journal.wipe_ends_set_aside()
 
     async def _drop_spent_segments(self) -> None:

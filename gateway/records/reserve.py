@@ -6,15 +6,16 @@ adopts its journal puts each line in its own file before reading those.
 """
 
 import os
+import re
 from collections import defaultdict
-from contextlib import suppress
 from pathlib import Path
 from zlib import crc32
 
-BYTES_PER_ATTEMPT = 4 << 10  # for its end, its call's trace and a few rows
+from gateway.core.files import sync_name
+
 STEP = 256 << 10
 _NAME = "reserve"
-_CHECKSUM_LENGTH = 8
+_ENTRY = re.compile(rb"\n(?P<checksum>[0-9a-f]{8})(?P<named>(?P<name>[^ \n\0]+) (?P<line>[^\n\0]*))")
 
 
 class Reserve:
@@ -40,9 +41,9 @@ class Reserve:
         os.close(self._descriptor)
         self._descriptor = -1
 
-    def make_room_for(self, attempts: int) -> bool:
-        """Grows if need be, and returns whether it has room for so many attempts to end."""
-        wanted = self._used + attempts * BYTES_PER_ATTEMPT
+    def make_room_for(self, size: int) -> bool:
+        """Grows if need be, and returns whether it has room for so many more bytes."""
+        wanted = self._used + size
         if wanted > self._size:
             self._size += self._write(bytes(max(STEP, wanted - self._size)), self._size)
         return wanted <= self._size
@@ -76,19 +77,38 @@ class Reserve:
 
 
 def restore(directory: Path, data_dir: Path) -> None:
-    """Moves the lines in a dead process's reserve to the files that they were meant for. Raises OSError."""
+    """Moves the lines in a dead process's reserve to the files that they were meant for.
+
+    Raises OSError, and may then be called again: no line is moved twice.
+    """
     reserve = directory / _NAME
-    by_path = defaultdict(list)
-    with suppress(FileNotFoundError):
-        for entry in reserve.read_bytes().replace(b"\0", b"").split(b"\n"):
-            named = entry[_CHECKSUM_LENGTH:]
-            if entry[:_CHECKSUM_LENGTH] == b"%08x" % crc32(named):
-                name, _, line = named.partition(b" ")
-                by_path[data_dir / os.fsdecode(name)].append(b"\n" + line)
-    for path, lines in by_path.items():
-        path.touch(mode=0o600)
+    if not reserve.exists():
+        return
+    with reserve.open("r+b", buffering=0) as file:
+        text = file.read().rstrip(b"\0")
+        file.truncate(len(text))  # the disk may still be full, and this makes room
+        by_name = defaultdict(list)
+        for entry in _ENTRY.finditer(text):
+            if int(entry["checksum"], 16) == crc32(entry["named"]):
+                by_name[entry["name"]].append(entry)
+        for name, entries in by_name.items():
+            _append_whole(data_dir / os.fsdecode(name), b"".join(b"\n" + entry["line"] for entry in entries))
+            for entry in entries:
+                os.pwrite(file.fileno(), bytes(len(entry[0])), entry.start())
+            os.fsync(file.fileno())
+    reserve.unlink()
+
+
+def _append_whole(path: Path, lines: bytes) -> None:
+    """Adds lines to a file and syncs it, or else leaves it as it was and raises OSError."""
+    path.touch(mode=0o600)
+    size = path.stat().st_size
+    try:
         with path.open("ab") as file:
-            file.writelines(lines)
+            file.write(lines)
             file.flush()
             os.fsync(file.fileno())
-    reserve.unlink(missing_ok=True)
+    except OSError:
+        os.truncate(path, size)
+        raise
+    sync_name(path)

@@ -24,10 +24,10 @@ class Rows(Backlog[_Line]):
     def __init__(self, db: Database, disk: Disk, directory: Path, most_in_memory: int) -> None:
         super().__init__(db, disk, directory / "rows", json.Decoder(_Line).decode, _store, most_in_memory)
 
-    def put(self, table: Table, *values: str | float) -> None:
+    def put(self, table: Table, *values: str | float, use_reserve: bool = True) -> None:
         """Queues a row. Its `body`, if it has one, is last, and is given as text."""
         line = (str(table.name), values)
-        self.add(line, dumps(line))
+        self.add(line, dumps(line), use_reserve=use_reserve)
 
     def may_have(self, table: Table, keys: Container[object]) -> bool:
         """Whether a row may be waiting that has one of these in its first column."""

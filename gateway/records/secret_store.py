@@ -17,9 +17,9 @@ import structlog
 from sqlalchemy import Connection, Table, select
 
 from gateway.core.errors import StoreUnavailable
+from gateway.core.files import sync_name, sync_path
 from gateway.records import bulk, keyring
 from gateway.records.database import Database
-from gateway.records.disk import sync_path
 from gateway.records.locks import Lock
 from gateway.records.schema import keys, metadata
 
@@ -81,7 +81,7 @@ class SecretStore:
                 with open(self._file, "a", opener=partial(os.open, mode=0o600)) as file:
                     file.writelines(f"\n{secret.hex()}\n" for secret in new)
                 sync_path(self._file)
-                sync_path(self._file.parent)
+                sync_name(self._file)
         except OSError as error:
             message = f"Cannot write to {self._file}: {error.strerror}."
             raise StoreUnavailable(503, "ledger_unavailable", message) from error

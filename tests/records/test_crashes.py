@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import time
 
 import pytest
 
@@ -98,7 +99,7 @@ async def test_a_call_gets_a_trace_though_its_attempt_had_left_the_journal(tmp_p
 FAULTY_SYNC = """
 import os, pathlib, time
 from gateway.records import disk
-disk.SYNC_WITHIN = 0.1
+disk.SYNC_WITHIN = float(os.environ["SYNC_WITHIN"])
 sync = os.fsync
 def fsync(descriptor):
     while pathlib.Path("hangs").exists():
@@ -110,20 +111,31 @@ os.fsync = fsync
 """
 
 
+ROLES = {"chat": {"chain": ["m", "n"]}, "hedged": {"chain": ["m", "n"], "hedge_after": "200ms"}}
+
+
+@pytest.fixture
+def on_faulty_disk(sim, start_gateway, tmp_path):
+    """Starts a gateway whose syncs fail or hang while there is a file of that name beside its settings."""
+
+    def start(sync_within=0.1, **more):
+        (tmp_path / "sitecustomize.py").write_text(FAULTY_SYNC)
+        written = settings(sim, {"m": {}, "n": {}}, ROLES, {"acme": worth(3)}, **more)
+        gateway = start_gateway(written, env={"PYTHONPATH": f"{ROOT}:{tmp_path}", "SYNC_WITHIN": str(sync_within)})
+        gateway.key = key("acme")
+        return gateway
+
+    return start
+
+
 @pytest.mark.parametrize("fault", ["fails", "hangs"])
-def test_no_attempt_is_sent_while_the_disk_will_not_sync_but_a_paid_answer_goes_out(
-    sim, start_gateway, tmp_path, fault
-):
-    (tmp_path / "sitecustomize.py").write_text(FAULTY_SYNC)
-    roles = {"chat": {"chain": ["m", "n"]}, "hedged": {"chain": ["m", "n"], "hedge_after": "10ms"}}
-    written = settings(sim, {"m": {}, "n": {}}, roles, {"acme": worth(3)})
-    gateway = start_gateway(written, env={"PYTHONPATH": f"{ROOT}:{tmp_path}"})
-    gateway.key = key("acme")
+def test_no_attempt_is_sent_while_the_disk_will_not_sync_but_a_paid_answer_goes_out(sim, on_faulty_disk, fault):
+    gateway = on_faulty_disk()
     flag = gateway.config.with_name(fault)
     sim.script("m", lambda _: flag.touch() or paid(), paid())
 
     assert gateway.call(max_tokens=100).status == 200
-    refused = at_once(lambda number: gateway.call(role=[*roles][number], stream=True, max_tokens=50), len(roles))
+    refused = at_once(lambda number: gateway.call(role=[*ROLES][number], stream=True, max_tokens=50), len(ROLES))
     assert {(reply.status, reply.code) for reply in refused} == {(503, "ledger_unavailable")}
     assert len(sim.seen()) == 1
 
@@ -131,3 +143,59 @@ def test_no_attempt_is_sent_while_the_disk_will_not_sync_but_a_paid_answer_goes_
     eventually(lambda: gateway.get("/readyz").status == 200)
     assert [gateway.call(max_tokens=100).model for _ in range(2)] == ["m", "m"]
     assert gateway.admin("/spend").json["total"]["cost_nano_usd"] == 3 * CALL
+
+
+def test_a_hedge_that_cannot_be_recorded_leaves_the_first_attempt_to_answer(sim, on_faulty_disk):
+    gateway = on_faulty_disk()
+
+    def slowly(_):
+        gateway.config.with_name("fails").touch()
+        time.sleep(0.5)
+        return paid()
+
+    sim.script("m", slowly)
+    reply = gateway.call(role="hedged", stream=True, max_tokens=100)
+    assert (reply.status, reply.model, len(sim.seen())) == (200, "m", 1)
+
+
+def test_a_gateway_that_stops_sends_a_reply_that_waits_for_its_sync(sim, on_faulty_disk):
+    gateway = on_faulty_disk(sync_within=30)
+    flag = gateway.config.with_name("hangs")
+    sim.script("m", lambda _: flag.touch() or paid())
+    with contextlib.closing(gateway.begin(max_tokens=100)) as connection:
+        eventually(lambda: gateway.metrics().total("gateway_requests_total") == 1)
+        gateway.process.terminate()
+        time.sleep(1.5)  # longer than the server waits for its handlers
+        flag.unlink()
+        assert connection.getresponse().status == 200
+    assert gateway.process.wait(30) == 0
+
+
+def test_the_end_of_the_grace_period_spares_a_reply_that_waits_for_its_sync(sim, on_faulty_disk):
+    gateway = on_faulty_disk(sync_within=30, server={"grace": "1s"})
+    flag = gateway.config.with_name("hangs")
+
+    def once_stopping(_):
+        flag.touch()
+        gateway.process.terminate()
+        eventually(lambda: gateway.logs("draining"))
+        return paid()
+
+    sim.script("m", once_stopping)
+    with contextlib.closing(gateway.begin(max_tokens=100)) as connection:
+        eventually(lambda: gateway.logs("draining"))
+        time.sleep(1.3)
+        flag.unlink()
+        assert connection.getresponse().status == 200
+
+
+async def test_a_failed_sync_is_tried_again_before_the_disk_is_trusted(disk, tmp_path, monkeypatch):
+    def fail(_):
+        raise OSError(5, "Input/output error")
+
+    with (tmp_path / "file").open("wb") as file:
+        disk.write(file.fileno(), b"line")
+        monkeypatch.setattr(os, "fsync", fail)
+        assert [await disk.synced(), await disk.synced(), disk.is_failing] == [False, False, True]
+        monkeypatch.undo()
+        assert [await disk.synced(), disk.is_failing] == [True, False]

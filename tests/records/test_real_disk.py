@@ -8,6 +8,8 @@ import threading
 
 import pytest
 
+from gateway.core.labels import LONGEST_LABEL, MOST_TAGS
+from gateway.records import reserve
 from gateway.sim import Answer
 from tests.cluster.fleet import CALL, key, paid, settings
 from tests.harness import eventually
@@ -62,7 +64,8 @@ def volume(tmp_path):
 
 @pytest.fixture
 def gateway(sim, volume, start_gateway):
-    written = settings(sim, {"m": {}}, {"chat": {"chain": ["m"]}}, {"acme": {}})
+    roles = {"chat": {"chain": ["m"]}, "cached": {"fixed": "m", "reply_cache": "1h"}}
+    written = settings(sim, {"m": {}}, roles, {"acme": {}}, store={"sizes": {"traces": 20}})
     gateway = start_gateway(written, data_dir=volume.path / "data")
     gateway.key = key("acme")
     return gateway
@@ -111,23 +114,46 @@ def test_a_power_cut_loses_no_key_that_was_issued(volume, gateway):
     assert gateway.call(key=issued["key"]).status == 200
 
 
+def test_a_power_cut_loses_none_of_the_data_directorys_small_files(volume, start_gateway, sim):
+    written = settings(sim, {"m": {}}, {"chat": {"chain": ["m"]}}, {"acme": {}}, admins={})
+    gateway = start_gateway(written, data_dir=volume.path / "data")
+    files = [gateway.data_dir / name for name in ("admin.key", "applied", "closed", "digest.key")]
+    before = [each.read_bytes() for each in files]
+    gateway.call(key=key("acme"))
+    gateway.kill()
+    volume.cut_power()
+
+    assert [each.read_bytes() for each in files] == before
+
+
+@contextlib.contextmanager
+def in_flight_on_a_full_disk(sim, volume, gateway, headers):
+    """Begins a call with each of the headers and fills the disk. The calls are answered as the block ends."""
+    may_end = threading.Event()
+    sim.script("m", lambda _: may_end.wait(30) and paid())
+    with contextlib.ExitStack() as stack:
+        stack.callback(may_end.set)
+        connections = [stack.enter_context(contextlib.closing(gateway.begin(headers=each))) for each in headers]
+        eventually(lambda: gateway.metrics().total("gateway_in_flight") == len(connections))
+        volume.fill()
+        yield
+        may_end.set()
+        assert {each.getresponse().status for each in connections} == {200}
+
+
 @pytest.mark.parametrize("ending", ["kill", "stop", "none"])
 def test_calls_in_flight_when_the_disk_fills_keep_their_costs_traces_and_keys(sim, volume, gateway, ending):
-    is_full = threading.Event()
-    sim.script("m", lambda _: is_full.wait(30) and paid())
-    connections = [gateway.begin(headers=keyed(number)) for number in range(100)]
-    eventually(lambda: gateway.metrics().total("gateway_in_flight") == len(connections))
-    volume.fill()
-    is_full.set()
-    assert {each.getresponse().status for each in connections} == {200}
-    for each in connections:
-        each.close()
-    assert {gateway.call().code for _ in range(300)} == {"ledger_unavailable"}
+    tags = ",".join(str(number).ljust(LONGEST_LABEL, "x") for number in range(MOST_TAGS))
+    headers = [keyed(number) | {"X-Gateway-Tags": tags} for number in range(100)]
+    with in_flight_on_a_full_disk(sim, volume, gateway, headers):
+        for _ in range(100):  # more traces than memory holds
+            gateway.call(role="unknown")
+    assert {gateway.call().code for _ in range(100)} == {"ledger_unavailable"}
 
     if ending == "none":
         volume.clear()
-        [reserve] = gateway.data_dir.glob("journal/*/reserve")
-        eventually(lambda: not any(reserve.read_bytes()), what="the reserve to be wiped")
+        [file] = gateway.data_dir.glob("journal/*/reserve")
+        eventually(lambda: not file.read_bytes().strip(b"\0"), what="the reserve to be wiped")
     else:
         getattr(gateway, ending)()
         volume.clear()
@@ -138,3 +164,31 @@ def test_calls_in_flight_when_the_disk_fills_keep_their_costs_traces_and_keys(si
     for number in range(100):
         gateway.call(headers=keyed(number))
     assert len(sim.seen()) == 100
+
+
+def test_answers_from_the_cache_take_no_room_from_calls_in_flight(sim, volume, gateway):
+    gateway.call(role="cached", temperature=0)
+    [file] = gateway.data_dir.glob("journal/*/reserve")
+    with in_flight_on_a_full_disk(sim, volume, gateway, [{}]):
+        hits = [gateway.call(role="cached", temperature=0, headers=keyed(number)) for number in range(50)]
+        assert {each.headers["X-Gateway-Cache"] for each in hits} == {"hit"}
+        assert b"claims" not in file.read_bytes()
+
+
+def test_a_reserve_that_is_restored_on_a_full_disk_gives_each_line_once(volume):
+    kept = reserve.Reserve(volume.path)
+    kept.open(volume.path)
+    kept.make_room_for(reserve.STEP)
+    lines = {volume.path / "short": b"\nshort", volume.path / "long": b"\n" + b"long" * (reserve.STEP // 5)}
+    for path, line in lines.items():
+        assert kept.put(path, line)
+    kept.close()
+    volume.fill()
+    for _ in range(2):
+        with pytest.raises(OSError, match="No space"):
+            reserve.restore(volume.path, volume.path)
+    assert (volume.path / "short").read_bytes() == b"\nshort"  # in the room that the reserve had left
+
+    volume.clear()
+    reserve.restore(volume.path, volume.path)
+    assert {path: path.read_bytes() for path in lines} == lines
