@@ -74,6 +74,7 @@ class _Issued:
     ) -> None:
         self._restricted_by = tuple({each.guard for each in guarded if each.action == "restrict"})
         self._provider_state = services.provider_state
+        self.kept = services.ledger.disk.synced
         self._routed = routed
         self._attempt = attempt
         self._api = routed.request.api
@@ -88,14 +89,16 @@ class _Issued:
         self._read_already: bytes | None = None
         self._opens_something = False  # some id does
 
-    def see(self, events: bytes) -> None:
-        """Takes a stream's events, just before they go out."""
+    def see(self, events: bytes) -> bool:
+        """Takes a stream's events, and returns whether they may go out before the disk has synced."""
         if events is not self._read_already:
             self.read_ahead(events)
-        self._read_already = None
         # What the provider does not hold is of no use to another tenant, and can wait for the end.
         if self._new and self._opens_something:
             self._note()
+            return False
+        self._read_already = None
+        return True
 
     def read_ahead(self, events: bytes) -> None:
         """Finds the ids in a stream's events, which are noted once those are seen. It may run in a thread."""

@@ -1,7 +1,7 @@
 """A provider's reply on its way to the caller: scanned, translated if need be, and held or passed on."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from time import perf_counter
 from typing import Protocol
 
@@ -28,8 +28,11 @@ class Untranslatable(Exception):
 class Watcher(Protocol):
     """Something that reads a live stream."""
 
-    def see(self, events: bytes) -> None:
-        """Takes whole events, just before they go to the caller."""
+    def see(self, events: bytes) -> bool:
+        """Takes whole events, and returns whether they may go to the caller. If not, they may once it has `kept`."""
+
+    def kept(self) -> Awaitable[object]:
+        """Waits until the disk has what it has noted."""
 
     def read_ahead(self, events: bytes) -> None:
         """Does in a thread the slow part of seeing these events, which it will be shown next."""
@@ -86,7 +89,7 @@ class Relay:
         self.whole = True
 
     def flush(self, connection: Connection) -> bool:
-        """Writes what is held to the caller, and returns whether the caller is keeping up."""
+        """Writes what is held to the caller, and returns whether to go on without waiting."""
         events = b"".join(self.held)
         self.held.clear()
         return self._write(connection, events)
@@ -144,6 +147,9 @@ class Relay:
 
     async def _wait_for_caller(self, connection: Connection) -> None:
         self._allow_until(self._limits.ends)  # a slow caller is not the provider's silence
+        if self.held and self.watcher is not None:
+            await self.watcher.kept()
+            self.flush(connection)
         await connection.catch_up()
         self._allow_until(self._clock() + self.idle)
         self._inspect_at = 0.0
@@ -237,8 +243,9 @@ class Relay:
             raise TooLarge
 
     def _write(self, connection: Connection, events: bytes) -> bool:
-        if self.watcher is not None and events:
-            self.watcher.see(events)
+        if self.watcher is not None and events and not self.watcher.see(events):
+            self.held.append(events)
+            return False
         if self._copy is not None and events:
             self._copy.append(events)
             self._copied_bytes += len(events)

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import shutil
 import subprocess
 import threading
@@ -103,6 +104,19 @@ def test_a_power_cut_loses_no_attempt_that_a_provider_has_seen(sim, volume, gate
     assert [(row["id"], row["outcome"]) for row in gateway.attempts()] == [
         (seen.headers["Idempotency-Key"], "interrupted")
     ]
+
+
+def test_a_power_cut_loses_no_owner_of_an_id_that_a_stream_has_shown(sim, volume, gateway):
+    sim.script("m", paid(), Answer(after="content", then="stall"), paid())
+    gateway.call("responses")  # after which ids gather for a while before they go to the database
+    with contextlib.closing(gateway.begin("responses", stream=True)) as connection:
+        shown = next(found for line in connection.getresponse() if (found := re.search(rb"resp_\w+", line)))
+        gateway.kill()
+    volume.cut_power()
+    gateway.start()
+
+    gateway.call("responses", previous_response_id=shown[0].decode())
+    assert sim.seen()[-1].body.get("previous_response_id") == shown[0].decode()
 
 
 def test_a_power_cut_loses_no_key_that_was_issued(volume, gateway):
