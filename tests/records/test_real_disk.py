@@ -66,7 +66,8 @@ def volume(tmp_path):
 @pytest.fixture
 def gateway(sim, volume, start_gateway):
     roles = {"chat": {"chain": ["m"]}, "cached": {"fixed": "m", "reply_cache": "1h"}}
-    written = settings(sim, {"m": {}}, roles, {"acme": {}}, store={"sizes": {"traces": 20}})
+    tenants = {"acme": {}, "rival": {}}  # so that an id needs an owner
+    written = settings(sim, {"m": {}}, roles, tenants, store={"sizes": {"traces": 20}})
     gateway = start_gateway(written, data_dir=volume.path / "data")
     gateway.key = key("acme")
     return gateway

@@ -142,9 +142,6 @@ async def test_ids_past_the_bound_on_memory_wait_in_the_file_and_old_ones_expire
 def test_a_stream_that_waits_for_the_disk_at_each_id_keeps_its_order(sim, start_gateway):
     gateway = start_gateway(settings(sim.url))
     items = [ran_code(new("cntr_")) for _ in range(20)]
-    sim.script("openai", dataclasses.replace(responding(*items, said()), pace=0.0002))
+    sim.script("openai", lambda seen: dataclasses.replace(responding(*items)(seen), split=100))
     events = call(gateway, stream=True).events
-    assert [event["sequence_number"] for event in events] == list(range(len(events)))
-    assert [event["item"]["id"] for event in events if event["type"] == "response.output_item.done"][:-1] == [
-        item["id"] for item in items
-    ]
+    assert [event["item"] for event in events if "item" in event] == items * 2
