@@ -20,7 +20,7 @@ current_tenant = ContextVar("current_tenant", default="")
 _NEARLY = 15 / 16  # of the most that any tenant holds. Being exact would take a search for every eviction
 
 
-class Turns:
+class TenantSemaphore:
     """Lets each tenant have only so many pieces of work in a shared queue, so that another's waits for no more."""
 
     def __init__(self, at_once: int) -> None:

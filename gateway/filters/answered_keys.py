@@ -17,7 +17,7 @@ from typing import NamedTuple
 from msgspec import Struct, json, msgpack
 
 from gateway.core.errors import StoreUnavailable
-from gateway.core.shares import Turns
+from gateway.core.shares import TenantSemaphore
 from gateway.records import claims, keyring
 from gateway.records.claims import KEPT_SECONDS, ClaimRow
 from gateway.records.database import Database, unavailable
@@ -78,7 +78,7 @@ class AnsweredKeys:
         self._losses = state.table("lost_claims", ttl=KEPT_SECONDS, max_bytes=4096)  # for processes that start later
         self._in_doubt_until = 0.0
         self._next_lookups: dict[str, _Lookup] = {}  # by tenant
-        self._turns = Turns(1)
+        self._turns = TenantSemaphore(1)
 
     async def start(self, data_dir: Path) -> None:
         """Takes in an earlier release's log, and finds out whether the table lacks anything."""

@@ -17,7 +17,7 @@ from sqlalchemy import Connection
 
 from gateway.core.errors import StoreUnavailable
 from gateway.core.records import CallResults
-from gateway.core.shares import Turns
+from gateway.core.shares import TenantSemaphore
 from gateway.core.tenancy import tenant_name
 from gateway.quality import figures, runs
 from gateway.quality.canaries import Canaries
@@ -56,7 +56,7 @@ class Quality:
 
     def __init__(self, db: Database, state: State, ledger: Ledger, data_dir: Path) -> None:
         self._db = db
-        self._turns = Turns(QUEUED_BY_TENANT)
+        self._turns = TenantSemaphore(QUEUED_BY_TENANT)
         self._ledger = ledger
         self._directory = data_dir / "quality"
         self._outbox = Outbox(db, ledger.disk, self._directory)

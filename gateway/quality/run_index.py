@@ -15,7 +15,7 @@ from sqlalchemy import Connection
 
 from gateway.core.errors import GatewayError, StoreUnavailable
 from gateway.core.records import Trace
-from gateway.core.shares import Turns, thin
+from gateway.core.shares import TenantSemaphore, thin
 from gateway.core.tenancy import persons_own, tenant_name, tenant_since
 from gateway.quality import runs
 from gateway.quality.models import Models
@@ -51,7 +51,7 @@ class RunIndex:
         self._db = db
         self._ledger = ledger
         self._models = models
-        self._turns = Turns(QUEUED_BY_TENANT)
+        self._turns = TenantSemaphore(QUEUED_BY_TENANT)
         self._last_request = state.table("last_request", ttl=10, max_bytes=state.sizes.last_requests)
 
     def add(self, run: Run, results: Results, category: str) -> None:

@@ -14,7 +14,7 @@ import structlog
 from sqlalchemy import URL, Connection, Engine, create_engine, event, exc
 
 from gateway.core.errors import StoreUnavailable
-from gateway.core.shares import Turns, current_tenant
+from gateway.core.shares import TenantSemaphore, current_tenant
 from gateway.records.locks import Lock
 from gateway.records.migrations import migrate
 from gateway.records.postgres import Postgres
@@ -53,7 +53,7 @@ class Database:
             self._reader = _sqlite_engine(self._file, _PRAGMAS)
             self._writer = _sqlite_engine(self._file, _PRAGMAS + _WRITER_PRAGMAS + _OVERWRITING)
         self._executors = {kind: ThreadPoolExecutor(size, f"records-{kind}") for kind, size in _THREADS.items()}
-        self._turns = {kind: Turns(QUEUED_BY_TENANT) for kind in ("urgent", "read")}
+        self._turns = {kind: TenantSemaphore(QUEUED_BY_TENANT) for kind in ("urgent", "read")}
         self._logged_fault = ""
 
     async def open(self) -> None:

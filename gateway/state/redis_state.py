@@ -16,7 +16,7 @@ from redis import RedisError
 from redis.asyncio import BlockingConnectionPool, Redis
 
 from gateway.core.errors import StoreUnavailable
-from gateway.core.shares import FairDict, Turns, current_tenant
+from gateway.core.shares import FairDict, TenantSemaphore, current_tenant
 from gateway.settings.problems import SettingsError
 from gateway.settings.server import TableSizes
 from gateway.state.interface import Table, unavailable
@@ -75,7 +75,7 @@ class RedisState:
         self.client = Redis.from_pool(pool)
         self._tables: dict[str, RedisTable] = {}
         self._probe: asyncio.Task[None] | None = None
-        self._turns = Turns(_CONNECTIONS * 3 // 4)
+        self._turns = TenantSemaphore(_CONNECTIONS * 3 // 4)
         self._gathered: list[_Command] = []
         self._senders: set[asyncio.Task[None]] = set()
 
