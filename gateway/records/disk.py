@@ -19,6 +19,7 @@ from gateway.records.reserve import Reserve
 
 SYNC_WITHIN = 5.0  # seconds
 _LOOK_EVERY = 1.0
+_GATHER_FOR = 0.008  # seconds at most
 
 
 class _Round(Struct):
@@ -85,7 +86,7 @@ class Disk:
         """
         waiter = self._loop.create_future()
         if self._current is None and not self._next.waiters:
-            self._loop.call_soon(self._begin_round)  # after the other calls that are ready have joined
+            self._loop.call_soon(self._gather, 0, monotonic() + _GATHER_FOR)
         self._next.waiters.append(waiter)
         return waiter
 
@@ -96,6 +97,13 @@ class Disk:
             self.is_failing = True
             for each in self._current, self._next:
                 _wake(each.waiters, False)
+
+    def _gather(self, gathered: int, until: float) -> None:
+        """Puts a round off while each turn of the loop brings more calls to share it, which only a busy one does."""
+        if len(self._next.waiters) > gathered and monotonic() < until:
+            self._loop.call_soon(self._gather, len(self._next.waiters), until)
+        else:
+            self._begin_round()
 
     def _begin_round(self) -> None:
         self._current = self._next
@@ -124,7 +132,7 @@ class Disk:
                 os.close(descriptor)
             self._closing &= self._next.files
         if self._next.waiters:
-            self._loop.call_soon(self._begin_round)
+            self._loop.call_soon(self._gather, 0, monotonic() + _GATHER_FOR)
 
 
 def _sync(each: _Round) -> bool:
