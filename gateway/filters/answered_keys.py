@@ -98,9 +98,10 @@ class AnsweredKeys:
         self._rows.put(claims.claims, *_row(slot, time(), claim), use_reserve=not is_free)
 
     async def publish(self) -> None:
-        """Waits until any other processes can read what has been added, if the database allows."""
-        if self._state.counters.shared:
-            await self._rows.flush_within(WRITE_WITHIN)
+        """Waits until what has been added would outlast a power cut, and any other processes can read it."""
+        is_stored = self._state.counters.shared and await self._rows.flush_within(WRITE_WITHIN)
+        if not is_stored:
+            await self._rows.sync()
 
     async def recall(self, slot: Slot) -> Claim | None:
         """The claim of a key that the table lacks, if it was answered. Raises StoreUnavailable."""

@@ -84,11 +84,8 @@ async def handle(
         finally:
             services.in_flight.discard(task)
             arrival.seat.leave()
-    recorded = services.ledger.disk.synced()
     ending = stopped_by or result.error
     if isinstance(ending, HungUp):
         raise ending.noticed_as
-    if agent is not None:
-        await recorded  # so that a power cut loses nothing of a call whose reply has ended
     assert response is not None
     return response

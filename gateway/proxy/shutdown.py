@@ -12,9 +12,9 @@ async def drain(services: Services) -> None:
     """Lets calls finish within the grace period, and ends the rest with an error."""
     services.draining = True
     calls = [task for task in services.in_flight if task]
-    if calls:
-        _, late = await asyncio.wait(calls, timeout=services.snapshot.settings.server.grace)
-        for task in late & services.in_flight:  # the others have ended, and only their replies have yet to go
-            task.cancel(GRACE_OVER)
-        await asyncio.wait(calls, timeout=_ENDING_TIME)
-    await services.ledger.disk.synced()  # which the replies of calls that have just ended are waiting for
+    if not calls:
+        return
+    _, late = await asyncio.wait(calls, timeout=services.snapshot.settings.server.grace)
+    for task in late:
+        task.cancel(GRACE_OVER)
+    await asyncio.wait(calls, timeout=_ENDING_TIME)

@@ -52,6 +52,7 @@ class Backlog(Generic[T]):
         most_in_memory: int,
     ) -> None:
         self.dropped = 0
+        self._disk = disk
         self._db = db
         self._kind = prefix.name
         self._spools = (Spool(disk, prefix.with_suffix(f".{number:012d}")) for number in count())
@@ -118,15 +119,19 @@ class Backlog(Generic[T]):
                 self.cut()
                 await self.ship()
 
-    async def flush_within(self, seconds: float) -> None:
-        """Flushes if the database allows. Once it has not, this does not wait for it until it is back."""
-        if self._is_stuck:
-            return
-        try:
-            async with asyncio.timeout(seconds):
-                await self.flush()
-        except (StoreUnavailable, TimeoutError):
-            self._is_stuck = True
+    async def flush_within(self, seconds: float) -> bool:
+        """Flushes if the database allows, and returns whether it did. Once it has not, this does not wait for it."""
+        if not self._is_stuck:
+            try:
+                async with asyncio.timeout(seconds):
+                    await self.flush()
+            except (StoreUnavailable, TimeoutError):
+                self._is_stuck = True
+        return not self._is_stuck
+
+    async def sync(self) -> None:
+        """Waits until what has been added would outlast a power cut, if the disk allows."""
+        await self._disk.synced()
 
     async def recover(self, directory: Path) -> None:
         """Stores the records of this kind that a dead process has left in its directory."""

@@ -19,6 +19,7 @@ from gateway.records.reserve import Reserve
 
 SYNC_WITHIN = 5.0  # seconds
 _LOOK_EVERY = 1.0
+_SOON = 0.005  # seconds
 _GATHER_FOR = 0.008  # seconds at most
 
 
@@ -28,6 +29,7 @@ class _Round(Struct):
     files: set[int] = set()  # descriptors
     paths: set[Path] = set()
     waiters: list[asyncio.Future[bool]] = []
+    is_timed: bool = False  # it begins soon, even if nobody waits
 
 
 class Disk:
@@ -89,6 +91,16 @@ class Disk:
             self._loop.call_soon(self._gather, 0, monotonic() + _GATHER_FOR)
         self._next.waiters.append(waiter)
         return waiter
+
+    def sync_soon(self) -> None:
+        """Has what was written synced within milliseconds, with whatever is synced next."""
+        if not self._next.is_timed:
+            self._next.is_timed = True
+            self._loop.call_later(_SOON, self._hurry, self._next)
+
+    def _hurry(self, timed: _Round) -> None:
+        if timed is self._next:
+            self.synced()
 
     def _watch(self) -> None:
         """Fails all who are waiting, for as long as the disk has stopped answering."""

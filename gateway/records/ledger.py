@@ -139,6 +139,7 @@ class Ledger:
         # The reserve has room only for calls that have made an attempt. Refusals could go on for as long as it lasts.
         self.traces.add(trace, encode(trace), use_reserve=trace.attempt_count > 0)
         self._room_promised -= self._untraced.pop(trace.id, 0)
+        self.disk.sync_soon()  # to hold the reply for that would keep its cost no sooner
 
     async def flush(self, *, retire: bool = False) -> None:
         """Makes everything so far readable. If the database is away this raises, and nothing is lost.

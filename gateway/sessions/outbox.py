@@ -78,9 +78,17 @@ class Outbox:
             _merge(self.waiting.setdefault(id, {}), binding)
 
     async def written(self) -> bool:
-        """Waits until other processes can read what has been added. Returns False if the database is away."""
-        if not self._shared or not self.waiting:
+        """Waits until what has been added would outlast a power cut, and any other processes can read it.
+
+        Returns False if they cannot, since the database is away.
+        """
+        if not self.waiting or (self._shared and await self._stored()):
             return True
+        await self._disk.synced()
+        return not self._shared
+
+    async def _stored(self) -> bool:
+        """Has what is waiting written at once, and returns whether the database took it."""
         if self._failing:
             return False
         if self._next_write is None:
