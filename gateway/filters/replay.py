@@ -1,5 +1,7 @@
 """The filter that gives a repeated Idempotency-Key the first call's answer, with no new attempt."""
 
+import asyncio
+from contextlib import suppress
 from hashlib import sha256
 from time import perf_counter
 
@@ -59,7 +61,8 @@ class Replay(Filter):
         reply = None
         if response is not None:
             reply = KeptReply(response.status, response.headers, self._connection.whole(response), mark=self._mark)
-        await self._claim.end(reply)
+        with suppress(asyncio.CancelledError):  # the claim is settled all the same, and an answer has been paid for
+            await self._claim.end(reply)
 
     async def _replay(self, slot: Slot, first: str) -> Shortcut:
         reply = await self.resources.replays.reply(slot)

@@ -101,7 +101,7 @@ class Attempt(Struct, kw_only=True, eq=False):
 
     async def start(self) -> None:
         """Sends the request once the disk has its line, and reads as far as its relay was told to."""
-        if not await self.services.ledger.disk.synced():
+        if not await self.services.ledger.disk.journal.synced():
             raise cannot_record()
         self._began = perf_counter()  # that wait says nothing of the provider
         await self._read(self.limits.first)

@@ -75,7 +75,7 @@ class Quality:
 
     async def start(self) -> None:
         self._directory.mkdir(mode=0o700, exist_ok=True)
-        self._ledger.disk.changed(self._directory.parent)
+        self._ledger.disk.spools.changed(self._directory.parent)
         await self.sync()
         self._task = asyncio.create_task(repeat(self._round, SYNC_EVERY))
 

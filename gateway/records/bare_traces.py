@@ -24,7 +24,7 @@ def note_untraced(disk: Disk, directory: Path, ids: Collection[str]) -> None:
     if ids:
         draft = directory / f".{_UNTRACED}"
         draft.write_text(" ".join(ids))
-        disk.changed(draft.replace(directory / _UNTRACED), directory)
+        disk.spools.changed(draft.replace(directory / _UNTRACED), directory)
     else:
         (directory / _UNTRACED).unlink(missing_ok=True)
 

@@ -1,167 +1,47 @@
-"""Writing lines that outlast a crash, a power cut and a full disk.
+"""How the lines that stand in for the database outlast a crash, a power cut and a full disk."""
 
-A line is written at once, and whoever must not go on without it waits for `Disk.synced`. One thread syncs for all who
-are waiting, so a busy process pays for a sync once for many calls, and the event loop never waits for the disk.
-"""
-
-import asyncio
-import os
-from contextlib import suppress
 from pathlib import Path
-from queue import SimpleQueue
-from threading import Thread
-from time import monotonic
 
-from msgspec import Struct
-
-from gateway.core.files import sync_path
 from gateway.records.reserve import Reserve
-
-SYNC_WITHIN = 5.0  # seconds
-_LOOK_EVERY = 1.0
-_SOON = 0.005  # seconds
-_GATHER_FOR = 0.008  # seconds at most
-
-
-class _Round(Struct):
-    """What is synced together, and who waits for it."""
-
-    files: set[int] = set()  # descriptors
-    paths: set[Path] = set()
-    waiters: list[asyncio.Future[bool]] = []
-    is_timed: bool = False  # it begins soon, even if nobody waits
+from gateway.records.syncer import Syncer
 
 
 class Disk:
-    """The way to the disk for a process's journal and spools."""
+    """A process's ways to its data directory.
+
+    Every attempt waits for the journal. So that is synced apart from the spools, which a flood of refused calls can
+    keep busy.
+    """
 
     def __init__(self, data_dir: Path) -> None:
+        self.journal = Syncer()
+        self.spools = Syncer()
         self.reserve = Reserve(data_dir)
-        self.is_failing = False  # the latest sync failed, or is overdue
-        self._next = _Round()
-        self._current: _Round | None = None
-        self._overdue_at = 0.0
-        self._closing: set[int] = set()  # descriptors that wait for their last sync
-        self._rounds: SimpleQueue[_Round | None] = SimpleQueue()
 
     def start(self) -> None:
-        self._loop = asyncio.get_running_loop()
-        Thread(target=self._keep_syncing, name="disk", daemon=True).start()
-        self._watch()
+        self.journal.start()
+        self.spools.start()
 
     def close(self) -> None:
-        self._watching.cancel()
-        self._rounds.put(None)
-        while self._closing:
-            os.close(self._closing.pop())
+        self.journal.close()
+        self.spools.close()
 
-    def write(self, descriptor: int, line: bytes) -> int:
-        """Appends to a file, and returns how many of the bytes the disk took."""
-        try:
-            written = os.write(descriptor, line)
-        except OSError:
-            return 0
-        self._next.files.add(descriptor)
-        return written
+    @property
+    def is_failing(self) -> bool:
+        return self.journal.is_failing or self.spools.is_failing
 
     def set_aside(self, path: Path, line: bytes) -> bool:
         """Puts in the reserve a line that its own file would not take. Returns whether there was room."""
-        self._next.paths.add(self.reserve.path)
+        self.spools.changed(self.reserve.path)
         return self.reserve.put(path, line)
 
-    def changed(self, *paths: Path) -> None:
-        """Has the next sync take in these too, such as a directory that has a new entry."""
-        self._next.paths.update(paths)
-
-    def close_file(self, descriptor: int) -> None:
-        """Closes a file, once what was written to it has been synced."""
-        if descriptor in self._next.files or (self._current is not None and descriptor in self._current.files):
-            self._closing.add(descriptor)
-        else:
-            os.close(descriptor)
-
-    def synced(self) -> asyncio.Future[bool]:
-        """Starts a sync of all that has been written. The result says whether it would now outlast a power cut.
-
-        Those who wait are woken together, so they also write to their sockets together. That is cheaper, since such a
-        write leaves the processor's caches cold for the Python that follows it.
-        """
-        waiter = self._loop.create_future()
-        if self._current is None and not self._next.waiters:
-            self._loop.call_soon(self._gather, 0, monotonic() + _GATHER_FOR)
-        self._next.waiters.append(waiter)
-        return waiter
-
     def sync_soon(self) -> None:
-        """Has what was written synced within milliseconds, with whatever is synced next."""
-        if not self._next.is_timed:
-            self._next.is_timed = True
-            self._loop.call_later(_SOON, self._hurry, self._next)
+        """Has all that was written synced within milliseconds."""
+        self.journal.sync_soon()
+        self.spools.sync_soon()
 
-    def _hurry(self, timed: _Round) -> None:
-        if timed is self._next:
-            self.synced()
-
-    def _watch(self) -> None:
-        """Fails all who are waiting, for as long as the disk has stopped answering."""
-        self._watching = self._loop.call_later(_LOOK_EVERY, self._watch)
-        if self._current is not None and monotonic() > self._overdue_at:
-            self.is_failing = True
-            for each in self._current, self._next:
-                _wake(each.waiters, False)
-
-    def _gather(self, gathered: int, until: float) -> None:
-        """Puts a round off while each turn of the loop brings more calls to share it, which only a busy one does."""
-        if len(self._next.waiters) > gathered and monotonic() < until:
-            self._loop.call_soon(self._gather, len(self._next.waiters), until)
-        else:
-            self._begin_round()
-
-    def _begin_round(self) -> None:
-        self._current = self._next
-        self._next = _Round()
-        self._overdue_at = monotonic() + SYNC_WITHIN
-        if self._current.files or self._current.paths:
-            self._rounds.put(self._current)
-        else:
-            self._end_round(True)
-
-    def _keep_syncing(self) -> None:
-        while each := self._rounds.get():
-            succeeded = _sync(each)
-            with suppress(RuntimeError):  # the loop has closed
-                self._loop.call_soon_threadsafe(self._end_round, succeeded)
-
-    def _end_round(self, succeeded: bool) -> None:
-        assert self._current is not None
-        _wake(self._current.waiters, succeeded)
-        if not succeeded:  # or a round with nothing in it would vouch for these
-            self._next.files |= self._current.files - self._closing
-        self._current = None
-        self.is_failing = not succeeded
-        if self._closing:
-            for descriptor in self._closing - self._next.files:
-                os.close(descriptor)
-            self._closing &= self._next.files
-        if self._next.waiters:
-            self._loop.call_soon(self._gather, 0, monotonic() + _GATHER_FOR)
-
-
-def _sync(each: _Round) -> bool:
-    for path in each.paths:
-        with suppress(OSError):  # some file systems cannot sync a directory
-            sync_path(path)
-    succeeded = True
-    for descriptor in each.files:
-        try:
-            os.fsync(descriptor)
-        except OSError:
-            succeeded = False
-    return succeeded
-
-
-def _wake(waiters: list[asyncio.Future[bool]], succeeded: bool) -> None:
-    for waiter in waiters:
-        if not waiter.done():
-            waiter.set_result(succeeded)
-    waiters.clear()
+    async def synced(self) -> bool:
+        """Syncs all that was written, and returns whether it would now outlast a power cut."""
+        journal = self.journal.synced()
+        spools = await self.spools.synced()
+        return await journal and spools

@@ -7,6 +7,7 @@ newline, so one that was torn by a crash or a full disk cannot damage the next. 
 for an end, the CRC-32 of that mark and the body in eight hex digits, and the body. Version 0.2.0 wrote no checksum.
 """
 
+import asyncio
 import fcntl
 import os
 import re
@@ -83,7 +84,7 @@ class Journal:
         hidden.mkdir(mode=0o700)
         self._lock = _lock(hidden)
         hidden.rename(self._directory)
-        self._disk.changed(root, root.parent)
+        self._disk.journal.changed(root, root.parent)
         self._disk.reserve.open(self._directory)
         self._file = self._new_segment()
 
@@ -140,7 +141,7 @@ class Journal:
         if is_old or takes_no_more or last.size >= SEGMENT_BYTES:
             with suppress(OSError):  # the old segment serves until the next try
                 file = self._new_segment()
-                self._disk.close_file(self._file)
+                self._disk.journal.close_file(self._file)
                 self._file = file
 
     @property
@@ -148,14 +149,15 @@ class Journal:
         """Whether the oldest segment is no longer written to, and is all in the database."""
         return len(self.segments) > 1 and self.segments[0].is_stored
 
-    def drop_spent_segments(self) -> None:
+    async def drop_spent_segments(self) -> None:
         """Deletes them oldest first, so that no attempt's first line outlasts its second."""
         while self.has_spent_segment:
-            self.segments.popleft().path.unlink(missing_ok=True)
+            await asyncio.to_thread(self.segments[0].path.unlink, missing_ok=True)  # freeing blocks can be slow
+            self.segments.popleft()
 
     def close(self) -> None:
         """Closes the journal. Whatever is unfinished or unshipped stays, for the next process to adopt."""
-        self._disk.close_file(self._file)
+        self._disk.journal.close_file(self._file)
         self._file = -1  # a late line must fail, not land in whatever file is given that number next
         self._disk.reserve.close()
         if not self._in_flight and all(segment.is_stored for segment in self.segments):
@@ -166,7 +168,7 @@ class Journal:
         os.close(self._lock)
 
     def _append(self, line: bytes) -> bool:
-        written = self._disk.write(self._file, line)
+        written = self._disk.journal.write(self._file, line)
         self.segments[-1].size += written
         return written == len(line)
 
@@ -175,11 +177,11 @@ class Journal:
         path = self._directory / f"{self._count:012d}"
         carried = b"".join(self._in_flight.values())
         file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND, 0o600)
-        if carried and self._disk.write(file, carried) < len(carried):
-            self._disk.close_file(file)
+        if carried and self._disk.journal.write(file, carried) < len(carried):
+            self._disk.journal.close_file(file)
             path.unlink()
             raise OSError("the disk is full")
-        self._disk.changed(self._directory)
+        self._disk.journal.changed(self._directory)
         self._count += 1
         self._carried = len(carried)
         self._retire_at = time.monotonic() + SEGMENT_SECONDS

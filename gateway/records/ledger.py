@@ -1,8 +1,8 @@
 """One row for every attempt, whatever happens to the process, the disk or the database.
 
-Calls only append to the journal, and wait for the disk to have that. Background tasks ship what has ended to the
-database, adopt the journals that dead processes have left, and note how far long attempts have got. Traces and other
-rows wait in backlogs, whose files are in the journal's directory and are adopted with it.
+Calls only append to the journal, and an attempt waits for the disk to have its line. Background tasks ship what has
+ended to the database, adopt the journals that dead processes have left, and note how far long attempts have got. Traces
+and other rows wait in backlogs, whose files are in the journal's directory and are adopted with it.
 """
 
 import asyncio
@@ -212,7 +212,7 @@ class Ledger:
             with suppress(OSError):  # they stay until the next try
                 note_untraced(self.disk, self._directory, self._untraced)
                 if await self.disk.synced():
-                    self._journal.drop_spent_segments()
+                    await self._journal.drop_spent_segments()
 
     def _write_ends(self) -> bool:
         """Offers the journal the ends that the disk refused. Returns whether it took them all."""

@@ -32,7 +32,7 @@ class Spool:
         if not self._descriptor:
             with suppress(OSError):
                 self._create()
-        if self._descriptor and self._disk.write(self._descriptor, line) == len(line):
+        if self._descriptor and self._disk.spools.write(self._descriptor, line) == len(line):
             return True
         if use_reserve:
             self._disk.set_aside(self.path, line)
@@ -56,7 +56,7 @@ class Spool:
 
     def close(self) -> None:
         if self._descriptor > 0:
-            self._disk.close_file(self._descriptor)
+            self._disk.spools.close_file(self._descriptor)
         self._descriptor = -1  # a late line must fail, not start the file afresh
 
     def _create(self) -> None:
@@ -69,7 +69,7 @@ class Spool:
             os.close(descriptor)
             raise
         self._descriptor = descriptor
-        self._disk.changed(self.path.parent)
+        self._disk.spools.changed(self.path.parent)
 
 
 def read_lines(path: Path, decode: Callable[[bytes], T]) -> Iterator[list[tuple[T, bytes]]]:

@@ -54,7 +54,7 @@ class Outbox:
 
     async def start(self) -> None:
         self._directory.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self._disk.changed(self._directory.parent)
+        self._disk.spools.changed(self._directory.parent)
         await self._adopt()
         self._start_file()
         self._task = asyncio.create_task(self._keep_writing())
@@ -158,6 +158,7 @@ class Outbox:
                 full.remove()
         if has_more:
             try:
+                await self._disk.spools.synced()  # after which it is unlocked
                 await self._adopt()
             except BaseException:
                 self._spilled = True

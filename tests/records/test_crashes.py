@@ -1,18 +1,19 @@
 """What the records keep of calls that a crash or a power cut interrupts."""
 
+import asyncio
 import contextlib
 import os
 import time
 
 import pytest
 
-from gateway.records import disk
 from gateway.records.codec import whole_attempts
+from gateway.records.ledger import Ledger
 from gateway.records.queries import get_request
 from gateway.sim import Answer, Error
 from tests.cluster.fleet import CALL, at_once, key, paid, settings, worth
 from tests.harness import ROOT, eventually
-from tests.records.samples import attempt, opened, record
+from tests.records.samples import attempt, opened, record, trace
 
 
 def test_a_stream_that_a_crash_cuts_is_charged_for_what_it_had_written_and_has_a_trace(sim, start_gateway):
@@ -54,7 +55,7 @@ async def test_a_segment_goes_only_once_the_disk_has_the_attempts_in_flight(tmp_
 
     async with opened(tmp_path) as (_, ledger):
         [first] = tmp_path.glob("journal/*/[0-9]*")
-        monkeypatch.setattr(disk.os, "fsync", fsync)
+        monkeypatch.setattr(os, "fsync", fsync)
         record(ledger, attempt(cost=2))
         ledger.begin(attempt(cost=1))
         await ledger.flush(retire=True)
@@ -98,8 +99,8 @@ async def test_a_call_gets_a_trace_though_its_attempt_had_left_the_journal(tmp_p
 
 FAULTY_SYNC = """
 import os, pathlib, time
-from gateway.records import disk
-disk.SYNC_WITHIN = float(os.environ["SYNC_WITHIN"])
+from gateway.records import syncer
+syncer.SYNC_WITHIN = float(os.environ["SYNC_WITHIN"])
 sync = os.fsync
 def fsync(descriptor):
     while pathlib.Path("hangs").exists():
@@ -134,7 +135,7 @@ def test_no_attempt_is_sent_while_the_disk_will_not_sync_but_a_paid_answer_goes_
     flag = gateway.config.with_name(fault)
     sim.script("m", lambda _: flag.touch() or paid(), paid())
 
-    assert gateway.call(max_tokens=100).status == 200
+    assert gateway.call(max_tokens=100, headers={"Idempotency-Key": "k"}).status == 200
     refused = at_once(lambda number: gateway.call(role=[*ROLES][number], stream=True, max_tokens=50), len(ROLES))
     assert {(reply.status, reply.code) for reply in refused} == {(503, "ledger_unavailable")}
     assert len(sim.seen()) == 1
@@ -162,7 +163,7 @@ def test_a_gateway_that_stops_sends_a_reply_that_waits_for_its_sync(sim, on_faul
     gateway = on_faulty_disk(sync_within=30)
     flag = gateway.config.with_name("hangs")
     sim.script("m", lambda _: flag.touch() or paid())
-    with contextlib.closing(gateway.begin(max_tokens=100)) as connection:
+    with contextlib.closing(gateway.begin(max_tokens=100, headers={"Idempotency-Key": "k"})) as connection:
         eventually(lambda: gateway.metrics().total("gateway_requests_total") == 1)
         gateway.process.terminate()
         time.sleep(1.5)  # longer than the server waits for its handlers
@@ -182,7 +183,7 @@ def test_the_end_of_the_grace_period_spares_a_reply_that_waits_for_its_sync(sim,
         return paid()
 
     sim.script("m", once_stopping)
-    with contextlib.closing(gateway.begin(max_tokens=100)) as connection:
+    with contextlib.closing(gateway.begin(max_tokens=100, headers={"Idempotency-Key": "k"})) as connection:
         eventually(lambda: gateway.logs("draining"))
         time.sleep(1.3)
         flag.unlink()
@@ -194,8 +195,23 @@ async def test_a_failed_sync_is_tried_again_before_the_disk_is_trusted(disk, tmp
         raise OSError(5, "Input/output error")
 
     with (tmp_path / "file").open("wb") as file:
-        disk.write(file.fileno(), b"line")
+        disk.spools.write(file.fileno(), b"line")
         monkeypatch.setattr(os, "fsync", fail)
         assert [await disk.synced(), await disk.synced(), disk.is_failing] == [False, False, True]
         monkeypatch.undo()
         assert [await disk.synced(), disk.is_failing] == [True, False]
+
+
+async def test_a_call_that_ends_has_its_end_and_its_trace_synced_though_nobody_waits(tmp_path, monkeypatch):
+    def both_synced():
+        return {path.stat().st_ino for path in tmp_path.glob("journal/*/*000000000000")} <= synced
+
+    synced = set()
+    for job in "_checkpoint", "flush":
+        monkeypatch.setattr(Ledger, job, lambda *_, **__: asyncio.sleep(0))
+    monkeypatch.setattr(os, "fsync", lambda descriptor: synced.add(os.fstat(descriptor).st_ino))
+    async with opened(tmp_path) as (_, ledger):
+        record(ledger, attempt(cost=2))
+        ledger.trace(trace())
+        assert not both_synced()
+        await asyncio.to_thread(eventually, both_synced)

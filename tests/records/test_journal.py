@@ -7,8 +7,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from gateway.records import disk as disk_module
 from gateway.records import journal as module
+from gateway.records import syncer
 from gateway.records.codec import decode_attempt, encode, whole_attempts
 from gateway.records.journal import DeadJournal, Journal, read_ended
 from tests.records.samples import attempt
@@ -36,7 +36,7 @@ async def test_shipping_then_replay_gives_what_a_dictionary_would(tmp_path, disk
     def flaky_write(file, line):
         return os.write(file, line[: chance.randrange(len(line))] if chance.random() < 0.1 else line)
 
-    monkeypatch.setattr(disk_module, "os", SimpleNamespace(**{**vars(os), "write": flaky_write}))
+    monkeypatch.setattr(syncer, "os", SimpleNamespace(**{**vars(os), "write": flaky_write}))
     monkeypatch.setattr(module, "SEGMENT_BYTES", chance.choice([500, 5000]))
     monkeypatch.setattr(module, "BATCH_BYTES", chance.choice([1000, 100_000]))
     journal = Journal(disk, tmp_path, "w")
@@ -62,7 +62,7 @@ async def test_shipping_then_replay_gives_what_a_dictionary_would(tmp_path, disk
             ship_one_batch(journal, stored)
         else:
             journal.rotate(stuck=chance.random() < 0.3)
-            journal.drop_spent_segments()
+            await journal.drop_spent_segments()
 
     journal.close()
     replay(tmp_path, stored)
