@@ -72,11 +72,7 @@ class Syncer:
         self.sync_soon()
 
     def synced(self) -> asyncio.Future[bool]:
-        """Starts a sync of all that has been written. The result says whether it would now outlast a power cut.
-
-        Those who wait are woken together, so they also write to their sockets together. That is cheaper, since such a
-        write leaves the processor's caches cold for the Python that follows it.
-        """
+        """Starts a sync of all that has been written. The result says whether it would now outlast a power cut."""
         waiter = self._loop.create_future()
         if self._current is None and not self._next.waiters:
             self._loop.call_soon(self._gather, 0, monotonic() + _GATHER_FOR)

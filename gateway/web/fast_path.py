@@ -20,6 +20,7 @@ from multidict import CIMultiDict
 
 from gateway.apis.limits import MAX_BYTES
 from gateway.context import Response
+from gateway.core.stepping import give_way
 from gateway.room import Seat
 from gateway.web.uploads import read_upload
 
@@ -118,6 +119,7 @@ class HttpConnection:
             request.task.add_done_callback(_release_cancellation)
         if not self.opened:
             await self._write_head(response.status, response.headers, len(body))
+            await give_way()  # so that a turn's replies go out together, as its requests did
         transport = request.transport
         if transport and len(body) + transport.get_write_buffer_size() < ONE_WRITE and not response.abort:
             await self._writer.write_eof(body)
