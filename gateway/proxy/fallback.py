@@ -142,12 +142,10 @@ class FallbackLoop(Struct):
         self._models_tried += 1
         try:
             attempt = await self._try_keys(target, reason)
-        except (BudgetError, StoreUnavailable) as error:
+        except BudgetError as error:
             self._models_tried -= 1
-            if reason == "hedge":  # the first goes on, and once that has let go of its hold, this may fit as a fallback
+            if reason == "hedge":  # it may well fit as a fallback, once the first has let go of its hold
                 self._ahead.insert(0, target)
-            elif isinstance(error, StoreUnavailable):
-                raise
             else:
                 self.budget_error = self.budget_error or error
                 self.skipped.append(Skip(target.model.name, "budget", "its worst case does not fit the budget"))
@@ -350,11 +348,18 @@ class FallbackLoop(Struct):
     async def _race(self, racers: list[_Racer], failed_before: int) -> Attempt | None:
         """The attempt that decides a race: an answer or a refusal, or if both fail, one that ends the loop."""
         last = None
+        unsent = None  # why one could make no further attempt, which is no reason to stop the other
         for racer in asyncio.as_completed(racers):
-            last = await racer or last
+            try:
+                last = await racer or last
+            except StoreUnavailable as error:
+                unsent = error
             if last is not None and (self._answers(last) or last.record.outcome == FailureClass.CONTENT_REFUSAL):
                 return last
-        return next((each for each in self.failed[failed_before:] if self._ends_loop(each)), last)
+        decisive = next(filter(self._ends_loop, self.failed[failed_before:]), None)
+        if decisive is None and unsent is not None:
+            raise unsent
+        return decisive or last
 
     # Time.
 

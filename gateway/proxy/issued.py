@@ -130,7 +130,7 @@ class _Issued:
             mark = item_mark(request.spender.user, request.conversation_name)
             await self._provider_state.keep_copies(request.agent, copies, mark)
         # An unstored response is not worth a wait: its ids only say which model wrote what.
-        if self._opens_something or features.stores or not self._api.issues_items:
+        if self._seen and (self._opens_something or features.stores or not self._api.issues_items):
             await self._provider_state.bindings.outbox.written()
         return perf_counter() - began
 

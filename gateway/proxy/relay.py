@@ -88,14 +88,15 @@ class Relay:
         self._limits = limits
         self.whole = True
 
-    def flush(self, connection: Connection) -> bool:
-        """Writes what is held to the caller, and returns whether to go on without waiting."""
-        events = b"".join(self.held)
-        self.held.clear()
-        return self._write(connection, events)
+    async def flush_all(self, connection: Connection) -> None:
+        """Writes all that is held to the caller, once the disk has what the watcher has noted of it."""
+        while self.held:
+            if self.watcher is not None:
+                await self.watcher.kept()
+            self._flush(connection)
 
     def read_ahead(self) -> None:
-        """Does in a thread the slow part of the next `flush`."""
+        """Does in a thread the slow part of writing what is held."""
         events = b"".join(self.held)
         self.held[:] = [events]
         if self.watcher is not None:
@@ -109,7 +110,7 @@ class Relay:
         """Reads on, pushing the deadline back as content comes. Returns whether the reply is over, well or badly."""
         self._deadline = deadline
         connection = self._connection
-        if connection is not None and not self.flush(connection):
+        if connection is not None and not self._flush(connection):
             await self._wait_for_caller(connection)
         while self._large_read is not None or not await reply.stream_to(self._take):
             if self._large_read is not None and await self._take_large(self._large_read):
@@ -147,12 +148,16 @@ class Relay:
 
     async def _wait_for_caller(self, connection: Connection) -> None:
         self._allow_until(self._limits.ends)  # a slow caller is not the provider's silence
-        if self.held and self.watcher is not None:
-            await self.watcher.kept()
-            self.flush(connection)
+        await self.flush_all(connection)
         await connection.catch_up()
         self._allow_until(self._clock() + self.idle)
         self._inspect_at = 0.0
+
+    def _flush(self, connection: Connection) -> bool:
+        """Writes what is held to the caller, and returns whether to go on without waiting."""
+        events = b"".join(self.held)
+        self.held.clear()
+        return self._write(connection, events)
 
     def _finish(self) -> None:
         scanner = self.scanner

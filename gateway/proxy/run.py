@@ -316,9 +316,9 @@ class Call(Struct):
         try:
             if not connection.opened:
                 await connection.open(self._stream_headers())
+            if not self.routed.call.features.binary:
+                watch_ids(self.services, self.routed, attempt, self.filters)
             if attempt.failure is None:
-                if not self.routed.call.features.binary:
-                    watch_ids(self.services, self.routed, attempt, self.filters)
                 if attempt.relay.received_bytes > LARGE:
                     await despite_hang_up(offload(attempt.relay.received_bytes, attempt.relay.read_ahead))
                 await attempt.pass_on(keep_copy=self.filters.reads_reply or request.api.issues_items)
@@ -327,7 +327,7 @@ class Call(Struct):
             self._end_round(self.routed.route, attempt if attempt.failure is None else None)
         if attempt.failure is not None:
             if not attempt.state.ended:  # a terminator would pass for success
-                attempt.relay.flush(connection)
+                await attempt.relay.flush_all(connection)
             raise errors.broke_off(request.api, attempt)
 
     def _stream_headers(self) -> dict[str, str]:

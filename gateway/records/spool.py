@@ -55,6 +55,7 @@ class Spool:
             self.close()
 
     def close(self) -> None:
+        """Lets go of the file, which stays locked until the next sync has ended."""
         if self._descriptor > 0:
             self._disk.spools.close_file(self._descriptor)
         self._descriptor = -1  # a late line must fail, not start the file afresh

@@ -126,6 +126,7 @@ class Syncer:
         _wake(self._current.waiters, succeeded)
         if not succeeded:  # or a round with nothing in it would vouch for these
             self._next.files |= self._current.files
+            self._next.paths |= self._current.paths
         self._current = None
         self.is_failing = not succeeded
         if self._next.waiters:
@@ -133,10 +134,13 @@ class Syncer:
 
 
 def _sync(each: _Round) -> bool:
-    for path in each.paths:
-        with suppress(OSError):  # some file systems cannot sync a directory
-            sync_path(path)
     succeeded = True
+    for path in each.paths:
+        try:
+            sync_path(path)
+        except OSError:
+            # Some file systems cannot sync a directory.
+            succeeded &= os.path.isdir(path)  # noqa: PTH112 (Path.is_dir can raise)
     for descriptor in each.files:
         try:
             os.fsync(descriptor)

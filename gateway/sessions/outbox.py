@@ -152,17 +152,20 @@ class Outbox:
             for binding in by_tenant.values():
                 self._append({id: binding})
         with closing(full):
-            await self._disk.synced()
-            self._disk.reserve.wipe(full.path)
+            if await self._disk.synced():
+                self._disk.reserve.wipe(full.path)
+            else:  # it is the only copy that is known to last
+                has_more = True
             if not has_more:
                 full.remove()
         if has_more:
+            is_stored = False
             try:
-                await self._disk.spools.synced()  # after which it is unlocked
-                await self._adopt()
-            except BaseException:
-                self._spilled = True
-                raise
+                if await self._disk.spools.synced():  # after which it is unlocked
+                    await self._adopt()
+                    is_stored = True
+            finally:
+                self._spilled |= not is_stored
 
     async def _store(self, bindings: Iterable[tuple[str, Binding]]) -> None:
         rest = iter(bindings)

@@ -159,6 +159,14 @@ def test_a_hedge_that_cannot_be_recorded_leaves_the_first_attempt_to_answer(sim,
     assert (reply.status, reply.model, len(sim.seen())) == (200, "m", 1)
 
 
+def test_nor_does_a_hedge_whose_retry_cannot_be_recorded(sim, on_faulty_disk):
+    gateway = on_faulty_disk(defaults={"retries": 1})
+    sim.script("m", paid(delay=1.5))
+    sim.script("n", lambda _: gateway.config.with_name("fails").touch() or Error(500))
+    reply = gateway.call(role="hedged", stream=True, max_tokens=100)
+    assert (reply.status, reply.model, len(sim.seen())) == (200, "m", 2)
+
+
 def test_a_gateway_that_stops_sends_a_reply_that_waits_for_its_sync(sim, on_faulty_disk):
     gateway = on_faulty_disk(sync_within=30)
     flag = gateway.config.with_name("hangs")

@@ -78,7 +78,7 @@ def keyed(number):
 
 
 @pytest.mark.parametrize("stream", [False, True])
-def test_a_power_cut_loses_nothing_of_calls_that_have_ended(sim, volume, gateway, stream):
+def test_a_power_cut_loses_nothing_of_keyed_calls_that_have_ended(sim, volume, gateway, stream):
     sim.script("m", paid())
     apis = ["chat", "messages", "responses"]
     replies = [gateway.call(api, stream=stream, headers=keyed(api)) for api in apis]

@@ -13,7 +13,18 @@ from gateway.sessions.binding import SECONDS, Binding
 from gateway.sessions.bindings import Bindings
 from gateway.sim import Answer, Error
 from tests.harness import eventually
-from tests.sessions.things import ACME, RIVAL, in_container, new, ran_code, responding, said, settings, with_file
+from tests.sessions.things import (
+    ACME,
+    RIVAL,
+    in_container,
+    new,
+    ran_code,
+    responding,
+    said,
+    settings,
+    stream,
+    with_file,
+)
 
 SAY_HI = {"role": "user", "content": "Hi"}
 
@@ -145,3 +156,15 @@ def test_a_stream_that_waits_for_the_disk_at_each_id_keeps_its_order(sim, start_
     sim.script("openai", lambda seen: dataclasses.replace(responding(*items)(seen), split=100))
     events = call(gateway, stream=True).events
     assert [event["item"] for event in events if "item" in event] == items * 2
+
+
+def test_an_id_that_comes_with_its_streams_error_has_an_owner(sim, start_gateway):
+    gateway = start_gateway(settings(sim.url))
+    events = [
+        {"type": "response.output_item.added", "item": ran_code(container := new("cntr_"))},
+        {"type": "response.output_text.delta", "delta": "So"},
+        {"type": "error", "code": "server_error", "message": "Failed."},
+    ]
+    sim.script("openai", stream(events), Answer())
+    assert container.encode() in call(gateway, stream=True).raw
+    assert [call(gateway, key, **in_container(container)).status for key in (ACME, RIVAL)] == [200, 404]
