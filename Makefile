@@ -16,7 +16,7 @@ demo: .venv/runtime.installed
 test: .venv/dev.installed
 	$(PYTEST) -m 'not slow' $(ARGS)
 
-# Chromium, the real coding agents, llama.cpp, Whisper and Presidio, which .ci/run installs.
+# Chromium, the real coding agents, llama.cpp, Whisper and Presidio, which .ci/run installs; and long simulations.
 test-slow: .venv/dev.installed
 	$(PYTEST) -m slow --numprocesses 3 $(ARGS)
 

@@ -21,7 +21,21 @@ os.environ |= {"HTTPS_PROXY": "http://127.0.0.1:9", "NO_PROXY": "127.0.0.1,local
 
 Gateway.forks = True
 
-SLOW = ("tests/agents/", "tests/console/", "tests/real_model/", "tests/filters/guards/test_presidio.py")
+SLOW = (
+    # They run a browser, a real coding agent or a real model.
+    "tests/agents/",
+    "tests/console/",
+    "tests/real_model/",
+    "tests/filters/guards/test_presidio.py",
+    # It runs tests of its own, on a copy of the package.
+    "tests/docs/test_extending.py",
+    # They make thousands of calls for one verdict.
+    "tests/fuzz/",
+    "tests/quality/test_quality.py::test_auto_finds_the_best_model",
+    "tests/web/test_outcomes.py::test_outcomes_lead_auto",
+    "tests/routing/test_canary.py::test_an_equal_canary_stays",
+    "tests/routing/test_canary.py::test_a_bad_canary_goes",
+)
 # These begin first, so that no worker is left alone with one at the end.
 LONGEST = (
     "tests/agents/",
